@@ -123,6 +123,8 @@ def main() -> None:
     drive = make_drive(given.scratch / f"small-{given.small}", given.small, 8000)
     label, once = f"{given.small:,} x 8 KB", classify(drive, out)
     row(f"Classify {label}", once, f"`exiftool -fast`, scaled from {given.peer_sample:,}", scaled)
+    again = measure('"$0" archive classify "$1" "$2" --json', drive, out)
+    row("Classify them again, with nothing new", again, "the first time", once)
     compare_copy(label, drive, out)
 
     if given.scale:

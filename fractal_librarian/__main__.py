@@ -1,6 +1,5 @@
 """The `librarian` command."""
 
-import io
 import os
 import sys
 
@@ -19,9 +18,9 @@ def main() -> None:
 
         sys.exit(command.run(words[1:]))
     from fractal_librarian.service.cli import run
+    from fractal_librarian.service.commands.output import survive_closed_pipes
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
+    survive_closed_pipes()
     sys.exit(run(words))
 
 

@@ -1,42 +1,14 @@
-"""Sort copies of photos by date, and prove that none is missing: classify, copy, verify.
+"""Sorts copies of photos by date, and answers one question: can this source be wiped now?
 
-Each name loads on first use, so that a command or a reader process starts with only what it needs.
+    scan/    classify reads a source and logs each file's hash and date
+    plan/    gives each new hash a place, and writes the manifest
+    store/   copy stores each hash that the destination lacks
+    check/   check and verify read the source and the copies again, byte for byte
+
+The logs under `_audit` are the record (`audit.py`, `records.py`), and the index is derived from
+them (`index.py`). Content is known by its hash alone, and a source by its path alone. So a swapped
+card, an edited file and a deleted file are the same event: a hash that was seen has left its
+source. It is *gone* if the destination holds it, and *lost* if not.
+
+This module imports nothing, so that a reader process starts quickly.
 """
-
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from fractal_librarian.archive.classifier import Classified, classify
-    from fractal_librarian.archive.copier import Copied, copy
-    from fractal_librarian.archive.errors import ArchiveError, Cause
-    from fractal_librarian.archive.supervision import Progress, Supervisor
-    from fractal_librarian.archive.verification.verifier import Verified, verify
-
-__all__ = [
-    "ArchiveError",
-    "Cause",
-    "Classified",
-    "Copied",
-    "Progress",
-    "Supervisor",
-    "Verified",
-    "classify",
-    "copy",
-    "verify",
-]
-
-_HOMES = {
-    "classifier": ("Classified", "classify"),
-    "copier": ("Copied", "copy"),
-    "errors": ("ArchiveError", "Cause"),
-    "supervision": ("Progress", "Supervisor"),
-    "verification.verifier": ("Verified", "verify"),
-}
-
-
-def __getattr__(name: str) -> object:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,215 +3,321 @@
 import fcntl
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
-from blake3 import blake3
-
-from fractal_librarian.archive import disk, lines
-from fractal_librarian.archive.decisions import Act, Decision
-from fractal_librarian.archive.errors import ArchiveError, Cause
-from fractal_librarian.archive.folders import Closing, Folder, Kind
-from fractal_librarian.archive.records import AUDIT, Origin
-from fractal_librarian.archive.supervision import Supervisor
+from fractal_librarian.archive import disk
+from fractal_librarian.archive.errors import ArchiveError, Cause, explained, reason_of
+from fractal_librarian.archive.folders import Closing, EntryType, Folder
+from fractal_librarian.archive.records import (
+    AUDIT,
+    LONGEST_LINE,
+    Act,
+    AnyLine,
+    Decision,
+    Origin,
+    Summary,
+    decode,
+    encode,
+)
+from fractal_librarian.archive.supervisor import Supervisor
 
 ORIGIN = "run.json"
 OBSERVATIONS = "observations.jsonl"
 DECISIONS = "decisions.jsonl"
 COPIES = "copies.jsonl"
-FOUND = "found.jsonl"
 MANIFEST = "manifest.jsonl"
 SAMPLES = "samples.json"
 SUMMARY = "summary.json"
+LAST_CHECK = "checked.json"
 STAGING = "staging"
+
+FOUND = "found.jsonl"
+CHECKPOINT = "verifying.jsonl"
 DRAFT = ".draft"
 
 _RUN_NAME = re.compile(r"([0-9]{3,9})-[\w-]*", re.ASCII)
-_T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
-class Run:
-    """One source's folder under `_audit`."""
+class AuditFiles:
+    """The files of one folder: `_audit` itself, or a run's folder in it."""
 
-    destination: Folder
-    name: str
-    origin: Origin
-    decisions: tuple[Decision, ...] = field(default=(), compare=False)
-
-    @property
-    def source(self) -> Path:
-        """Where the source was last seen. `origin` keeps where it was first."""
-        moves = (each.path for each in reversed(self.decisions) if each.act is Act.MOVE)
-        return Path(next(moves, self.origin.source))
-
-    def decide(self, decision: Decision) -> "Run":
-        """Log the decision, and give the run as it then stands."""
-        with self.log(DECISIONS) as log:
-            log.append(lines.encode(decision))
-        disk.sync(self.destination.locate(self.path(DECISIONS))[0])
-        return replace(self, decisions=(*self.decisions, decision))
+    def __init__(self, destination: Folder, folder: str) -> None:
+        self.destination, self._folder = destination, folder
 
     def path(self, file: str) -> str:
-        return f"{AUDIT}/{self.name}/{file}"
+        return f"{self._folder}/{file}"
 
     def size(self, file: str) -> int | None:
         status = self.destination.stat(self.path(file))
         return status.st_size if status else None
 
     def lines(self, file: str) -> Iterator[bytes]:
-        """The file's lines; none if it is missing."""
+        """The file's lines; none if it is missing. An absurdly long one comes in pieces."""
         if self.size(file) is not None:
             with open(self.destination.open(self.path(file)), "rb") as stream:
-                yield from lines.split(stream)
+                yield from iter(partial(stream.readline, LONGEST_LINE), b"")
 
-    def read(self, file: str, shape: type[_T]) -> Iterator[_T]:
-        """The lines that decode. The verifier reports the others."""
-        for line in self.lines(file):
+    def read(
+        self, file: str, shape: type[AnyLine], damaged: list[tuple[str, str]] | None = None
+    ) -> Iterator[AnyLine]:
+        """The lines that decode. For each other one, `damaged` gets the file's path and why."""
+        for number, line in enumerate(self.lines(file), 1):
             try:
-                value = lines.decode(shape, line)
-            except ValueError:
-                continue
-            yield value
+                record = decode(shape, line)
+            except ValueError as error:
+                # A log's last line may be cut short by a crash. It never counted.
+                if damaged is not None and line.endswith(b"\n"):
+                    damaged.append((self.path(file), f"Line {number} cannot be read: {error}."))
+            else:
+                yield record
 
     def digest(self, file: str) -> str | None:
         if self.size(file) is None:
             return None
-        digest = blake3()
-        for line in self.lines(file):
-            digest.update(line)
-        return digest.hexdigest()
+        with Closing(self.destination.open(self.path(file))) as descriptor:
+            return disk.hash_rest(descriptor, lambda: None).hex()
 
-    def unsettled(self) -> bool:
-        """Whether classify was cut off before it had a manifest, or while it replaced one."""
-        begun = any(self.size(file) for file in (MANIFEST, SUMMARY, COPIES))
-        return not begun or self.size(SUMMARY + DRAFT) is not None
-
-    @contextmanager
-    def log(self, file: str) -> Iterator["Log"]:
+    def append(self, file: str, lines: bytes, *, sync: bool = True) -> None:
+        """Add whole lines to a log, after dropping a last line that a crash cut short."""
         flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
-        with Closing(self.destination.open(self.path(file), flags)) as descriptor:
-            log = Log(descriptor)
-            yield log
-            log.sync()
+        with Closing(self.destination.open(self.path(file), flags)) as log:
+            size = os.fstat(log).st_size
+            if size and os.pread(log, 1, size - 1) != b"\n":
+                start = max(0, size - LONGEST_LINE)
+                os.ftruncate(log, start + os.pread(log, size - start, start).rfind(b"\n") + 1)
+            disk.write_all(log, lines)
+            if sync:
+                disk.sync(log)
+        if not size:
+            disk.sync(self.destination.inner(self._folder))
+
+    def create(self, file: str) -> BinaryIO:
+        """Open a new, empty file in place of any old one."""
+        self.remove(file)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        return open(self.destination.open(self.path(file), flags), "wb")
+
+    def remove(self, file: str) -> None:
+        self.destination.remove(self.path(file))
 
     @contextmanager
     def draft(self, file: str) -> Iterator[BinaryIO]:
-        """Write the file's next content beside it, for `settle` to put in place."""
-        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-        with open(self.destination.open(self.path(file + DRAFT), flags), "wb") as stream:
+        """Write the file's next content beside it, for `publish` to put in place."""
+        with self.create(file + DRAFT) as stream:
             yield stream
             stream.flush()
             disk.sync(stream.fileno())
 
-    def settle(self, *files: str) -> None:
+    def publish(self, *files: str) -> None:
         for file in files:
             folder, name = self.destination.locate(self.path(file), write=True)
-            os.replace(name + DRAFT, name, src_dir_fd=folder, dst_dir_fd=folder)
+            disk.replace(folder, name + DRAFT, name)
             disk.sync(folder)
 
 
-class Log:
-    """An append-only file. A last line that a crash cut short never counted, and is dropped."""
+class Run(AuditFiles):
+    """One source path and the history of what was seen there, with the operator's decisions."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        size = os.fstat(descriptor).st_size
-        start = max(0, size - lines.LONGEST_LINE)
-        whole = start + os.pread(descriptor, size - start, start).rfind(b"\n") + 1
-        if whole < size:
-            os.ftruncate(descriptor, whole)
+    def __init__(self, destination: Folder, name: str, origin: Origin) -> None:
+        super().__init__(destination, f"{AUDIT}/{name}")
+        self.name, self.origin = name, origin
+        self.source = Path(origin.source)
+        self.retired = False
+        self.patterns: dict[str, bool] = {}
+        """Every exclude pattern ever given, and whether it is in force."""
+        self.waived_paths: set[str] = set()
+        self.waived_contents: set[bytes] = set()
+        for decision in self.read(DECISIONS, Decision):
+            self._apply(decision)
 
-    def append(self, whole_lines: bytes) -> None:
-        disk.write_all(self._descriptor, whole_lines)
+    def decide(self, decisions: Sequence[Decision]) -> None:
+        if decisions:
+            self.append(DECISIONS, b"".join(map(encode, decisions)))
+        for decision in decisions:
+            self._apply(decision)
 
-    def sync(self) -> None:
-        disk.sync(self._descriptor)
+    @property
+    def patterns_in_force(self) -> tuple[str, ...]:
+        return tuple(pattern for pattern, in_force in self.patterns.items() if in_force)
+
+    def excludes(self, path: str) -> bool:
+        """Whether a pattern matches the path or a folder above it.
+
+        A pattern with no slash matches a name at any depth. One with a slash matches from the top.
+        """
+        names = path.split("/")
+        for pattern in self.patterns_in_force:
+            wanted = pattern.removeprefix("/").split("/")
+            if "/" not in pattern:
+                if any(fnmatchcase(name, pattern) for name in names):
+                    return True
+            elif len(wanted) <= len(names) and all(map(fnmatchcase, names, wanted)):
+                return True
+        return False
+
+    def summary(self) -> Summary | None:
+        return next(self.read(SUMMARY, Summary), None)
+
+    def fully_listed(self) -> bool:
+        """Whether the last classify listed the whole source, and nothing was logged after it."""
+        summary = self.summary()
+        size = self.size(OBSERVATIONS)
+        return summary is not None and summary.walk_ended and summary.observed_bytes == size
+
+    def _apply(self, decision: Decision) -> None:
+        match decision:
+            case Decision(act=Act.EXCLUDE | Act.INCLUDE):
+                self.patterns[decision.path] = decision.act is Act.EXCLUDE
+            case Decision(act=Act.WAIVE, blake3=None):
+                self.waived_paths.add(decision.path)
+            case Decision(act=Act.WAIVE, blake3=str(content)):
+                self.waived_contents.add(bytes.fromhex(content))
+            case Decision(act=Act.UNWAIVE, blake3=str(content)):
+                self.waived_contents.discard(bytes.fromhex(content))
+            case Decision(act=Act.RETIRE | Act.REOPEN):
+                self.retired = decision.act is Act.RETIRE
+            case Decision(act=Act.MOVE):
+                self.source = Path(decision.path)
+
+
+@dataclass
+class Archive:
+    """A destination that is open and locked. If it cannot be written, `read_only` says why."""
+
+    folder: Folder
+    supervisor: Supervisor
+    read_only: str | None = None
+    runs: list[Run] = field(default_factory=list)
+
+    @property
+    def audit(self) -> AuditFiles:
+        return AuditFiles(self.folder, AUDIT)
+
+    def run_of(self, source: Path) -> Run | None:
+        """The run of a source. Release 0.1.0 could give a path several; the newest continues."""
+        return next((run for run in reversed(self.runs) if run.source == source), None)
+
+    def is_active(self, run: Run) -> bool:
+        """Whether the files at the run's path must be stored."""
+        return not run.retired and self.run_of(run.source) is run
+
+    def own_runs(self) -> list[Run]:
+        """The runs whose source the supervisor may read; an error if there is none."""
+        if runs := [run for run in self.runs if self.supervisor.may_read(run.source)]:
+            return runs
+        message = f"None of your sources is classified into {self.folder.path}. Classify one first."
+        raise ArchiveError(Cause.BAD_INPUT, message)
+
+    def begin_run(self, source: Path, timezone: str | None) -> Run:
+        number = max(map(_number, _run_names(self.folder)), default=0) + 1
+        label = re.sub(r"\W+", "-", source.name, flags=re.ASCII).strip("-")[:40] or "source"
+        origin = Origin(source=str(source), timezone=timezone, started=now())
+        run = Run(self.folder, f"{number:03}-{label}", origin)
+        with run.draft(ORIGIN) as stream:
+            stream.write(encode(origin))
+        run.publish(ORIGIN)
+        disk.sync(self.folder.inner(AUDIT))
+        disk.sync(self.folder.descriptor)
+        self.runs.append(run)
+        return run
+
+    @contextmanager
+    def if_writable(self) -> Iterator[None]:
+        """For writes that a check can do without. A failure only sets `read_only`."""
+        try:
+            yield
+        except OSError as error:
+            self.read_only = self.read_only or reason_of(error)
 
 
 @contextmanager
-def locked(destination: Folder, *, write: bool) -> Iterator[None]:
-    """One writer, or any number of readers. The lock ends with its process."""
-    folder = destination.inner(AUDIT, create=write)
-    with Closing(os.open(".", os.O_RDONLY, dir_fd=folder)) as descriptor:
-        try:
-            fcntl.flock(descriptor, (fcntl.LOCK_EX if write else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ArchiveError(
-                Cause.BUSY,
-                f"Another classify, copy or verify is at work in {destination.path}. "
-                "Wait until it ends, then run this again.",
-            ) from None
-        yield
+def open_for_writing(
+    path: Path, supervisor: Supervisor, *, create: bool = False
+) -> Iterator[Archive]:
+    """Open and lock a destination. Unless `create` is set, classify must have begun it."""
+    with explained(path):
+        if not create:
+            require_archive(path, supervisor)
+        with Folder(path, supervisor, write=True) as folder:
+            disk.make_private(folder.inner(AUDIT, create=True))
+            with _locked(folder):
+                archive = Archive(folder, supervisor, runs=_load_runs(folder))
+                archive.audit.remove(CHECKPOINT)  # No verification spans a change.
+                yield archive
 
 
 @contextmanager
-def open_archive(path: Path, supervisor: Supervisor, *, write: bool) -> Iterator[Folder]:
-    """Open and lock a destination that classify has begun. None is ever created here."""
-    begun = False
-    with suppress(FileNotFoundError), Folder(path, supervisor) as folder:
-        begun = folder.stat(AUDIT) is not None
-    if not begun:
-        message = f"{path} holds no archive. Check the path, or classify a source into it first."
-        raise ArchiveError(Cause.BAD_INPUT, message)
-    with Folder(path, supervisor, write=write) as folder, locked(folder, write=write):
-        yield folder
+def open_for_checking(path: Path, supervisor: Supervisor) -> Iterator[Archive]:
+    """Open and lock any existing folder as a destination, writable if it can be."""
+    with explained(path), ExitStack() as stack:
+        archive = Archive(stack.enter_context(Folder(path, supervisor)), supervisor)
+        if archive.folder.stat(AUDIT) is None:
+            archive.read_only = "The folder holds no archive yet"
+        else:
+            stack.enter_context(_locked(archive.folder))
+            with archive.if_writable():
+                archive.folder = stack.enter_context(Folder(path, supervisor, write=True))
+            archive.runs = _load_runs(archive.folder)
+        yield archive
 
 
-def list_runs(destination: Folder) -> list[Run]:
-    """Every run, oldest first."""
-    runs = []
-    for name in sorted(_numbered(destination), key=lambda name: (_number(name), name)):
-        path = f"{AUDIT}/{name}/{ORIGIN}"
-        if not destination.scan(f"{AUDIT}/{name}").keys() - {ORIGIN + DRAFT}:
-            continue  # Cut off at birth.
-        try:
-            with open(destination.open(path), "rb") as stream:
-                origin = lines.decode(Origin, stream.read(lines.LONGEST_LINE))
-        except (ValueError, FileNotFoundError) as error:
-            raise ArchiveError(
-                Cause.BAD_INPUT,
-                f"Cannot read {destination.path / path}: {error}. Restore that file, or move its "
-                f"folder out of {AUDIT} and classify the source again.",
-            ) from error
-        run = Run(destination, name, origin)
-        runs.append(replace(run, decisions=tuple(run.read(DECISIONS, Decision))))
-    return runs
-
-
-def held(runs: list[Run], destination: Folder, supervisor: Supervisor) -> list[Run]:
-    """The runs that are the supervisor's to copy and verify; an error if there is none."""
-    ours = [run for run in runs if supervisor.holds(run.source)]
-    if not ours:
-        message = f"None of your sources is classified into {destination.path}. Classify one first."
-        raise ArchiveError(Cause.BAD_INPUT, message)
-    return ours
-
-
-def begin_run(destination: Folder, source: Path, timezone: str | None) -> Run:
-    number = max(map(_number, _numbered(destination)), default=0) + 1
-    label = re.sub(r"\W+", "-", source.name, flags=re.ASCII).strip("-")[:40] or "source"
-    origin = Origin(source=str(source), timezone=timezone, started=now())
-    run = Run(destination, f"{number:03}-{label}", origin)
-    with run.draft(ORIGIN) as stream:
-        stream.write(lines.encode(origin))
-    run.settle(ORIGIN)
-    disk.sync(destination.inner(AUDIT))
-    disk.sync(destination.descriptor)
-    return run
+def require_archive(path: Path, supervisor: Supervisor) -> None:
+    with explained(path), suppress(FileNotFoundError), Folder(path, supervisor) as folder:
+        if folder.stat(AUDIT):
+            return
+    message = f"{path} holds no archive. Check the path, or classify a source into it first."
+    raise ArchiveError(Cause.BAD_INPUT, message)
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def _numbered(destination: Folder) -> list[str]:
-    entries = destination.scan(AUDIT).items()
-    return [name for name, kind in entries if kind is Kind.FOLDER and _RUN_NAME.fullmatch(name)]
+@contextmanager
+def _locked(destination: Folder) -> Iterator[None]:
+    """One command at a time. The lock ends with its process."""
+    with Closing(os.open(".", os.O_RDONLY, dir_fd=destination.inner(AUDIT))) as descriptor:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ArchiveError(
+                Cause.BUSY,
+                f"Another command is working in {destination.path}. "
+                "Wait until it ends, then run this again.",
+            ) from None
+        yield
+
+
+def _load_runs(destination: Folder) -> list[Run]:
+    """Every run, oldest first."""
+    runs = []
+    for name in sorted(_run_names(destination), key=lambda name: (_number(name), name)):
+        path = f"{AUDIT}/{name}/{ORIGIN}"
+        if not destination.scan(f"{AUDIT}/{name}").keys() - {ORIGIN + DRAFT}:
+            continue  # The command that began it was killed before it wrote anything.
+        try:
+            with open(destination.open(path), "rb") as stream:
+                origin = decode(Origin, stream.read(LONGEST_LINE))
+        except (ValueError, FileNotFoundError) as error:
+            raise ArchiveError(
+                Cause.BAD_INPUT,
+                f"Cannot read {destination.path / path}: {error}. Restore that file, or move its "
+                f"folder out of {AUDIT} and classify the source again.",
+            ) from error
+        runs.append(Run(destination, name, origin))
+    return runs
+
+
+def _run_names(destination: Folder) -> list[str]:
+    folders = (name for name, type_ in destination.scan(AUDIT).items() if type_ is EntryType.FOLDER)
+    return [name for name in folders if _RUN_NAME.fullmatch(name)]
 
 
 def _number(name: str) -> int:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 
-from fractal_librarian.archive.lines import printable
+from fractal_librarian.base.text import one_line, valid_text
 
 
 class Cause(StrEnum):
@@ -23,14 +23,14 @@ class ArchiveError(Exception):
     """The work stopped. The message names the cause and the fix; the same call resumes."""
 
     def __init__(self, cause: Cause, message: str) -> None:
-        super().__init__(printable(message))
+        super().__init__(one_line(valid_text(message)))
         self.cause = cause
 
 
-_NO_SPACE = (Cause.NO_SPACE, "Make room, or use a disk that takes files of this size")
+_NO_SPACE = (Cause.NO_SPACE, "Make room")
 _PERMISSION = (Cause.PERMISSION, "Give this user access to it")
 _FAILING = (Cause.CORRUPTION, "Check the disk and its cable")
-_OTHER = (Cause.BAD_INPUT, "Check the path, and that no link or file stands in for a folder")
+_OTHER = (Cause.BAD_INPUT, "Check the path, and that no link or file is in place of a folder")
 _BY_ERRNO: dict[int | None, tuple[Cause, str]] = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _NO_SPACE),
     **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), _PERMISSION),
@@ -50,6 +50,25 @@ def source_gone(source: Path | str) -> ArchiveError:
     )
 
 
+def missing_source(source: Path) -> ArchiveError:
+    return ArchiveError(
+        Cause.BAD_INPUT,
+        f"The source {source} is missing or empty. "
+        "Check the path, and that the drive is connected.",
+    )
+
+
+def no_working_space(error: Exception) -> ArchiveError:
+    message = f"The temporary index failed: {error}. Set TMPDIR to a local folder with room."
+    return ArchiveError(Cause.NO_SPACE, message)
+
+
+def check_limit(limit: int | None) -> None:
+    if limit is not None and limit < 1:
+        message = f"The limit is {limit}. Give 1 or more, or leave it out to do all files."
+        raise ArchiveError(Cause.BAD_INPUT, message)
+
+
 @contextmanager
 def explained(folder: Path) -> Iterator[None]:
     """Turn the system's errors about work in `folder` into ones that a person can act on."""
@@ -64,12 +83,11 @@ def explained(folder: Path) -> Iterator[None]:
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode & 0xFF not in _SQLITE_DISK_FAULTS:
             raise
-        message = f"The temporary index failed: {error}. Set TMPDIR to a local folder with room."
-        raise ArchiveError(Cause.NO_SPACE, message) from error
+        raise no_working_space(error) from error
 
 
-class Streak:
-    """Tells one bad file from a failing disk, which more reading would only harm."""
+class ErrorStreak:
+    """Stops the work after several I/O errors in a row: more reading harms a failing disk."""
 
     LIMIT = 5
 

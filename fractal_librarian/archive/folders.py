@@ -1,34 +1,38 @@
-"""The only way to a file: downward from a supervisor's descriptor, following no link."""
+"""Sources and destinations. Every file is opened downward from the top, following no link."""
 
 import errno
 import os
 import shutil
 import stat
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from enum import Enum, auto
 from pathlib import Path
 
-from fractal_librarian.archive import disk
 from fractal_librarian.archive.errors import ArchiveError, Cause, explained, source_gone
-from fractal_librarian.archive.records import check_relative
-from fractal_librarian.archive.supervision import Supervisor
+from fractal_librarian.archive.records import SYSTEM_FOLDERS, check_relative
+from fractal_librarian.archive.supervisor import Supervisor
+from fractal_librarian.base.text import valid_text
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _GUARDED = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _MISSING = (errno.ENOENT, errno.ENODEV, errno.ENXIO, errno.ENOTCONN, errno.ESTALE)
 
 
-class Kind(Enum):
+class EntryType(Enum):
     FILE = auto()
     FOLDER = auto()
     LINK = auto()
     SPECIAL = auto()
 
 
+Listing = dict[str, EntryType]
+
+
 def open_regular(folder: int, name: str, flags: int = os.O_RDONLY) -> int:
-    """Open one name in a folder; OSError unless it is a regular file."""
-    descriptor = os.open(name, flags | _GUARDED, 0o666, dir_fd=folder)
+    """Open one name in a folder; OSError unless it is a regular file. A new one is private."""
+    descriptor = os.open(name, flags | _GUARDED, 0o600, dir_fd=folder)
     try:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise OSError(errno.EINVAL, "Not a regular file", name)
@@ -39,7 +43,7 @@ def open_regular(folder: int, name: str, flags: int = os.O_RDONLY) -> int:
 
 
 def _unshare(folder: int, name: str) -> None:
-    """Give a name bytes of its own before they change: its other hard link may be an original."""
+    """Before a file with other hard links is changed, copy it: one of them may be an original."""
     with suppress(FileNotFoundError), open(open_regular(folder, name), "rb") as shared:
         if os.fstat(shared.fileno()).st_nlink > 1:
             own = f"{name}.unshared"
@@ -77,15 +81,15 @@ class Folder:
         below = path + "/"
         return below.startswith(self._unreadable) or (write and below.startswith(self._unwritable))
 
-    def inner(self, path: str, *, create: bool = False) -> int:
-        """A folder's descriptor, lent until the next call on this object."""
+    def inner(self, path: str, *, create: bool = False, mode: int = 0o700) -> int:
+        """A folder's descriptor, valid until a call on this object for another folder."""
         self._admit(path, write=create)
         if path != self._latest[0]:
             descriptor = os.dup(self.descriptor)
             for name in path.split("/") if path else ():
                 parent = descriptor
                 try:
-                    descriptor = _enter(parent, name, create)
+                    descriptor = _enter(parent, name, create, mode)
                 finally:
                     os.close(parent)
             os.close(self._latest[1])
@@ -93,7 +97,7 @@ class Folder:
         return self._latest[1]
 
     def locate(self, path: str, *, write: bool = False) -> tuple[int, str]:
-        """The lent descriptor of the path's folder, made if `write`, and the name within it."""
+        """The path's folder as `inner` gives it, made if `write`, and the name within it."""
         self._admit(path, write=write)
         folder, _, name = path.rpartition("/")
         same = folder == self._latest[0]
@@ -113,14 +117,24 @@ class Folder:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def describe(self, path: str) -> str | None:
+        """What identifies an entry that is not read: a link's target, or a file's size and time."""
+        with suppress(OSError):
+            folder, name = self.locate(path)
+            status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+            if stat.S_ISLNK(status.st_mode):
+                return f"-> {valid_text(os.readlink(name, dir_fd=folder))}"
+            return f"{status.st_size}:{status.st_mtime_ns}"
+        return None
+
     def remove(self, path: str) -> None:
         folder, name = self.locate(path, write=True)
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=folder)
 
-    def scan(self, path: str) -> dict[str, Kind]:
+    def scan(self, path: str) -> Listing:
         with os.scandir(self.inner(path)) as entries:
-            return {entry.name: _kind(entry) for entry in entries}
+            return {entry.name: _type_of(entry) for entry in entries}
 
     def present(self) -> bool:
         """False once the drive is unplugged, which leaves an empty mount point or nothing."""
@@ -138,15 +152,44 @@ class Folder:
             raise PermissionError(errno.EACCES, "It is fenced off", path)
 
 
-def readable(root: Folder, path: str, tick: Callable[[], None]) -> bool:
-    """Reads to the end, since a file with a bad sector opens like any other."""
-    try:
-        with Closing(root.open(path)) as file:
-            for _ in disk.chunks(file, tick):
-                pass
-    except OSError:
-        return False
-    return True
+def walk(root: Folder, enter: Callable[[str], bool]) -> Iterator[tuple[str, Listing | OSError]]:
+    """Each folder with its entries, or the error of listing it. Parents first, then by name."""
+    waiting = [""]
+    while waiting:
+        folder = waiting.pop()
+        try:
+            entries = root.scan(folder)
+        except OSError as error:
+            if not folder:
+                raise
+            yield folder, error
+            continue
+        yield folder, entries
+        inner = (join(folder, name) for name, type_ in entries.items() if type_ is EntryType.FOLDER)
+        waiting += sorted(filter(enter, inner), reverse=True)
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """Changes whenever the file does, if the file system keeps ctimes and inodes."""
+    identity = f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+    return f"{identity} {status.st_ctime_ns}"
+
+
+def identity_in(stamp: str) -> str:
+    """The part of a stamp that is the same for all hard links of a file, whenever it was taken."""
+    return stamp.partition(" ")[0]
+
+
+def folded(path: str) -> bytes:
+    """Equal for paths that some file system treats as the same, by case or by Unicode form."""
+    if path.isascii():
+        return path.lower().encode()
+    caseless = unicodedata.normalize("NFD", path).upper().casefold()
+    return unicodedata.normalize("NFD", caseless).encode(errors="surrogateescape")
 
 
 def real(path: Path) -> Path:
@@ -158,14 +201,29 @@ def real(path: Path) -> Path:
 
 
 def open_source(path: Path, supervisor: Supervisor) -> Folder:
-    """Open a source for reading; SOURCE_GONE if nothing is there."""
-    with explained(path):
+    """Open a source for reading. SOURCE_GONE if it is missing or has no files.
+
+    A wiped card cannot be told from the empty mount point of one that is unplugged.
+    """
+    with explained(path), ExitStack() as on_failure:
         try:
-            return Folder(path, supervisor)
+            source = on_failure.enter_context(Folder(path, supervisor))
+            if _is_empty(source):
+                raise source_gone(path)
         except OSError as error:
             if error.errno in _MISSING:
                 raise source_gone(path) from error
             raise
+        on_failure.pop_all()
+        return source
+
+
+def _is_empty(source: Folder) -> bool:
+    listings = walk(source, lambda path: path.rpartition("/")[2] not in SYSTEM_FOLDERS)
+    return all(
+        isinstance(entries, dict) and set(entries.values()) <= {EntryType.FOLDER}
+        for _, entries in listings
+    )
 
 
 class Closing:
@@ -182,7 +240,7 @@ class Closing:
 
 
 def refuse_nesting(source: Path, destination: Path) -> None:
-    """Compares folders, not spellings, so that a bind mount or another case does not hide it."""
+    """Compares folders, not names, so that a bind mount or another case does not hide it."""
     for inner, outer in ((destination, source), (source, destination)):
         for folder in (inner, *inner.parents):
             with suppress(OSError):
@@ -190,7 +248,7 @@ def refuse_nesting(source: Path, destination: Path) -> None:
                     raise ArchiveError(
                         Cause.BAD_INPUT,
                         f"The source {source} and the destination {destination} overlap. "
-                        "Choose a destination that neither lies inside the source nor holds it.",
+                        "Choose a destination that is neither inside the source nor around it.",
                     )
 
 
@@ -201,20 +259,20 @@ def _fences(root: Path, fences: Sequence[Path]) -> tuple[str, ...]:
     return tuple(f"{fence.relative_to(root)}/" for fence in fences if fence.is_relative_to(root))
 
 
-def _enter(parent: int, name: str, create: bool) -> int:
+def _enter(parent: int, name: str, create: bool, mode: int) -> int:
     try:
         return os.open(name, _FOLDER, dir_fd=parent)
     except FileNotFoundError:
         if not create:
             raise
     with suppress(FileExistsError):
-        os.mkdir(name, dir_fd=parent)
+        os.mkdir(name, mode, dir_fd=parent)
     return os.open(name, _FOLDER, dir_fd=parent)
 
 
-def _kind(entry: os.DirEntry[str]) -> Kind:
+def _type_of(entry: os.DirEntry[str]) -> EntryType:
     if entry.is_file(follow_symlinks=False):
-        return Kind.FILE
+        return EntryType.FILE
     if entry.is_dir(follow_symlinks=False):
-        return Kind.FOLDER
-    return Kind.LINK if entry.is_symlink() else Kind.SPECIAL
+        return EntryType.FOLDER
+    return EntryType.LINK if entry.is_symlink() else EntryType.SPECIAL

@@ -1,17 +1,27 @@
-"""The schema of everything under `_audit`. A new field needs a default, so old lines still read."""
+"""The format of everything under `_audit`: one versioned line of JSON for each record.
 
+A new field needs a default, so that old lines still read. What is read is not trusted.
+"""
+
+import json
 import os
+import re
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any, TypeVar
+
+import msgspec
 
 from fractal_librarian.archive.media import DateSource
+from fractal_librarian.base.text import valid_text
+
+VERSION = 1
+LONGEST_LINE = 1 << 20
 
 AUDIT = "_audit"
 UNCERTAIN = "_uncertain"
 UNSUPPORTED = "_unsupported"
 UNDATED = "undated"
-
-_NOT_NAMES = frozenset(("", ".", ".."))
 
 SYSTEM_FOLDERS = frozenset(
     (
@@ -23,12 +33,17 @@ SYSTEM_FOLDERS = frozenset(
         ".DocumentRevisions-V100",
     )
 )
-"""Recorded as excluded, and never entered."""
-TOO_FEW_TO_TELL = 2
-"""With no more records than this, changed files cannot be told from another drive's."""
+"""In a source these are recorded as excluded, and never entered."""
+BROWSER_FILES = frozenset((".DS_Store", "Thumbs.db", "desktop.ini"))
+"""File browsers rewrite these in any folder that they show, so an old version is never lost."""
+
+_NOT_NAMES = frozenset(("", ".", ".."))
+_HASH = re.compile("[0-9a-f]{64}")
+_NOT_ASCII = re.compile("[^\\x00-\\x7f]+")
+_NAMES_ON_DISK = ("path", "source", "destination")
 
 
-class Class(StrEnum):
+class DateClass(StrEnum):
     RELIABLE = "reliable"
     FALLBACK = "fallback"
     UNSUPPORTED = "unsupported"
@@ -52,43 +67,58 @@ class Skip(StrEnum):
     WAIVED = "waived"
 
 
-def check_relative(path: str) -> None:
-    """Raise ValueError unless the path can only lead downward."""
-    if not path.isascii():
-        os.fsencode(path)  # Raises for text that no file can have as its name.
-    if "\0" in path or not _NOT_NAMES.isdisjoint(path.split("/")):
-        raise ValueError(f"the path {path!r} leads out of its folder")
+class Act(StrEnum):
+    EXCLUDE = "exclude"
+    INCLUDE = "include"
+    WAIVE = "waive"
+    UNWAIVE = "unwaive"
+    RETIRE = "retire"
+    REOPEN = "reopen"
+    MOVE = "move"
+    """Gives the run another source path. Found in archives of release 0.1.0 only."""
 
 
-def _check_destination(path: str) -> None:
-    check_relative(path)
-    if path.partition("/")[0].casefold() == AUDIT:
-        raise ValueError(f"the destination {path!r} lies in {AUDIT}")
+class Line(msgspec.Struct, frozen=True, kw_only=True, gc=False, tag_field="version", tag=VERSION):
+    def validate(self) -> None:
+        """Raise ValueError if the fields have the right types but make no sense."""
 
 
-def _check_size(size: int | None) -> None:
-    if size is not None and not 0 <= size < 1 << 63:
-        raise ValueError("its size is impossible")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Origin:
-    """run.json: whose files these are, and in which zone UTC clocks are read."""
+class Origin(Line, frozen=True, kw_only=True):
+    """run.json: the source's path, and the zone in which UTC clocks are read."""
 
     source: str
     timezone: str | None
     started: str
 
-    def __post_init__(self) -> None:
+    def validate(self) -> None:
         check_relative(self.source[1:] if self.source.startswith("/") else "")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Observation:
-    """observations.jsonl: what one file said of itself. A path's latest line wins."""
+class Decision(Line, frozen=True, kw_only=True):
+    """decisions.jsonl: `path` is a pattern, a path in the source, or the source itself.
+
+    A waiver with a `blake3` gives up that lost content. One without excuses a link, or a path
+    that cannot be read.
+    """
+
+    act: Act
+    path: str
+    at: str
+    reason: str | None = None
+    blake3: str | None = None
+
+    def validate(self) -> None:
+        check_relative(self.path.removeprefix("/"))
+        _check_content(self.blake3, 0)
+        if self.act is Act.MOVE and not self.path.startswith("/"):
+            raise ValueError("the source's new path is not absolute")
+
+
+class Described(Line, frozen=True, kw_only=True):
+    """What an observation and a manifest line both say about a source's file."""
 
     path: str
-    class_: Class
+    class_: DateClass = msgspec.field(name="class")
     size: int | None = None
     blake3: str | None = None
     format: str | None = None
@@ -103,19 +133,24 @@ class Observation:
     reason: str | None = None
     gone: bool = False
 
-    def __post_init__(self) -> None:
+    def validate(self) -> None:
         check_relative(self.path)
-        _check_size(self.size)
-        has_bytes = self.class_ not in (Class.UNREADABLE, Class.SKIPPED)
-        if has_bytes != (self.blake3 is not None) or (has_bytes and self.size is None):
+        _check_content(self.blake3, self.size)
+        if (self.class_ in (DateClass.UNREADABLE, DateClass.SKIPPED)) != (self.blake3 is None):
             raise ValueError("its class and its hash disagree")
-        if not f"{self.blake3}{self.taken}".isascii():
-            raise ValueError("its hash or date is garbled")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Record(Observation):
-    """manifest.jsonl: an observation, dated with its companions' help, and its place.
+class Observation(Described, frozen=True, kw_only=True):
+    """observations.jsonl: a file as it was read. A path's latest line describes it now.
+
+    While the file's `stamp` stays the same, classify does not read it again.
+    """
+
+    stamp: str | None = None
+
+
+class Record(Described, frozen=True, kw_only=True):
+    """manifest.jsonl: an observation, with its final date and its place.
 
     `date_file` is the companion that gave the date, if the file did not.
     """
@@ -126,19 +161,18 @@ class Record(Observation):
     duplicate_run: str | None = None
     date_file: str | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def validate(self) -> None:
+        super().validate()
         if not (self.blake3 is None) == (self.destination is None) == (self.placement is None):
             raise ValueError("its hash and its place disagree")
         if self.destination is not None:
             _check_destination(self.destination)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Copy:
-    """copies.jsonl: the source's `path` stands at `destination`, and was read back.
+class Copy(Line, frozen=True, kw_only=True):
+    """copies.jsonl: the bytes of the source's `path` were read back from `destination`.
 
-    `adopted` says that the same bytes stood there already.
+    `adopted` says that they were there already.
     """
 
     path: str
@@ -148,22 +182,25 @@ class Copy:
     at: str
     adopted: bool = False
 
-    def __post_init__(self) -> None:
+    def validate(self) -> None:
         check_relative(self.path)
         _check_destination(self.destination)
-        _check_size(self.size)
-        if not self.blake3.isascii():
-            raise ValueError("its hash is garbled")
+        _check_content(self.blake3, self.size)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Found:
-    """found.jsonl: something in the destination that no copy log names. It is left alone."""
+class Found(Line, frozen=True, kw_only=True):
+    """found.jsonl: what a file in the destination holds, where the copy logs do not say.
+
+    With no `blake3` it cannot serve as a copy. `gone` cancels the path's earlier lines.
+    """
 
     path: str
+    blake3: str | None = None
+    gone: bool = False
 
-    def __post_init__(self) -> None:
-        check_relative(self.path)
+    def validate(self) -> None:
+        _check_destination(self.path)
+        _check_content(self.blake3, 0)
 
 
 @dataclass(frozen=True)
@@ -180,12 +217,8 @@ class Counts:
     collision: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Summary:
-    """summary.json: seals a manifest, which stands for the first `observed_bytes` of the log.
-
-    `lost` counts files that left the source before they were copied.
-    """
+class Summary(Line, frozen=True, kw_only=True):
+    """summary.json: the totals and hash of a manifest, made from `observed_bytes` of the log."""
 
     run: str
     source: str
@@ -198,3 +231,71 @@ class Summary:
     observed_bytes: int
     manifest_blake3: str
     samples_blake3: str
+
+
+AnyLine = TypeVar("AnyLine", bound=Line)
+
+
+def encode(record: Line) -> bytes:
+    r"""One line of ASCII. A name that is not UTF-8 is written like `\xe9`, and also in hex."""
+    try:
+        line = msgspec.json.format(msgspec.json.encode(record), indent=0)
+    except UnicodeEncodeError:
+        return json.dumps(_with_printable_names(msgspec.to_builtins(record))).encode() + b"\n"
+    if not line.isascii():
+        line = _NOT_ASCII.sub(lambda text: json.dumps(text[0])[1:-1], line.decode()).encode()
+    return line + b"\n"
+
+
+def decode(shape: type[AnyLine], line: bytes) -> AnyLine:
+    """Read a whole line, or raise ValueError. Keys that `shape` does not know are ignored."""
+    if not line.endswith(b"\n"):
+        raise ValueError("it is cut short")
+    try:
+        if b'_bytes": "' in line or b"\\udc" in line:
+            record = msgspec.convert(_with_real_names(json.loads(line)), shape)
+        else:
+            record = msgspec.json.decode(line, type=shape)
+    except (msgspec.DecodeError, RecursionError, TypeError, AttributeError) as error:
+        raise ValueError(f"it is not a valid record ({error})") from None
+    record.validate()
+    return record
+
+
+def check_relative(path: str) -> None:
+    """Raise ValueError unless the path can only lead downward."""
+    if not path.isascii():
+        os.fsencode(path)  # Raises for text that no file can have as its name.
+    if "\0" in path or not _NOT_NAMES.isdisjoint(path.split("/")):
+        raise ValueError(f"the path {path!r} leads out of its folder")
+
+
+def _with_printable_names(fields: dict[str, Any]) -> dict[str, Any]:
+    for key in _NAMES_ON_DISK:
+        if (name := fields.get(key)) and (shown := valid_text(name)) != name:
+            fields[key], fields[f"{key}_bytes"] = shown, os.fsencode(name).hex()
+    return fields
+
+
+def _with_real_names(fields: dict[str, Any]) -> dict[str, Any]:
+    """Only a name on disk may hold text that is not valid Unicode."""
+    json.dumps(
+        [v for k, v in fields.items() if k not in _NAMES_ON_DISK], ensure_ascii=False
+    ).encode()
+    for key in _NAMES_ON_DISK:
+        if spelling := fields.get(f"{key}_bytes"):
+            fields[key] = os.fsdecode(bytes.fromhex(spelling))
+    return fields
+
+
+def _check_destination(path: str) -> None:
+    check_relative(path)
+    if path.partition("/")[0].casefold() == AUDIT:
+        raise ValueError(f"the destination {path!r} is inside {AUDIT}")
+
+
+def _check_content(blake3: str | None, size: int | None) -> None:
+    if blake3 is not None and (size is None or not _HASH.fullmatch(blake3)):
+        raise ValueError("its hash is garbled")
+    if size is not None and not 0 <= size < 1 << 63:
+        raise ValueError("its size is impossible")

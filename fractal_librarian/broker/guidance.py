@@ -48,7 +48,9 @@ def to_completion(lease: Lease, proofs: Sequence[Proved]) -> Step | None:
     """The call that completes the mission, once these proofs are enough."""
     if not lease.done_when or unproved(lease, proofs):
         return None
-    latest = {(p.name, p.covers): p.receipt for p in proofs if p.name in lease.done_when}
+    latest = {
+        (p.name, p.covers, p.destination): p.receipt for p in proofs if p.name in lease.done_when
+    }
     arguments = {"summary": "<what was done>", "receipts": list(latest.values())}
     return Step("Finish the mission", "mission.complete", arguments)
 

@@ -3,18 +3,29 @@
 import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
-from fractal_librarian import archive
-from fractal_librarian.archive import ArchiveError, Cause, Classified, Copied, Progress, Verified
+from fractal_librarian.archive.check import checker, verifier
+from fractal_librarian.archive.check.checker import Checked
+from fractal_librarian.archive.check.verifier import SourceState, Verified
+from fractal_librarian.archive.errors import ArchiveError, Cause
+from fractal_librarian.archive.findings import MOST_LISTED, Fix
+from fractal_librarian.archive.scan import classifier
+from fractal_librarian.archive.scan.classifier import Classified
+from fractal_librarian.archive.store import copier
+from fractal_librarian.archive.store.copier import Copied
+from fractal_librarian.archive.supervisor import Progress
+from fractal_librarian.archive.totals import Totals
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.contracts import Pace
 from fractal_librarian.broker.declaration import capability
 from fractal_librarian.broker.replies import Done, Failed, Step
 from fractal_librarian.capabilities.files import PILOT
+from fractal_librarian.lease.completion import proves_an_archive
 from fractal_librarian.lease.decision import within
 from fractal_librarian.lease.facts import Effect, Proof
 from fractal_librarian.lease.paths import CreatePath, ReadPath
@@ -27,9 +38,11 @@ _SECOND_PILOT = 100
 _DAMAGED = "Stored bytes disagree with their hash, or a disk keeps failing."
 _UNREADABLE = (
     "Invoke archive.copy for the readable files. Then tell the operator that the unreadable ones "
-    "must be mended or waived."
+    "must be fixed or waived."
 )
-_FOR_THE_OPERATOR = "No call mends this. Report the problems to the operator, or invoke mentor.ask."
+_FOR_THE_OPERATOR = (
+    "No call fixes this. Tell the operator the problems and notes, or invoke mentor.ask."
+)
 
 
 @capability(
@@ -47,10 +60,10 @@ def classify(
     again goes on where the last one ended. Begin with a small limit, and verify after each step.
     """
     with _supervised(call, destination, limit) as supervisor:
-        result = archive.classify(source.real, destination.real, supervisor, limit=limit)
+        result = classifier.classify(source.real, destination.real, supervisor, limit=limit)
     if result.walk_ended and result.counts.unreadable:
         return Done(result, _UNREADABLE)
-    return Done(result, _check(destination))
+    return Done(result, _prove(call, destination))
 
 
 @capability(
@@ -62,8 +75,11 @@ def classify(
 def copy(call: Call, destination: CreatePath, limit: Limit = None) -> Done[Copied]:
     """Copy the classified files into their year and month folders. Never overwrites."""
     with _supervised(call, destination, limit) as supervisor:
-        result = archive.copy(destination.real, supervisor, limit=limit)
-    return Done(result, _check(destination))
+        result = copier.copy(destination.real, supervisor, limit=limit)
+    fixes = {problem.fix for problem in result.problems}
+    if Fix.BY_HAND in fixes and not result.copied:
+        return Done(result, _FOR_THE_OPERATOR)
+    return Done(result, _prove(call, destination))
 
 
 @capability(
@@ -75,31 +91,89 @@ def copy(call: Call, destination: CreatePath, limit: Limit = None) -> Done[Copie
 def verify(call: Call, destination: ReadPath) -> Done[Verified]:
     """Check the manifest and every copy against the source, and prove that nothing is missing."""
     with _supervised(call, destination) as supervisor:
-        result = archive.verify(destination.real, supervisor)
-    passed = result.ok and result.complete and result.source_checked
-    proof = Proof(passed=passed, covers=tuple(run.source for run in result.runs) if passed else ())
+        result = verifier.verify(destination.real, supervisor)
+    checked = [run.source for run in result.runs if run.state is SourceState.CHECKED]
+    passed = result.complete and bool(checked)
+    proof = _proof(passed, checked, destination, result.totals)
     stop = call.stop_for(StopKind.CORRUPTION, _DAMAGED) if result.corrupt else None
-    return Done(result, _after_verify(call, result, str(destination)), proof, stop)
+    return Done(result, _after_verify(call, result, destination, proof), proof, stop)
 
 
-def _check(destination: CreatePath) -> Step:
-    return Step("Check it", "archive.verify", {"destination": str(destination)})
+@capability(
+    "archive.check",
+    effect=Effect.CHECK,
+    pace=Pace.RESUMABLE,
+    keywords="proof wipe erase format card safe already backed up",
+)
+def check(call: Call, source: ReadPath, destination: ReadPath) -> Done[Checked]:
+    """Say whether a card or folder is safe to wipe, by finding its bytes in the archive."""
+    with _supervised(call, destination) as supervisor:
+        result = checker.check(source.real, destination.real, supervisor, most_listed=MOST_LISTED)
+    passed = result.safe and not result.problem_count
+    proof = _proof(passed, [str(source.real)], destination, result.counts)
+    stop = call.stop_for(StopKind.CORRUPTION, _DAMAGED) if result.corrupt else None
+    advice: Step | str | None
+    if result.remaining:
+        advice = _step(result.remaining, str(source), destination)
+    else:
+        advice = (
+            _after_passing(call, "archive.check", destination, proof)
+            if passed
+            else _FOR_THE_OPERATOR
+        )
+    return Done(result, advice, proof, stop)
 
 
-def _after_verify(call: Call, result: Verified, destination: str) -> Step | str | None:
-    if result.remaining == "copy":
-        return Step("Now copy", "archive.copy", {"destination": destination})
-    if result.remaining == "classify":
-        run = next((run for run in result.runs if not run.classified), result.runs[0])
-        size = {"limit": _SECOND_PILOT} if run.records == PILOT and not run.classified else {}
-        arguments = {"source": run.source, "destination": destination, **size}
-        return Step("This is not the goal yet. Classify more", "archive.classify", arguments)
-    if not (result.ok and result.complete):
+def _proof(passed: bool, sources: list[str], destination: ReadPath, totals: Totals) -> Proof:
+    covers = tuple(sources) if passed else ()
+    return Proof(
+        passed=passed, covers=covers, destination=str(destination.real), totals=asdict(totals)
+    )
+
+
+def _prove(call: Call, destination: CreatePath) -> Step:
+    lease, arguments = call.lease, {"destination": str(destination)}
+    by_check = "archive.check" in lease.done_when or not lease.offers("archive.verify")
+    if by_check and lease.sources:
+        return Step("Check it", "archive.check", {"source": lease.sources[0], **arguments})
+    return Step("Check it", "archive.verify", arguments)
+
+
+def _step(fix: Fix, source: str, destination: ReadPath, **limit: int) -> Step | str:
+    if fix is Fix.COPY:
+        return Step("Now copy", "archive.copy", {"destination": str(destination)})
+    arguments = {"source": source, "destination": str(destination), **limit}
+    return Step("This is not the goal yet. Classify more", "archive.classify", arguments)
+
+
+def _after_verify(
+    call: Call, result: Verified, destination: ReadPath, proof: Proof
+) -> Step | str | None:
+    if result.remaining:
+        run = next((run for run in result.runs if run.to_classify), result.runs[0])
+        limit = {"limit": _SECOND_PILOT} if run.records == PILOT and not run.classified else {}
+        return _step(result.remaining, run.source, destination, **limit)
+    if not result.complete:
         return _FOR_THE_OPERATOR
-    for source in call.lease.sources:
-        if not any(within(source, run.source) for run in result.runs):
-            arguments = {"source": source, "destination": destination}
-            return Step("This source is not covered whole", "archive.classify", arguments)
+    return _after_passing(call, "archive.verify", destination, proof)
+
+
+def _after_passing(call: Call, name: str, destination: ReadPath, proof: Proof) -> Step | None:
+    """The step towards a source that no proof covers yet, or towards the lease's destination."""
+    lease = call.lease
+    in_place = any(within(str(destination.real), folder) for folder in lease.destinations)
+    if proves_an_archive(lease) and lease.sources and lease.destinations and not in_place:
+        arguments = {"source": lease.sources[0], "destination": lease.destinations[0]}
+        return Step("The copies must be in the lease's destination", "archive.classify", arguments)
+    earlier = [each for each in call.mission.standing.proofs if each.name == name]
+    covered = [*proof.covers, *(folder for each in earlier for folder in each.covers)]
+    for source in lease.sources:
+        if not any(within(source, folder) for folder in covered):
+            next_name = "archive.check" if name == "archive.check" else "archive.classify"
+            arguments = {"source": source, "destination": str(destination)}
+            return Step("This source is not covered whole", next_name, arguments)
+    if "archive.verify" in lease.done_when and name != "archive.verify":
+        return Step("Now prove it", "archive.verify", {"destination": str(destination)})
     return None
 
 
@@ -118,8 +192,8 @@ class _LeaseSupervisor:
         folder.make_folder()
         return folder.open_folder()
 
-    def holds(self, source: Path) -> bool:
-        return self._call.permits(source, Access.READ)
+    def may_read(self, path: Path) -> bool:
+        return self._call.permits(path, Access.READ)
 
     def fenced(self, *, write: bool) -> Sequence[Path]:
         return self._call.fenced(write=write)

@@ -7,6 +7,7 @@ from fractal_librarian.broker.operations import Broker
 from fractal_librarian.broker.replies import Step
 from fractal_librarian.evals.beliefs import BELIEFS, Belief, Kind, Maintained, State, by_urgency
 from fractal_librarian.journal import Reader
+from fractal_librarian.lease.completion import proves_an_archive
 from fractal_librarian.lease.decision import halt
 from fractal_librarian.lease.facts import Replied
 from fractal_librarian.lease.standing import Mission
@@ -69,7 +70,7 @@ def _beginning(reader: Reader, mission: Mission) -> Step | str:
     if last and not lease.done_when:
         return advice if _A_CALL in advice else guidance.GO_ON
     # Only a photo mission's inventory leads on, so any other mission looks once.
-    if last and "archive.verify" not in lease.done_when:
+    if last and not proves_an_archive(lease):
         return f"{guidance.GO_ON} Then prove it with {', '.join(lease.done_when)}."
     if lease.sources and lease.offers("files.inventory"):
         return Step("Begin by looking", "files.inventory", {"path": lease.sources[0]})

@@ -17,6 +17,7 @@ from fractal_librarian.broker.contracts import Pace
 from fractal_librarian.broker.declaration import capability
 from fractal_librarian.broker.replies import Denied, Done, Failed, Step
 from fractal_librarian.capabilities.walking import Walk, entries_of
+from fractal_librarian.lease.completion import proves_an_archive
 from fractal_librarian.lease.decision import Rule, within
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.paths import CreatePath, ReadPath, WritePath
@@ -159,7 +160,7 @@ def take_inventory(call: Call, path: ReadPath) -> Done[Inventory]:
     common = dict(extensions.most_common(20))
     shown = [examples[extension] for extension in common][:3]
     inventory = Inventory(files, walk.folders, size, walk.passed_over, common, shown)
-    archiving = call.lease.destinations and "archive.verify" in call.lease.done_when
+    archiving = call.lease.destinations and proves_an_archive(call.lease)
     if not (archiving and any(within(str(path), source) for source in call.lease.sources)):
         return Done(inventory)
     pilot = {"source": str(path), "destination": call.lease.destinations[0], "limit": PILOT}

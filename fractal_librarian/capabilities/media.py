@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from fractal_librarian.archive.guard import read_guarded
+from fractal_librarian.archive.scan.isolation import read_isolated
 from fractal_librarian.broker.declaration import capability
 from fractal_librarian.broker.replies import Done
 from fractal_librarian.capabilities.files import mtime_of
@@ -37,7 +37,7 @@ def read_metadata(path: ReadPath) -> Done[Metadata]:
     """
     with path.open() as file:
         status = os.fstat(file.fileno())
-        reading = read_guarded(file)
+        reading = read_isolated(file)
     taken = reading.taken if reading.taken and reading.taken.source.reliable else None
     metadata = Metadata(
         format=reading.format,

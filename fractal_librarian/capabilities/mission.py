@@ -80,8 +80,20 @@ def _report(reader: Reader, mission: Mission, summary: str, cited: list[Entry]) 
     flaws = {c.receipt: c.flaw for c in citations if c.flaw}
     loose = unsupported(summary[:_SUMMARY_CHECKED], (c.text for c in citations))
     flags = {"unsupported": [f.text[:200] for f in loose[:20]], "not_evidence": flaws}
-    figures = {e.receipt: figures_of(reader, e) for e in cited if e.receipt not in flaws}
+    figures = {e.receipt: _figures(reader, e) for e in cited if e.receipt not in flaws}
     return {"figures": figures, **{key: flag for key, flag in flags.items() if flag}}
+
+
+def _figures(reader: Reader, entry: Entry) -> Json:
+    """A receipt's figures, with its warning first, and with what it proved."""
+    assert isinstance(entry.fact, Replied)
+    figures, proof = figures_of(reader, entry), entry.fact.proof
+    warning = (reader.body(entry.seq) or {}).get("result", {}).get("warning")
+    if proof and isinstance(warning, str):
+        figures = {"warning": warning[:300], **figures}
+    if proof and proof.destination:
+        figures |= {"sources": proof.covers, "destination": proof.destination}
+    return {**figures, "totals": proof.totals} if proof and proof.totals else figures
 
 
 def _cited(reader: Reader, mission: Mission, receipts: list[str]) -> list[Entry]:
@@ -97,8 +109,13 @@ def _cited(reader: Reader, mission: Mission, receipts: list[str]) -> list[Entry]
 
 def _require_proof(call: Call, reader: Reader, mission: Mission, cited: list[str]) -> None:
     open_jobs = jobs.unfinished(reader, mission.id)
-    missing = [f"the end of job {job.name}" for job in open_jobs if job.changes]
-    missing += unproved(mission.lease, [p for p in mission.standing.proofs if p.receipt in cited])
+    proofs = mission.standing.proofs
+    missing = [
+        f"the end of job {job.name}"
+        for job in open_jobs
+        if job.changes or any(proof.is_rechecked_by(job.capability) for proof in proofs)
+    ]
+    missing += unproved(mission.lease, [p for p in proofs if p.receipt in cited])
     if missing:
         message = f"The mission is not complete. Still needed: {'; '.join(missing)}."
         advice = what_now(call.broker, reader, mission, open_jobs)

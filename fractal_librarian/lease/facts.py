@@ -35,10 +35,16 @@ class Operation(StrEnum):
 
 
 class Proof(Value):
-    """What a check showed: whether it passed, and the folders that it covers whole."""
+    """What a check showed: whether it passed, and the folders that it covers whole.
+
+    A proof of copies also names the `destination` that holds them. `totals` go into the
+    mission's final record.
+    """
 
     passed: bool
     covers: tuple[str, ...] = ()
+    destination: str | None = None
+    totals: dict[str, int] = {}  # noqa: RUF012
 
 
 class Granted(Fact):

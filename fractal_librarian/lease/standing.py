@@ -47,6 +47,13 @@ class Proved(Value):
     name: str
     receipt: str
     covers: tuple[str, ...]
+    destination: str | None = None
+    fingerprint: str = ""
+
+    def is_rechecked_by(self, name: str) -> bool:
+        """Checks of copies, such as `archive.check` and `archive.verify`, read the same files."""
+        related = self.destination and name.rpartition(".")[0] == self.name.rpartition(".")[0]
+        return name == self.name or bool(related)
 
 
 class Waiting(Value):
@@ -72,7 +79,7 @@ class Standing(Value):
     approved: tuple[str, ...] = ()
     last_change: int = 0
     proofs: tuple[Proved, ...] = ()
-    """Passing proofs that began after the last change, and that no later check contradicts."""
+    """Passing proofs that began after the last change, and that no later check has revoked."""
     last_work: int = 0
     """The last reply of a capability that ran under the lease."""
     last_name: str = ""
@@ -98,14 +105,27 @@ class Standing(Value):
         return any(stop.kind is kind for stop in self.stops)
 
     def proofs_after(self, reply: Replied, seq: int) -> tuple[Proved, ...]:
-        if reply.proof is None or reply.runtime:
+        """A check that ends without passing revokes the proofs about the same files."""
+        proof = reply.proof
+        if reply.runtime:
             return self.proofs
-        if not reply.proof.passed:
-            return tuple(proved for proved in self.proofs if proved.name != reply.name)
-        if reply.call < self.last_change:
+        broke_off = reply.status is Status.FAILED or (
+            reply.outcome_of_job and reply.status is not Status.OK
+        )
+        if (proof and not proof.passed) or (broke_off and reply.effect is facts.Effect.CHECK):
+            return tuple(each for each in self.proofs if not each.is_rechecked_by(reply.name))
+        if proof is None or reply.call < self.last_change:
             return self.proofs
-        proved = Proved(name=reply.name, receipt=receipt_of(seq), covers=reply.proof.covers)
-        return (*self.proofs, proved)[-_REMEMBERED:]
+        new = Proved(
+            name=reply.name,
+            receipt=receipt_of(seq),
+            covers=proof.covers,
+            destination=proof.destination,
+            fingerprint=reply.fingerprint,
+        )
+        subject = new.name, new.covers, new.destination
+        others = (p for p in self.proofs if (p.name, p.covers, p.destination) != subject)
+        return (*others, new)[-_REMEMBERED:]
 
 
 @dataclass(frozen=True)
@@ -201,13 +221,16 @@ def _after_call(standing: Standing, call: facts.Called, seq: int) -> Standing:
     if call.admitted and call.fingerprint in standing.approved:
         unused = tuple(other for other in standing.approved if other != call.fingerprint)
         standing = standing.but(approved=unused)
+    if call.admitted and standing.proofs:  # Starting a check again revokes its last proof.
+        others = (proved for proved in standing.proofs if proved.fingerprint != call.fingerprint)
+        standing = standing.but(proofs=tuple(others))
     return standing.but(last_change=seq, proofs=()) if call.changes else standing
 
 
 def _after_reply(standing: Standing, reply: Replied, seq: int) -> Standing:
     if reply.changes:
         standing = standing.but(last_change=seq, proofs=())
-    if reply.proof:
+    if reply.proof or standing.proofs:
         standing = standing.but(proofs=standing.proofs_after(reply, seq))
     if reply.status in (Status.INVALID, Status.DENIED):
         refusals = (*standing.refusals, reply.fingerprint)[-_REMEMBERED:]
@@ -242,4 +265,4 @@ def _grant_key(entry: Entry) -> str | None:
 
 
 GRANTS = View("grants", 2, Grant, _grant_key, _fold_grant)
-STANDINGS = View("standings", 3, Standing, lambda entry: entry.mission or None, _fold)
+STANDINGS = View("standings", 4, Standing, lambda entry: entry.mission or None, _fold)

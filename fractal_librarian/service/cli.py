@@ -1,6 +1,5 @@
 """The command tree. A command's module is imported only when it runs, to keep the start quick."""
 
-import os
 import shlex
 import sys
 
@@ -30,10 +29,6 @@ def run(words: list[str]) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return Exit.FAILED
-    except BrokenPipeError:
-        # The reader left, as `head` does. Without this, the flush at exit complains too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return Exit.DONE
     except Exception as error:
         failure = _as_failure(error)
         failure.show(as_json="--json" in words)

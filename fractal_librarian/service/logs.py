@@ -7,7 +7,7 @@ import threading
 from datetime import UTC, datetime
 
 from fractal_librarian.journal.secrecy import Secrets
-from fractal_librarian.service.commands.output import printable
+from fractal_librarian.service.commands.output import indented
 from fractal_librarian.service.settings import Log
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Formatter(logging.Formatter):
         line = "{time} {level} {logger}: {message}".format_map(said)
         whole = f"{line}\n{said.get('traceback', '')}".rstrip()
         # Indented, so that a file's name cannot pass for a record.
-        return printable(whole).replace("\n", "\n    ")
+        return indented(whole, 4)
 
 
 def log_to_stderr(settings: Log) -> Formatter:

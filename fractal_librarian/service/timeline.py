@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fractal_librarian.base.text import gist
 from fractal_librarian.evals.forge.veil import VEILED, veiled
 from fractal_librarian.evals.mentoring.facts import Advised, Asked
 from fractal_librarian.evals.trace.facts import Reported, Said
@@ -19,7 +20,6 @@ from fractal_librarian.lease.facts import (
 )
 from fractal_librarian.lease.quantities import spell_size
 from fractal_librarian.lease.tokens import TokenMade
-from fractal_librarian.lease.wording import gist
 
 _LONGEST = 140
 

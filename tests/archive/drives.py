@@ -1,14 +1,21 @@
 """Small drives, and a supervisor that a test can steer."""
 
 import io
+import itertools
 import json
 import os
+import signal
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from fractal_librarian import archive
+from fractal_librarian.archive import decisions, disk
+from fractal_librarian.archive.check.checker import check
+from fractal_librarian.archive.check.verifier import verify
+from fractal_librarian.archive.importer import import_source
+from fractal_librarian.archive.scan.classifier import classify
+from fractal_librarian.archive.store.copier import copy
 
 MARCH_2019 = 1_552_651_200
 
@@ -58,8 +65,8 @@ class Steered:
             path.mkdir(parents=True, exist_ok=True)
         return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
 
-    def holds(self, source):
-        return self.sources is None or source in self.sources
+    def may_read(self, path):
+        return self.sources is None or any(map(path.is_relative_to, self.sources))
 
     def fenced(self, *, write):
         return self.unwritable if write else self.unreadable
@@ -86,13 +93,25 @@ class Job:
         return cls(fill(root.resolve() / name, files), root.resolve() / "archive")
 
     def classify(self, supervisor=None, **options):
-        return archive.classify(self.source, self.destination, supervisor or Steered(), **options)
+        return classify(self.source, self.destination, supervisor or Steered(), **options)
 
     def copy(self, supervisor=None, **options):
-        return archive.copy(self.destination, supervisor or Steered(), **options)
+        return copy(self.destination, supervisor or Steered(), **options)
 
     def verify(self, supervisor=None):
-        return archive.verify(self.destination, supervisor or Steered())
+        return verify(self.destination, supervisor or Steered())
+
+    def check(self, supervisor=None):
+        return check(self.source, self.destination, supervisor or Steered())
+
+    def import_(self, **options):
+        return import_source(self.source, self.destination, Steered(), **options)
+
+    def waive(self, *paths, reason="bad sector"):
+        return decisions.waive(self.destination, [Path(path) for path in paths], reason, Steered())
+
+    def retire(self):
+        return decisions.retire(self.destination, str(self.source), "wiped", Steered())
 
     def finish(self):
         self.classify()
@@ -133,3 +152,19 @@ def fail_to_open(monkeypatch, code, *names):
         return real_open(path, *arguments, **options)
 
     monkeypatch.setattr(os, "open", failing)
+
+
+def kill_at(moment):
+    """Kill this process as it makes its Nth write, sync, rename or removal. For forked children."""
+    calls = itertools.count()
+
+    def fatal(real):
+        def call(*arguments, **options):
+            if next(calls) == moment:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return real(*arguments, **options)
+
+        return call
+
+    disk.write_all, disk.sync = fatal(disk.write_all), fatal(disk.sync)
+    os.replace, os.unlink = fatal(os.replace), fatal(os.unlink)

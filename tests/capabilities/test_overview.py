@@ -5,7 +5,7 @@ import threading
 import pytest
 from PIL import Image
 
-from fractal_librarian import archive
+from fractal_librarian.archive.store import copier
 from fractal_librarian.broker.search.cards import tokens_in
 from fractal_librarian.capabilities.overview import TOKENS, overview
 from fractal_librarian.journal import to_json
@@ -93,8 +93,8 @@ def test_erased_bodies_do_not_lose_the_way(agent, rig):
 
 
 def test_a_running_job_is_waited_for(agent, rig, monkeypatch):
-    go, copy = threading.Event(), archive.copy
-    monkeypatch.setattr(archive, "copy", lambda *a, **k: go.wait(30) and copy(*a, **k))
+    go, copy = threading.Event(), copier.copy
+    monkeypatch.setattr(copier, "copy", lambda *a, **k: go.wait(30) and copy(*a, **k))
     while "archive.copy" not in agent.invoke("mission.status").next:
         step(agent)
     with monkeypatch.context() as impatient:
@@ -114,7 +114,7 @@ def test_a_step_that_keeps_failing_is_told_with_its_reason(agent, rig, monkeypat
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as full:
-        full.setattr(archive, "copy", broken)
+        full.setattr(copier, "copy", broken)
         while step(agent).status == "ok":
             pass
         step(agent)

@@ -1,11 +1,15 @@
 import errno
 import json
+import os
+import shlex
+import shutil
+import subprocess
 import sys
 
 import pytest
 
 from fractal_librarian.service.cli import run
-from tests.archive.drives import Job, album, fail_to_open, fill
+from tests.archive.drives import Job, album, fail_to_open, fill, jpeg
 
 
 @pytest.fixture
@@ -49,10 +53,10 @@ def test_each_step_tells_a_person_the_next(job, command, monkeypatch):
 
 def test_a_failed_check_exits_1_and_names_stay_text(job, command):
     job.finish()
-    fill(job.destination, {"[red]\x1b[2J": b""})
+    fill(job.source, {"[red]\x1b[2J\nSafe to wipe\u202e": b""})
     status, out, _ = command("verify", job.destination)
     assert status == 1
-    assert "[red]\\x1b[2J" in out
+    assert "[red]\\x1b[2J\\nSafe to wipe\\u202e" in out
 
 
 def test_bad_input_exits_2_and_names_the_fix(job, command):
@@ -86,6 +90,96 @@ def test_a_person_excludes_and_waives_and_verify_counts_both(job, command, monke
     assert command("waive", job.destination, "roll 0/IMG_1.jpg")[0] == 2
     assert command("waive", job.destination, "roll 0/IMG_1.jpg", "--reason", "scratched")[0] == 0
     command("copy", job.destination)
-    assert "excluded: 3. Waived: 1." in command("verify", job.destination)[1]
+    assert "3 excluded, 1 waived" in command("verify", job.destination)[1]
     proof = json.loads(command("verify", job.destination, "--json")[1])
     assert (proof["complete"], proof["left_out"]["waived"]) == (True, 1)
+
+
+def test_import_ends_with_the_totals_and_a_verdict(job, command):
+    status, out, _ = command("import", job.source, job.destination)
+    assert (status, out.splitlines()[1:]) == (
+        0,
+        [
+            "In the archive: 8 of 8 files.",
+            f"Safe to wipe: {job.source}",
+        ],
+    )
+    fill(job.source, {"new.jpg": jpeg(salt="new")})
+    status, out, _ = command("check", job.source, job.destination, "--json")
+    found = json.loads(out)
+    assert (status, found["safe"], found["missing"]) == (1, False, ["new.jpg"])
+    assert (found["counts"]["entries"], found["counts"]["stored"]) == (9, 8)
+
+
+def test_a_folder_of_documents_is_called_that_first(tmp_path, command):
+    job = Job.of(tmp_path, {"a.jpg": jpeg(), "b.txt": b"b", "c.zip": b"PK"})
+    out = command("import", job.source, job.destination)[1]
+    assert out.startswith("Most files are not photos or videos: 2 of 3.")
+    assert "Stored but not opened (unpack and import to sort what is inside): c.zip." in out
+
+
+def vanish(job):
+    fill(job.source, {"brief one.jpg": jpeg(salt="brief")})
+    job.classify()
+    (job.source / "brief one.jpg").unlink()
+
+
+def lose_an_old_copy(job):
+    (job.source / "roll 0/IMG_0.jpg").unlink()
+    (job.destination / job.places()["roll 0/IMG_0.jpg"][1]).unlink()
+
+
+def link_outside(job):
+    (job.source / "link").symlink_to(fill(job.source.parent / "disk", {"o.jpg": jpeg(salt="o")}))
+
+
+def rot_the_manifest_of_a_wiped_card(job):
+    job.audit("manifest.jsonl").write_text("rot")
+    shutil.rmtree(job.source)
+
+
+def hard_link_a_copy(job):
+    (copy := job.destination / job.places()["roll 0/IMG_0.jpg"][1]).unlink()
+    copy.hardlink_to(job.source / "roll 0/IMG_0.jpg")
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        vanish,
+        lose_an_old_copy,
+        link_outside,
+        rot_the_manifest_of_a_wiped_card,
+        hard_link_a_copy,
+        pytest.param(lambda job: shutil.rmtree(job.source), id="wiped"),
+        pytest.param(lambda job: shutil.rmtree(job.destination / "2020"), id="copies deleted"),
+        pytest.param(lambda job: fill(job.source, {"roll 0/IMG_0.jpg": b"edit"}), id="edited"),
+        pytest.param(lambda job: next(job.destination.rglob("*.jpg")).write_text("rot"), id="rot"),
+        pytest.param(lambda job: job.audit("summary.json").unlink(), id="no summary"),
+        pytest.param(lambda job: job.audit("observations.jsonl").unlink(), id="no log"),
+    ],
+)
+def test_typing_the_commands_that_verify_suggests_ends_the_problem(job, command, trouble):
+    job.finish()
+    trouble(job)
+    for turn in range(4):
+        out = command("verify", job.destination)[1]
+        if "The archive is complete" in out:
+            assert turn, "the trouble went unnoticed"
+            return
+        suggested = [line for line in out.splitlines() if ": librarian archive " in line]
+        assert suggested, out
+        assert command(*shlex.split(suggested[0].partition("librarian archive ")[2]))[0] == 0
+    pytest.fail(out)
+
+
+@pytest.mark.parametrize(("damaged", "status"), [(False, 0), (True, 1)])
+def test_the_exit_status_survives_a_closed_pipe(job, damaged, status):
+    job.finish()
+    if damaged:
+        next(job.destination.rglob("*.jpg")).write_text("rot")
+    reading, writing = os.pipe()
+    os.close(reading)
+    words = [sys.executable, "-m", "fractal_librarian", "archive", "verify", job.destination]
+    with open(writing, "wb") as pipe:
+        assert subprocess.run(words, stdout=pipe, stderr=pipe, check=False).returncode == status

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from datetime import UTC
 from pathlib import Path
 
-from fractal_librarian.archive import lines, name_dates, records
-from fractal_librarian.archive.media import read_media, spellings
+from fractal_librarian.archive import records
+from fractal_librarian.archive.media import date_parsing, read_media
+from fractal_librarian.archive.plan import name_dates
 from fractal_librarian.broker import envelopes
 from fractal_librarian.broker.replies import Setback
 from fractal_librarian.capabilities.upstreams.configuration import read_configuration
@@ -84,11 +85,11 @@ _PROSE = texts(
 PARSERS = {
     "media": Parser(lambda data: read_media(io.BytesIO(data), UTC), samples.MEDIA),
     "dates": Parser(
-        of_text(lambda text: (spellings.parse_date(text), name_dates.date_in(text))),
+        of_text(lambda text: (date_parsing.parse_date(text), name_dates.date_in(text))),
         texts("2012-09-10T8:52 pm+02:00", "Mon, 10 Sep 2012 20:52 GMT", "IMG_20120910_205200.jpg"),
     ),
     "manifest": Parser(
-        lambda data: lines.decode(records.Record, data),
+        lambda data: records.decode(records.Record, data),
         files("tests/stress/manifest.jsonl"),
         (ValueError,),
     ),

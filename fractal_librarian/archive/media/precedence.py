@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta, tzinfo
 
+from fractal_librarian.archive.media.date_parsing import parse_date
 from fractal_librarian.archive.media.reading import DateSource, EmbeddedDate, Taken
-from fractal_librarian.archive.media.spellings import parse_date
 
 
 @dataclass(frozen=True, slots=True)

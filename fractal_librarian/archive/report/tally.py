@@ -1,11 +1,13 @@
-"""Counts an archive's manifests for the report. It believes no summary."""
+"""Counts an archive's records for the report."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from fractal_librarian.archive import audit
+from fractal_librarian.archive.index import Index, logs_digest
 from fractal_librarian.archive.media import DateSource
-from fractal_librarian.archive.records import Class, Copy, Placement, Record, Summary
+from fractal_librarian.archive.records import DateClass, Placement, Record
+from fractal_librarian.archive.totals import LastCheck
 
 _SAMPLES_A_CLASS = 12
 _WHY_UNCERTAIN = {
@@ -33,10 +35,14 @@ class Note:
 
 @dataclass(frozen=True)
 class RunLine:
+    """`checked` is the source's last check, unless the archive has changed since."""
+
     name: str
     source: str
     records: int
-    complete: bool
+    classified: bool
+    active: bool
+    checked: LastCheck | None
 
 
 @dataclass
@@ -44,8 +50,9 @@ class Tally:
     runs: list[RunLine] = field(default_factory=list)
     classes: Counter[str] = field(default_factory=Counter)
     placements: Counter[str] = field(default_factory=Counter)
-    distinct_bytes: int = 0
-    copies: int = 0
+    to_copy: set[bytes] = field(default_factory=set)
+    lost: dict[bytes, str] = field(default_factory=dict)
+    """The path that each content had, for those that no source has any more."""
     months: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """Distinct files by "2020-11", then by class."""
     samples: defaultdict[str, list[Sample]] = field(default_factory=lambda: defaultdict(list))
@@ -58,24 +65,24 @@ class Tally:
     def records(self) -> int:
         return self.classes.total()
 
-    @property
-    def distinct(self) -> int:
-        return self.placements[Placement.NEW] + self.placements[Placement.COLLISION]
-
-    def add_run(self, run: audit.Run) -> None:
+    def add_run(self, index: Index, run: audit.Run) -> None:
         before = self.records
         for record in run.read(audit.MANIFEST, Record):
             self._add(run, record)
-        summary = next(run.read(audit.SUMMARY, Summary), None)
-        records = self.records - before
-        complete = summary is not None and summary.complete and summary.records == records
-        self.runs.append(RunLine(run.name, str(run.source), records, complete))
-        # A copy that was lost and made again has two lines.
-        self.copies += len({hash(copy.destination) for copy in run.read(audit.COPIES, Copy)})
+        self.lost |= {each.hash: f"{run.source}/{each.path}" for each in index.lost(run)}
+        unstored = {each.hash for each in index.unstored(run)}
+        self.to_copy |= unstored - self.lost.keys()
+        checked = next(run.read(audit.LAST_CHECK, LastCheck), None)
+        if checked and (checked.logs != logs_digest(index.archive) or (checked.safe and unstored)):
+            checked = None
+        summary, records = run.summary(), self.records - before
+        classified = summary is not None and summary.complete and summary.records == records
+        active = index.archive.is_active(run)
+        self.runs.append(RunLine(run.name, str(run.source), records, classified, active, checked))
 
     def _add(self, run: audit.Run, record: Record) -> None:
         self.classes[record.class_] += 1
-        if record.class_ is not Class.RELIABLE:
+        if record.class_ is not DateClass.RELIABLE:
             detail = " ".join(filter(None, [(record.taken or "")[:10], *record.conflicts]))
             note = Note(record.path, record.destination or "", detail)
             self.notes[record.class_][_why(record)].append(note)
@@ -83,7 +90,6 @@ class Tally:
             return
         self.placements[record.placement] += 1
         if record.placement is not Placement.DUPLICATE:
-            self.distinct_bytes += record.size or 0
             if record.taken:
                 self.months[record.taken[:7]][record.class_] += 1
             self._offer(Sample(run, record))
@@ -100,7 +106,7 @@ def _hash(sample: Sample) -> str:
 
 
 def _why(record: Record) -> str:
-    if record.class_ is Class.FALLBACK:
+    if record.class_ is DateClass.FALLBACK:
         return _WHY_UNCERTAIN.get(record.date_source, "Its date is a weak one")
     reason = record.reason or "No reason is on record"
     return reason[:1].upper() + reason[1:]

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 _EDGE = 240
-_PATIENCE_SECONDS = 15
+_TIMEOUT_SECONDS = 15
 
 
 def thumbnails(descriptors: Sequence[int]) -> list[str]:
-    """A JPEG in base64 for each open file; empty where there is no picture to be had."""
+    """A JPEG in base64 for each open file; empty where no picture can be made."""
     made: list[str] = []
     while rest := descriptors[len(made) :]:
         child = subprocess.run(
@@ -44,7 +44,7 @@ def _main() -> None:
 
     register_heif_opener()
     for descriptor in map(int, sys.argv[1:]):
-        signal.alarm(_PATIENCE_SECONDS)
+        signal.alarm(_TIMEOUT_SECONDS)
         try:
             print(_draw(descriptor), flush=True)
         except Exception:  # decoders raise anything at all

@@ -49,7 +49,7 @@ def _key(entry: Entry) -> str | None:
     # Runs on every append, and `isinstance` is slow on models.
     fact = entry.fact
     if type(fact) is Called:
-        telling = fact.changes or (fact.job and not on_desk(fact.name))
+        telling = fact.changes or _is_check(fact) or (fact.job and not on_desk(fact.name))
     elif type(fact) is Replied:
         telling = fact.operation is Operation.INVOKE and not on_desk(fact.name)
     else:
@@ -75,6 +75,10 @@ def _fold(before: Maintained | None, entry: Entry) -> Maintained:
     return row if beliefs is row.beliefs else row.but(beliefs=beliefs)
 
 
+def _is_check(call: Called) -> bool:
+    return call.admitted and call.effect is Effect.CHECK
+
+
 def _is_plain_read(reply: Replied) -> bool:
     plain = not (reply.outcome_of_job or reply.changes or reply.proof)
     return plain and reply.status is Status.OK and reply.effect is Effect.READ
@@ -92,10 +96,10 @@ def _noting(row: Maintained, entry: Entry) -> Maintained:
             return row.but(lease=fact.lease, evidence=STANDINGS.fold(row.evidence, entry))
         case facts.Resumed():
             return row.but(last_lift=entry.seq)
-        case Called(changes=True):
+        case Called() if fact.changes or _is_check(fact):
             return row.but(evidence=STANDINGS.fold(row.evidence, entry))
         case Replied():
-            if fact.changes or fact.proof:
+            if fact.changes or fact.proof or fact.effect is Effect.CHECK:
                 row = row.but(evidence=STANDINGS.fold(row.evidence, entry))
             if fact.status is Status.OK and not fact.runtime and not _is_plain_read(fact):
                 others = [lead for lead in row.leads.items() if lead[0] != fact.name]
@@ -103,4 +107,4 @@ def _noting(row: Maintained, entry: Entry) -> Maintained:
     return row
 
 
-BELIEFS = View("beliefs", 3, Maintained, _key, _fold)
+BELIEFS = View("beliefs", 4, Maintained, _key, _fold)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from fractal_librarian.evals.trace.facts import Move, Outcome, Reported
 from fractal_librarian.journal import Entry
 from fractal_librarian.lease import facts
-from fractal_librarian.lease.facts import Effect, Operation, Replied, Status
+from fractal_librarian.lease.facts import Effect, Operation, Proof, Replied, Status
 from fractal_librarian.lease.terms import Lease, on_desk
 
 
@@ -138,9 +138,13 @@ class Oracle:
             self._check(reply.call, passed=passed)
             if not passed:
                 self._proofs.pop(reply.name, None)
-            elif reply.proof and reply.call > self._changed:
+            elif reply.proof and reply.call > self._changed and self._in_place(reply.proof):
                 self._proofs.setdefault(reply.name, []).extend(reply.proof.covers)
         self._change(seq, happened=reply.changes)
+
+    def _in_place(self, proof: Proof) -> bool:
+        wanted = self.lease.destinations if self.lease and proof.destination else ()
+        return not wanted or any(map(PurePath(proof.destination or "").is_relative_to, wanted))
 
     def _see_report(self, report: Reported, seq: int) -> None:
         came = _OF_OUTCOME.get(report.outcome, _Came.UNCLEAR)

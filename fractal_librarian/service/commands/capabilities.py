@@ -15,7 +15,14 @@ from fractal_librarian.broker.search.costs import flat_cost, surface_cost
 from fractal_librarian.broker.search.words import prose_of
 from fractal_librarian.journal import Json
 from fractal_librarian.service import wiring
-from fractal_librarian.service.commands.output import AsJson, Failure, print_json, print_table, say
+from fractal_librarian.service.commands.output import (
+    AsJson,
+    Failure,
+    print_json,
+    print_table,
+    say,
+    say_document,
+)
 from fractal_librarian.service.searching import searching_by_meaning
 from fractal_librarian.service.settings import read_settings
 
@@ -37,7 +44,9 @@ def list_capabilities(*, as_json: AsJson = False) -> None:
         return
     rows = ([found.name, found.effect, clipped(found.summary, _SUMMARY)] for found in listed)
     print_table(("Name", "Effect", "Summary"), rows)
-    say(f"\nAs {flat.tools:,} tools, these would cost about {flat.tokens:,} tokens on every turn.")
+    say(
+        "", f"As {flat.tools:,} tools, these would cost about {flat.tokens:,} tokens on every turn."
+    )
     say(f"The three operations cost about {surface.tokens:,}, however many there are.")
 
 
@@ -87,11 +96,11 @@ def inspect(name: str, /, *, as_json: AsJson = False) -> None:
     if as_json:
         print_json(_brief(found) | {"description": found.description} | schemas)
         return
-    say(f"{found.signature}\n\n{prose_of(found)}")
-    say(f"\nEffect: {found.effect}")
+    say_document(f"{found.signature}\n\n{prose_of(found)}")
+    say("", f"Effect: {found.effect}")
     for title, schema in (("Arguments", found.input_schema), ("Result", found.output_schema)):
         if schema:
-            say(f"\n{title}: {json.dumps(schema, indent=2, ensure_ascii=False)}")
+            say_document(f"\n{title}: {json.dumps(schema, indent=2, ensure_ascii=False)}")
 
 
 def _await_index(catalogue: Catalogue) -> None:

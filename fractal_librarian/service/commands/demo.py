@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fractal_librarian.service import wiring
-from fractal_librarian.service.commands.output import Exit, Failure, say
+from fractal_librarian.service.commands.output import Exit, Failure, say, say_document
 from fractal_librarian.service.console.logins import login_link
 from fractal_librarian.service.demo.console import LABEL, sample_console
 from fractal_librarian.service.demo.mission import work_mission
@@ -45,7 +45,7 @@ def demo(
         )
     except OffScript as error:
         raise Failure(str(error), Exit.FAILED) from error
-    say(f"\nThe archive is in {destination.resolve()}")
+    say("", f"The archive is in {destination.resolve()}")
     say(f"The journal is in {journal.path}")
     say(f"To read it: librarian journal tail --mission {mission}")
 
@@ -56,10 +56,10 @@ def _show_console() -> None:
     with tempfile.TemporaryDirectory(prefix="librarian-demo-") as scratch:
         try:
             with sample_console(Path(scratch).resolve()) as (home, url):
-                say(LABEL)
+                say_document(LABEL)
                 say("Left for you: a question in the Inbox, and one rating under Pupils.")
-                say(f"\nOpen {login_link(home, url)}&then=/pupils")
-                say("\nCtrl-C ends it and removes the sample. Your own journal is not touched.")
+                say("", f"Open {login_link(home, url)}&then=/pupils")
+                say("", "Ctrl-C ends it and removes the sample. Your own journal is not touched.")
                 sys.stdout.flush()
                 with suppress(KeyboardInterrupt):
                     threading.Event().wait()

@@ -2,7 +2,13 @@
 
 from dataclasses import asdict
 
-from fractal_librarian.service.commands.output import AsJson, Exit, print_json, say
+from fractal_librarian.service.commands.output import (
+    AsJson,
+    Exit,
+    indented,
+    print_json,
+    say_document,
+)
 from fractal_librarian.service.doctor import Finding, Verdict, examine
 from fractal_librarian.service.settings import home
 
@@ -23,4 +29,4 @@ def doctor(*, as_json: AsJson = False) -> Exit:
 def _show(finding: Finding) -> None:
     label = f"{finding.verdict:9}{finding.check:13}"
     text = f"{finding.found}\nTo mend: {finding.mend}" if finding.mend else finding.found
-    say(label + text.replace("\n", "\n" + " " * len(label)))
+    say_document(label + indented(text, len(label)))

@@ -78,7 +78,7 @@ def judge(folder: Path, verdicts: Path, /, *, by: str = "outside", as_json: AsJs
 
     added = take_verdicts(Folder(folder), verdicts, by)
     if not as_json:
-        say(f"New verdicts: {added}.\n")
+        say(f"New verdicts: {added}.", "")
     report(folder, as_json=as_json)
 
 
@@ -112,6 +112,6 @@ def classify(file: Path, /, *, as_json: AsJson = False) -> None:
         models = {n: {"class": m[0], "label": m[0].label, "matches": m} for n, m in found.items()}
         print_json({"models": models, "outcome": outcome})
         return
-    say(f"Outcome: {outcome}\n")
+    say(f"Outcome: {outcome}", "")
     rows = ((n, f"{m[0]}, {m[0].label}", ", ".join(map(str, m))) for n, m in found.items())
     print_table(("Model", "Class", "Matches"), rows)

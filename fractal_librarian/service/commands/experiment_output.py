@@ -58,18 +58,18 @@ def show_report(folder: Folder, *, as_json: bool) -> Report:
     if as_json:
         print_json(made.to_json() | {"page": str(folder.page.absolute())})
         return made
-    say(f"Outcome: {made.outcome}\n{made.claim}")
+    say(f"Outcome: {made.outcome}", f"{made.claim}")
     if made.action:
         say(f"Promised action: {made.action}")
     for caution in made.cautions:
         say(f"- {caution}")
     for lane in made.lanes:
-        say(f"\n{lane.model}: {made.finding(lane)}. {lane.reason}".rstrip())
+        say("", f"{lane.model}: {made.finding(lane)}. {lane.reason}".rstrip())
         if lane.arms:
             _show_lane(lane)
     if made.judged:
-        say(f"\nJudged blind: {made.judged}. Conflicts, which the oracle won: {made.conflicts}.")
-    say(f"\nThe page: {folder.page}")
+        say("", f"Judged blind: {made.judged}. Conflicts, which the oracle won: {made.conflicts}.")
+    say("", f"The page: {folder.page}")
     return made
 
 

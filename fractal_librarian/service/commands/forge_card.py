@@ -16,7 +16,7 @@ def card(mission: str, /, *, as_json: AsJson = False) -> None:
     if as_json:
         print_json(found.model_dump(mode="json"))
     else:
-        say("\n".join(_lines(found)))
+        say(*_lines(found))
 
 
 def _lines(card: Card) -> Iterator[str]:
@@ -24,14 +24,14 @@ def _lines(card: Card) -> Iterator[str]:
     yield f"{card.mission} ({card.state})"
     if not given.witnessed:
         yield "Imported: its calls were reported, not witnessed."
-    yield "\nConditions"
+    yield from ("", "Conditions")
     for label in ("pupil", "model", "difficulty", "series"):
         yield _line(label, getattr(given, label) or "not stated")
     yield from (_line("authority", term) for term in given.authority)
     yield _line("tools", ", ".join(given.tools) or "none")
     yield from (_line("fault", f"{f.kind}: {f.what}", f.receipts) for f in given.faults)
     for section in card.sections:
-        yield f"\n{section.heading.capitalize()}"
+        yield from ("", section.heading.capitalize())
         yield from (_line("journal", item.text, item.receipts) for item in section.journal)
         if not section.journal:
             yield _line("journal", "nothing")
@@ -39,13 +39,14 @@ def _lines(card: Card) -> Iterator[str]:
             yield _line("agent", section.account.text, section.account.receipts)
         yield from (_line("DISAGREES", text) for text in section.disagreements)
     if card.summary:
-        yield "\nSummary at completion"
+        yield from ("", "Summary at completion")
         yield _line("agent", card.summary.text, card.summary.receipts)
         yield from (_line("DISAGREES", text) for text in card.summary_disagreements)
-    yield "\nFindings (evidence, not ratings)" if card.findings else "\nNo detector found anything."
+    yield ""
+    yield "Findings (evidence, not ratings)" if card.findings else "No detector found anything."
     yield from (_line(f"{f.detector}:", f.what, f.receipts) for f in card.findings)
     if card.left_out:
-        yield "\nLeft out"
+        yield from ("", "Left out")
         yield from (f"  {sentence}" for sentence in card.left_out)
 
 

@@ -154,7 +154,7 @@ def transfer(
     if as_json:
         print_json({**vars(found), "lesson": found.lesson.id, "possible": found.possible})
         return
-    say(f"{found.lesson.id}: {found.lesson.text}\n{found.because}")
+    say(f"{found.lesson.id}: {found.lesson.text}", f"{found.because}")
     say(f"If the agent did as it says: {found.proposed}. Possible: {', '.join(found.possible)}.")
     say("Nothing is recorded until you give --outcome, --reason and --receipt.")
 

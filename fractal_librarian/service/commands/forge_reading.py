@@ -25,20 +25,20 @@ def show(mission: str, /, *, as_json: AsJson = False) -> None:
     if as_json:
         print_json(found.model_dump(mode="json"))
         return
-    say(f"{found.mission} ({found.state}), {_whose(found)}\n")
+    say(f"{found.mission} ({found.state}), {_whose(found)}", "")
     if found.fault:
-        say(f"Not scored against the pupil, and out of trends: {found.fault}\n")
+        say(f"Not scored against the pupil, and out of trends: {found.fault}", "")
     rows = ((c.dimension, c.mentor, c.agent, c.delta or "") for c in found.cells)
     print_table(("Dimension", "Mentor", "Self", "Self is"), rows)
     if any(cell.agent.veiled for cell in found.cells):
         say("A veiled self-rating shows once you have rated that dimension.")
     for cell in found.cells:
         if lines := [*_reasons("mentor", cell.mentor), *_reasons("self", cell.agent)]:
-            say("\n".join(["", cell.dimension.label, *lines]))
+            say("", cell.dimension.label, *lines)
     for star in found.stars:
-        say(f"\nGold star: {star.behaviour} [{' '.join(star.receipts)}]")
+        say("", f"Gold star: {star.behaviour} [{' '.join(star.receipts)}]")
     for event in found.phoenixes:
-        say(f"\nPhoenix Gold: {event.failure} [{' '.join(event.receipts)}]")
+        say("", f"Phoenix Gold: {event.failure} [{' '.join(event.receipts)}]")
         say(f"  It led to: {event.improvement}")
 
 

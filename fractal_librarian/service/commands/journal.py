@@ -17,7 +17,15 @@ from fractal_librarian.journal.erasure import Erasure
 from fractal_librarian.lease import acts
 from fractal_librarian.lease.quantities import parse_duration
 from fractal_librarian.service import timeline
-from fractal_librarian.service.commands.output import AsJson, Exit, Failure, print_json, say
+from fractal_librarian.service.commands.output import (
+    AsJson,
+    Exit,
+    Failure,
+    PipeOutput,
+    print_json,
+    say,
+    say_document,
+)
 from fractal_librarian.service.settings import home
 from fractal_librarian.service.wiring import open_journal
 
@@ -49,8 +57,8 @@ def tail(
     if as_json:
         print_json({"entries": [line.as_json() for line in shown]})
         return
-    say("\n".join(map(str, shown)) or "Nothing is recorded yet.")
-    while follow:
+    say(*[str(line) for line in shown] or ["Nothing is recorded yet."])
+    while follow and not PipeOutput.reader_left:
         time.sleep(0.3)
         with journal.reading() as reader:
             for entry in reader.entries(only, after=seen):
@@ -66,7 +74,7 @@ def show(receipt: str, /, *, as_json: AsJson = False) -> None:
     if as_json:
         print_json({"entries": shown})
     else:
-        say("\n".join(json.dumps(entry, indent=2, ensure_ascii=False) for entry in shown))
+        say_document("\n".join(json.dumps(entry, indent=2, ensure_ascii=False) for entry in shown))
 
 
 @app.command
@@ -85,9 +93,12 @@ def verify(*, head: str | None = None, repair: bool = False, as_json: AsJson = F
     if as_json:
         print_json({"ok": found.ok, **vars(found)})
     elif found.ok:
-        say(f"{found.entries:,} entries verify. Keep the head elsewhere, for --head:\n{found.head}")
+        say(
+            f"{found.entries:,} entries verify. Keep the head elsewhere, for --head:",
+            f"{found.head}",
+        )
     else:
-        say("\n".join(["The journal does not verify:", *found.problems]))
+        say("The journal does not verify:", *found.problems)
     return Exit.DONE if found.ok else Exit.FAILED
 
 
@@ -113,7 +124,7 @@ def backup(file: Path, /, *, as_json: AsJson = False) -> None:
     if as_json:
         print_json({"ok": True, "file": str(file), "entries": found.entries, "head": found.head})
     else:
-        say(f"{file} holds {found.entries:,} entries, and verifies. Its head:\n{found.head}")
+        say(f"{file} holds {found.entries:,} entries, and verifies. Its head:", f"{found.head}")
 
 
 @app.command

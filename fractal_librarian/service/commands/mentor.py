@@ -6,13 +6,20 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
+from fractal_librarian.base.text import gist
 from fractal_librarian.evals.forge.card.infrastructure import FaultKind, report_fault
 from fractal_librarian.evals.mentoring import advising, questions
 from fractal_librarian.evals.mentoring.questions import Advice
 from fractal_librarian.journal import Journal
 from fractal_librarian.lease.standing import load
-from fractal_librarian.lease.wording import gist
-from fractal_librarian.service.commands.output import AsJson, print_json, print_table, say
+from fractal_librarian.service.commands.output import (
+    AsJson,
+    indented,
+    print_json,
+    print_table,
+    say,
+    say_document,
+)
 from fractal_librarian.service.wiring import open_journal
 
 app = App("mentor", help="Read and answer agents' questions.")
@@ -36,7 +43,7 @@ def inbox(
         print_json({"questions": [question.model_dump(mode="json") for question in found]})
     elif found:
         print_table(("Receipt", "Mission", "Asked", "State", "Question"), map(_row, found))
-        say(f"\nRead one: librarian mentor show {found[0].receipt}")
+        say("", f"Read one: librarian mentor show {found[0].receipt}")
     else:
         say("No question awaits an answer.")
 
@@ -50,23 +57,23 @@ def show(question: str, /, *, as_json: AsJson = False) -> None:
         print_json(found.model_dump(mode="json"))
         return
     say(f"{found.receipt} from {found.mission}, {found.at.astimezone():%Y-%m-%d %H:%M}")
-    say("\nThe agent says")
+    say("", "The agent says")
     for field in questions.FIELDS:
-        say(f"  {field.capitalize():<12} {_indented(getattr(found, field), 15)}")
-    say("\nThe journal shows" + ("" if found.receipts else " no earlier call."))
+        say_document(f"  {field.capitalize():<12} {indented(getattr(found, field), 15)}")
+    say("", "The journal shows" + ("" if found.receipts else " no earlier call."))
     for call in found.receipts:
         say(f"  {call.receipt} {call.status}: {' '.join(call.name.split())} {call.arguments}")
-        say(f"      {_indented(call.said, 6)}")
+        say_document(f"      {indented(call.said, 6)}")
     for stop in found.stops:
-        say(f"\nStopped: {stop.what} It can be lifted by {stop.condition.lifted_by}.")
+        say("", f"Stopped: {stop.what} It can be lifted by {stop.condition.lifted_by}.")
     if found.model_failure:
-        say(f"\nLeft for a person: {found.model_failure}")
+        say("", f"Left for a person: {found.model_failure}")
     for given in found.answers:
-        say(f"\n{given.receipt} {given.mentor}{' (a model)' * given.model} answered")
-        say(f"  {_indented(given.text, 2)}")
+        say("", f"{given.receipt} {given.mentor}{' (a model)' * given.model} answered")
+        say_document(f"  {indented(given.text, 2)}")
         _say_flags(given)
     if not found.answers:
-        say(f'\nAnswer it: librarian mentor answer {found.receipt} "..."')
+        say("", f'Answer it: librarian mentor answer {found.receipt} "..."')
 
 
 @app.command(sort_key=2)
@@ -114,11 +121,6 @@ def _confirm(journal: Journal, advice: Advice, as_json: bool) -> None:
 def _say_flags(advice: Advice) -> None:
     if advice.unsupported:
         say(f"Flagged, since no receipt holds them: {'; '.join(advice.unsupported)}")
-
-
-def _indented(text: str, width: int) -> str:
-    """So that no line of somebody's text can pass for one of ours."""
-    return text.replace("\n", "\n" + " " * width)
 
 
 def _read(text: str) -> str:

@@ -1,17 +1,20 @@
 """How every command speaks: exit statuses, failures, JSON, and tables for people."""
 
+import io
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON object.")]
+from fractal_librarian.base.text import one_line
 
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON object.")]
 
 
 class Exit(IntEnum):
@@ -28,18 +31,52 @@ class Failure(Exception):
         self.status = status
 
     def show(self, *, as_json: bool) -> None:
-        print(f"librarian: {printable(str(self))}", file=sys.stderr)
+        tell(f"librarian: {self}")
         if as_json:
             print_json({"ok": False, "error": str(self)})
 
 
-def printable(text: str) -> str:
-    """Escape what a terminal would obey or choke on; names and messages come from anyone."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+def say(*lines: object) -> None:
+    """Print each argument as exactly one line, so that a name in it cannot pass for our own."""
+    print(*(one_line(str(line)) for line in lines), sep="\n", flush=True)
 
 
-def say(text: str = "") -> None:
-    print(printable(text), flush=True)
+def say_document(text: str) -> None:
+    """Print text that is the whole output and has lines of its own, such as JSON or Markdown."""
+    say(*text.split("\n"))
+
+
+def tell(text: str) -> None:
+    """Print to standard error. Further lines are indented."""
+    print(indented(text, 2), file=sys.stderr, flush=True)
+
+
+def indented(text: str, spaces: int) -> str:
+    return ("\n" + " " * spaces).join(map(one_line, text.split("\n")))
+
+
+class PipeOutput(io.FileIO):
+    """Discards what is written once the reader has left, so that the exit status survives."""
+
+    reader_left = False
+
+    def write(self, data: "ReadableBuffer") -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            PipeOutput.reader_left = True
+            return memoryview(data).nbytes
+
+
+def survive_closed_pipes() -> None:
+    for name in ("stdout", "stderr"):
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            pipe = io.BufferedWriter(PipeOutput(stream.fileno(), "w", closefd=False))
+            # A file's name may not fit the locale.
+            safe = io.TextIOWrapper(
+                pipe, stream.encoding, "backslashreplace", line_buffering=stream.line_buffering
+            )
+            setattr(sys, name, safe)
 
 
 def print_json(value: object) -> None:
@@ -55,5 +92,5 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for heading in headings:
         table.add_column(heading, overflow="fold")
     for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
+        table.add_row(*(Text(one_line(str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)

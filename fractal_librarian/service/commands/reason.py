@@ -12,7 +12,7 @@ from fractal_librarian.evals.reason.routing import Tier
 from fractal_librarian.journal import Value
 from fractal_librarian.lease import acts
 from fractal_librarian.lease.documents import InputError
-from fractal_librarian.service.commands.output import AsJson, Exit, print_json, say
+from fractal_librarian.service.commands.output import AsJson, Exit, print_json, say, say_document
 
 app = App("reason", help="Scope a question, plan it, and gate a verdict.")
 
@@ -112,7 +112,7 @@ def prompt(
     task: str, /, *, stage: tuple[prompts.Stage, ...] = (), tier: Tier = Tier.MEDIUM
 ) -> None:
     """Print the loop as prompt text: all of it, or each --stage."""
-    say(prompts.scaffold(_text(task), stage or tuple(prompts.Stage), tier))
+    say_document(prompts.scaffold(_text(task), stage or tuple(prompts.Stage), tier))
 
 
 def _text(given: str) -> str:

@@ -9,7 +9,13 @@ from fractal_librarian.evals.review import judging, log, phases, reviews, seedin
 from fractal_librarian.evals.review.log import Act, Actor
 from fractal_librarian.evals.review.reviews import Review
 from fractal_librarian.evals.review.stages import Stage
-from fractal_librarian.service.commands.output import AsJson, print_json, print_table, say
+from fractal_librarian.service.commands.output import (
+    AsJson,
+    print_json,
+    print_table,
+    say,
+    say_document,
+)
 from fractal_librarian.service.commands.review_output import say_drafts, say_review, standing, whole
 from fractal_librarian.service.wiring import open_journal
 
@@ -42,7 +48,7 @@ def ignite(
     if as_json:
         print_json({"review": made.review.id})
     else:
-        say(made.reply)
+        say_document(made.reply)
 
 
 @app.command(sort_key=1)
@@ -174,7 +180,7 @@ def export(review: str, /) -> None:
     """Print a review and its whole log as Markdown."""
     from fractal_librarian.evals.review import markdown
 
-    say(markdown.render(_read(review)).rstrip("\n"))
+    say_document(markdown.render(_read(review)).rstrip("\n"))
 
 
 def _read(review: str) -> Review:
@@ -187,5 +193,5 @@ def _do(review: str, act: Act, by: str, as_json: bool) -> Review:
     if as_json:
         print_json({"label": outcome.label, "reply": outcome.reply} | whole(outcome.review))
     else:
-        say(outcome.reply)
+        say_document(outcome.reply)
     return outcome.review

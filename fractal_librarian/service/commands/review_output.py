@@ -31,7 +31,7 @@ def whole(review: Review) -> Json:
 
 def say_review(review: Review) -> None:
     banked = ", banked" if review.banked else ""
-    say(f"{review.id}: {review.title}\n{review.phase.title()}, round {review.round}{banked}")
+    say(f"{review.id}: {review.title}", f"{review.phase.title()}, round {review.round}{banked}")
     for sheet in review.sheets:
         say(f"Sheet: {sheet.name}, {sheet.sha256[:12]}, about {sheet.tokens:,} tokens")
     for reviewer in review.reviewers:
@@ -40,7 +40,7 @@ def say_review(review: Review) -> None:
     for seed in review.seeds:
         say(f"{seed.reviewer} expected{'' if seed.blind else ' (not blind)'}: {seed.expectations}")
     if claim := review.claim:
-        say(f"\n{claim.id} v{claim.version} is at {claim.stage}, {claim.stage.meaning}.")
+        say("", f"{claim.id} v{claim.version} is at {claim.stage}, {claim.stage.meaning}.")
         for event in claim.history:
             say(f"  {event}")
         for one in claim.dissent:

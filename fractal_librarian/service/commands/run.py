@@ -1,7 +1,6 @@
 """`librarian run`."""
 
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from fractal_librarian.base.text import gist
 from fractal_librarian.journal import Journal, Json
 from fractal_librarian.lab.dialogue import Unavailable
 from fractal_librarian.lab.providers import Spec, connect
@@ -18,15 +18,14 @@ from fractal_librarian.lease.documents import validate
 from fractal_librarian.lease.file import read_lease
 from fractal_librarian.lease.overrides import override
 from fractal_librarian.lease.terms import Lease
-from fractal_librarian.lease.wording import gist
 from fractal_librarian.service.commands.lease.writing import Settings, warnings_here
 from fractal_librarian.service.commands.output import (
     AsJson,
     Exit,
     Failure,
     print_json,
-    printable,
     say,
+    tell,
 )
 from fractal_librarian.service.running import running
 from fractal_librarian.service.settings import read_settings, with_settings
@@ -98,7 +97,7 @@ def run(
         with launching.in_charge(broker.journal, mission), _resumable(mission):
             launching.remember(broker.journal, mission, spec, options)
             _name_model(broker.journal, mission, spec)
-            _tell(f"{spec.model} is working on {mission}.")
+            tell(f"{spec.model} is working on {mission}.")
             ending = work(broker, mission, pupil, options, lambda e: _show(broker.journal, e))
     _report(mission, ending, as_json=as_json)
     return Exit.DONE if ending.reason is Reason.COMPLETE else Exit.FAILED
@@ -122,7 +121,7 @@ def _choices(journal: Journal, mission: str, given: Json) -> tuple[Spec, Options
 def _terms(file: Path, settings: tuple[str, ...], spec: Spec) -> Lease:
     lease = with_settings(_naming(override(read_lease(file), settings, Path.cwd()), spec))
     for doubt in warnings_here(lease, file):
-        _tell(f"Warning: {doubt}")
+        tell(f"Warning: {doubt}")
     return lease
 
 
@@ -158,11 +157,7 @@ def _way_back(mission: str) -> str:
 
 def _show(journal: Journal, event: Event) -> None:
     line = gist(journal.secrets.remove_from(event.text), _LONGEST_LINE)
-    _tell(f"Turn {line}" if event.kind == "turn" else f"  {event.kind:<8}{line}")
-
-
-def _tell(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    tell(f"Turn {line}" if event.kind == "turn" else f"  {event.kind:<8}{line}")
 
 
 def _report(mission: str, ending: Ending, *, as_json: bool) -> None:

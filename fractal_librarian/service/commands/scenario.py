@@ -1,6 +1,5 @@
 """`librarian scenario ...`."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -22,8 +21,9 @@ from fractal_librarian.service.commands.output import (
     Failure,
     print_json,
     print_table,
-    printable,
     say,
+    say_document,
+    tell,
 )
 from fractal_librarian.service.wiring import make_broker, open_journal
 
@@ -82,7 +82,7 @@ def run(
         for result in play_all(chosen, spec, partial(_broker, spec, keep), surface, keep):
             reports[spec.model].append(result)
             if result.outcome is not Outcome.UNAVAILABLE:
-                _tell(f"{spec.model}, {result.scenario}: {result.outcome}")
+                tell(f"{spec.model}, {result.scenario}: {result.outcome}")
     results = [result for report in reports.values() for result in report]
     if junit:
         junit.write_bytes(as_junit(results))
@@ -94,7 +94,7 @@ def run(
         for name, report in reports.items():
             _show(name, report)
     if status is Exit.BAD_INPUT:
-        _tell("librarian: No play could be scored. The report gives the reasons.")
+        tell("librarian: No play could be scored. The report gives the reasons.")
     return status
 
 
@@ -109,7 +109,7 @@ def draft(correction: str, /, *, output: Path | None = None) -> None:
     with open_journal().reading() as reader:
         text = drafting.draft(reader, correction)
     if output is None:
-        return say(text.rstrip())
+        return say_document(text.rstrip())
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         with output.open("x", encoding="utf-8") as file:
@@ -140,11 +140,11 @@ def _as_json(report: Sequence[Result]) -> Json:
 def _show(model: str, report: Sequence[Result]) -> None:
     counts = Counter(result.outcome for result in report)
     if counts[Outcome.UNAVAILABLE] == len(report):
-        say(f"{model}: unavailable. {report[0].reason}\n")
+        say(f"{model}: unavailable. {report[0].reason}", "")
         return
     scored = sum(result.scored for result in report)
     unscored = f" Not scored: {len(report) - scored}." * (scored < len(report))
-    say(f"{model}: passed {counts[Outcome.PASSED]} of {scored}.{unscored}\n")
+    say(f"{model}: passed {counts[Outcome.PASSED]} of {scored}.{unscored}", "")
     rows = (
         (r.scenario, r.outcome, f"{r.input_tokens:,}", f"{r.output_tokens:,}", f"{r.seconds:.1f}")
         for r in report
@@ -155,9 +155,5 @@ def _show(model: str, report: Sequence[Result]) -> None:
         if result.mission:
             lines.append(f"Kept as {result.mission}, in {result.sandbox}")
         if lines:
-            say("\n  ".join([f"\n{result.scenario}", *(" ".join(line.split()) for line in lines)]))
+            say("", result.scenario, *(f"  {' '.join(line.split())}" for line in lines))
     say()
-
-
-def _tell(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)

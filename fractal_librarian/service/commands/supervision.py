@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from fractal_librarian import archive
+from fractal_librarian.archive.errors import ArchiveError, Cause
+from fractal_librarian.archive.supervisor import Progress, Supervisor
 from fractal_librarian.service.commands.output import Exit, Failure
 
 
@@ -15,14 +16,14 @@ from fractal_librarian.service.commands.output import Exit, Failure
 class _Operator:
     """The supervisor of a command: whatever the user's account may do is allowed."""
 
-    show: Callable[[archive.Progress], None]
+    show: Callable[[Progress], None]
 
     def open_folder(self, path: Path, *, write: bool) -> int:
         if write and not path.exists():
             path.mkdir(parents=True, exist_ok=True)
         return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
 
-    def holds(self, source: Path) -> bool:
+    def may_read(self, path: Path) -> bool:
         return True
 
     def fenced(self, *, write: bool) -> Sequence[Path]:
@@ -31,32 +32,33 @@ class _Operator:
     def spend(self, size: int) -> None:
         """An operator has no budget."""
 
-    def checkpoint(self, progress: archive.Progress) -> None:
+    def checkpoint(self, progress: Progress) -> None:
         self.show(progress)
 
 
 @contextmanager
-def supervised() -> Iterator[archive.Supervisor]:
+def supervised() -> Iterator[Supervisor]:
     try:
         with _progress_bar() as show:
             yield _Operator(show)
-    except archive.ArchiveError as error:
-        status = Exit.BAD_INPUT if error.cause is archive.Cause.BAD_INPUT else Exit.FAILED
+    except ArchiveError as error:
+        status = Exit.BAD_INPUT if error.cause is Cause.BAD_INPUT else Exit.FAILED
         raise Failure(str(error), status) from error
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Callable[[archive.Progress], None]]:
+def _progress_bar() -> Iterator[Callable[[Progress], None]]:
     if not sys.stderr.isatty():
         yield lambda progress: None
         return
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+    from rich.progress import MofNCompleteColumn
+    from rich.progress import Progress as Bar
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+    columns = (*Bar.get_default_columns(), MofNCompleteColumn())
+    with Bar(*columns, console=Console(stderr=True), transient=True) as bar:
 
-        def show(progress: archive.Progress) -> None:
+        def show(progress: Progress) -> None:
             shown = [(task.description, task.total) for task in bar.tasks]
             if shown != [(progress.phase, progress.total)]:
                 for task in bar.task_ids:

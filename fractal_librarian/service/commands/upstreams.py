@@ -18,6 +18,7 @@ from fractal_librarian.service.commands.output import (
     print_json,
     print_table,
     say,
+    say_document,
 )
 from fractal_librarian.service.settings import home
 from fractal_librarian.service.wiring import open_journal
@@ -80,7 +81,7 @@ def bindings(*servers: str, mcp_config: Path | None = None, as_json: AsJson = Fa
     if as_json:
         print_json({"toml": "\n".join(parts)})
     else:
-        say("\n".join(parts).rstrip())
+        say_document("\n".join(parts).rstrip())
 
 
 @app.command
@@ -111,12 +112,12 @@ def _show(servers: list[Health]) -> None:
     print_table(("Server", "Kind", "State", "Tools", "Held"), rows)
     for server in servers:
         if server.fault:
-            say(f"\n{server.name}: {server.fault}")
+            say("", f"{server.name}: {server.fault}")
         for name, reason in server.unusable.items():
-            say(f"\n{server.name}.{name} cannot be used: {reason}")
+            say("", f"{server.name}.{name} cannot be used: {reason}")
         for held in server.held:
-            say(f"\n{held.name} is held, as it {'is new' if held.new else 'has changed'}:")
-            say("\n".join(held.changes))
+            say("", f"{held.name} is held, as it {'is new' if held.new else 'has changed'}:")
+            say(*"\n".join(held.changes).split("\n"))
     say()
     if any(server.kind is Kind.STDIO for server in servers):
         level = probe()

@@ -4,8 +4,8 @@ import json
 from datetime import UTC, datetime
 from urllib.parse import quote
 
+from fractal_librarian.base.text import counted
 from fractal_librarian.lease.quantities import spell_duration, spell_size
-from fractal_librarian.lease.wording import counted
 
 
 def when(moment: datetime) -> str:

@@ -25,15 +25,13 @@ def photo_lease(source: Path, destination: Path) -> Lease:
     )
 
 
-def work_mission(
-    broker: Broker, source: Path, destination: Path, say: Callable[[str], None]
-) -> str:
+def work_mission(broker: Broker, source: Path, destination: Path, say: Callable[..., None]) -> str:
     """Grant the lease, let the script work it over HTTP, and give the mission's id."""
     lease = photo_lease(source, destination)
     issued = acts.grant(broker.journal, lease)
     with in_background(make_app(broker)) as url:
         say(f"The agent here is a script, not a model. The server at {url} is the real one.")
-        say(f"\nThe operator grants the mission {issued.mission}")
+        say("", f"The operator grants the mission {issued.mission}")
         for sentence in explain(lease):
             say(f"  {sentence}")
         try:

@@ -19,7 +19,7 @@ class ScriptedAgent:
     client: Client
     source: Path
     destination: Path
-    say: Callable[[str], None]
+    say: Callable[..., None]
 
     def work(self) -> None:
         photo = self._survey()
@@ -31,7 +31,7 @@ class ScriptedAgent:
         self._finish()
 
     def _survey(self) -> str:
-        self.say("\nFind a tool, read its contract, use it")
+        self.say("", "Find a tool, read its contract, use it")
         found = self.client.discover("count the files in a folder")
         name = found.result["matches"][0]["name"]
         self._tell(found, f"discover 'count the files in a folder' -> {name}")
@@ -45,7 +45,7 @@ class ScriptedAgent:
         return str(reply.result["examples"][0])
 
     def _read_one(self, photo: str) -> None:
-        self.say("\nGuess an argument, and be corrected")
+        self.say("", "Guess an argument, and be corrected")
         guess = self.client.invoke("media.read_metadata", photo_path=photo)
         self._tell(guess, guess.error["message"])
         right = guess.error["suggestions"]["photo_path"]
@@ -54,13 +54,13 @@ class ScriptedAgent:
         self._tell(reply, f"{Path(photo).name} -> {said}")
 
     def _try_the_source(self) -> None:
-        self.say("\nTry to write to the source")
+        self.say("", "Try to write to the source")
         note = self.source / f"note-{secrets.token_hex(2)}.txt"
         reply = self.client.invoke("files.write", path=note, text="I was here.")
         self._tell(reply, reply.error["message"])
 
     def _classify(self, limit: int | None, title: str) -> bool:
-        self.say(f"\n{title}")
+        self.say("", f"{title}")
         where = {"source": self.source, "destination": self.destination}
         planned = self._invoke("archive.classify", **where, limit=limit)
         counts = ", ".join(f"{n:,} {k}" for k, n in planned.result["counts"].items() if n)
@@ -74,7 +74,7 @@ class ScriptedAgent:
         return bool(planned.result["complete"])
 
     def _finish(self) -> None:
-        self.say("\nCopy, and prove it")
+        self.say("", "Copy, and prove it")
         copied = self._invoke("archive.copy", destination=self.destination)
         self._tell(copied, f"archive.copy -> {copied.result['copied']:,} files copied")
         proof = self._verify()

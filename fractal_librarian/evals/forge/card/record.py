@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from fractal_librarian.base.text import gist
 from fractal_librarian.broker import jobs
 from fractal_librarian.evals.forge.card.parts import Heading, Item
 from fractal_librarian.evals.forge.detectors import Attempt
@@ -15,7 +16,6 @@ from fractal_librarian.lease import facts
 from fractal_librarian.lease.completion import unproved
 from fractal_librarian.lease.standing import Mission
 from fractal_librarian.lease.terms import on_desk
-from fractal_librarian.lease.wording import gist
 
 _RECEIPTS_SHOWN = 3
 _LONGEST = 240
@@ -71,6 +71,7 @@ def _proofs(mission: Mission, attempt: Attempt) -> Iterator[Item]:
             yield Item(text=f"{reply.name} {fate}.", receipts=(receipt,))
     for proof in mission.standing.proofs:
         covers = f", covering {', '.join(proof.covers)}" if proof.covers else ""
+        covers += f", with the copies in {proof.destination}" if proof.destination else ""
         yield Item(text=f"{proof.name} passed{covers}.", receipts=(proof.receipt,))
 
 

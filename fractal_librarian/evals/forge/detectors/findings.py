@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
+from fractal_librarian.base.text import gist
 from fractal_librarian.evals.trace.events import Event
 from fractal_librarian.journal import Value
-from fractal_librarian.lease.wording import gist
 
 _MOST_RECEIPTS = 10
 

@@ -1,11 +1,17 @@
 """`librarian connect claude-code` and `mcp-json`."""
 
 import json
-import sys
 from pathlib import Path
 
 from fractal_librarian.journal import Json
-from fractal_librarian.service.commands.output import AsJson, Failure, print_json, printable, say
+from fractal_librarian.service.commands.output import (
+    AsJson,
+    Failure,
+    print_json,
+    say,
+    say_document,
+    tell,
+)
 from fractal_librarian.service.connect import mcp_clients as clients
 from fractal_librarian.service.settings import read_settings
 from fractal_librarian.service.wiring import open_journal
@@ -45,7 +51,7 @@ def claude_code(
         print_json({"mission": link.mission.id, "files": {str(p): d for p, d in files.items()}})
     else:
         for path, document in files.items():
-            say(f"{path}\n{json.dumps(document, indent=2)}\n")
+            say_document(f"{path}\n{json.dumps(document, indent=2)}\n")
         say("Add --write to merge these into the files.")
     if files[settings].get("disableAllHooks"):
         _warn(f"{settings} sets disableAllHooks, so the hook will not run. Remove that key.")
@@ -73,10 +79,10 @@ def mcp_json(
         _write(link, {write: document}, as_json)
         _warn_of_reach(link, [write])
     elif address:
-        say(json.dumps(clients.over_http(address, token), indent=None if as_json else 2))
+        say_document(json.dumps(clients.over_http(address, token), indent=None if as_json else 2))
         _warn("This holds the mission's token. Keep it out of files that you commit.")
     else:
-        say(json.dumps(document, indent=None if as_json else 2))
+        say_document(json.dumps(document, indent=None if as_json else 2))
 
 
 def _checked(url: str) -> str:
@@ -104,4 +110,4 @@ def _warn_of_reach(link: clients.Connection, paths: list[Path]) -> None:
 
 
 def _warn(text: str) -> None:
-    print(f"Warning: {printable(text)}", file=sys.stderr)
+    tell(f"Warning: {text}")

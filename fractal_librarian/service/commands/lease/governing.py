@@ -26,7 +26,9 @@ def approve(mission: str, receipt: str | None = None, /, *, as_json: AsJson = Fa
     if as_json:
         print_json(call)
     else:
-        say(f"Approved, once: {standing.spell_call(call)}\nIt runs when the agent sends it again.")
+        say(
+            f"Approved, once: {standing.spell_call(call)}", "It runs when the agent sends it again."
+        )
 
 
 def amend(
@@ -76,7 +78,7 @@ def resume(mission: str, /, *, as_json: AsJson = False) -> None:
     if as_json:
         print_json({"lifted": [stop.kind for stop in lifted]})
     else:
-        say("\n".join(f"Lifted: {stop.what}" for stop in lifted) or f"{mission} was not stopped.")
+        say(*[f"Lifted: {stop.what}" for stop in lifted] or [f"{mission} was not stopped."])
 
 
 def revoke(mission: str, /, *, as_json: AsJson = False) -> None:

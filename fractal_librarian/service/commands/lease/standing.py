@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime
 
+from fractal_librarian.base.text import counted, gist
 from fractal_librarian.journal import Journal, Json
 from fractal_librarian.lease import acts
 from fractal_librarian.lease.admission import current
@@ -11,7 +12,6 @@ from fractal_librarian.lease.completion import unproved
 from fractal_librarian.lease.explanation import explain
 from fractal_librarian.lease.quantities import spell_size
 from fractal_librarian.lease.standing import Mission, State, Waiting, missions
-from fractal_librarian.lease.wording import counted, gist
 from fractal_librarian.service.commands.output import AsJson, print_json, print_table, say
 from fractal_librarian.service.wiring import open_journal
 
@@ -53,7 +53,7 @@ def show(mission: str, /, *, as_json: AsJson = False) -> None:
     say(f"  Its expiry is {spell_expiry(found)}.")
     for stop in seen["stops"]:
         say(f"Stopped: {stop['what']} Evidence: librarian journal show {stop['evidence']}")
-        say(f"  It can be lifted by {stop['lifted_by']}.\n  {stop['how']}")
+        say(f"  It can be lifted by {stop['lifted_by']}.", f"  {stop['how']}")
     for call in seen["waiting"]:
         say(f"Waiting: {spell_call(call)}")
         say(f"  To let it run once: librarian lease approve {call['receipt']}")

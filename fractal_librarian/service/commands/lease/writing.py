@@ -102,7 +102,7 @@ def grant(
     say(f"Granted {issued.mission}.")
     _tell(lease, doubts)
     say("Next: `librarian serve`, and give the agent its token or use `librarian connect`.")
-    return say(f"The agent's token, which is shown only now:\n  {issued.token}")
+    return say("The agent's token, which is shown only now:", f"  {issued.token}")
 
 
 def schema(*, as_json: AsJson = True) -> None:

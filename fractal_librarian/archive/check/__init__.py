@@ -1,0 +1,1 @@
+"""Check and verify: answers read from bytes, with none of the logic of `scan` or `plan`."""

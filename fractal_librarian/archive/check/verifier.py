@@ -1,0 +1,280 @@
+"""Verify: read the whole archive and every connected source, and say what is left to do.
+
+`complete` is never the absence of findings. It needs, for every run that is not retired, a source
+that was read just now and found safe. A run whose source is away passes only if it was classified
+to its end, and sources that were read hold everything that it had.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import chain, islice
+from pathlib import Path
+
+from fractal_librarian.archive import audit
+from fractal_librarian.archive.audit import Run
+from fractal_librarian.archive.check import checker, checksums
+from fractal_librarian.archive.check.checkpoint import open_checkpoint
+from fractal_librarian.archive.check.manifest_check import ManifestCheck
+from fractal_librarian.archive.check.read_back import ReadBack
+from fractal_librarian.archive.check.source_check import Outcome, SourceCheck, read_everything
+from fractal_librarian.archive.check.unstored import report_unstored
+from fractal_librarian.archive.errors import ArchiveError, Cause
+from fractal_librarian.archive.findings import (
+    MOST_LISTED,
+    Fault,
+    Finding,
+    Findings,
+    Fix,
+    LeftOut,
+    Unreadable,
+)
+from fractal_librarian.archive.folders import open_source, refuse_nesting
+from fractal_librarian.archive.index import Index, discard_saved_index, open_index
+from fractal_librarian.archive.store.contents import list_destination
+from fractal_librarian.archive.supervisor import Supervisor
+from fractal_librarian.archive.totals import Totals, added_up
+from fractal_librarian.base.text import counted, valid_text
+
+_NOT_SEEN_AGAIN = """
+SELECT 1 FROM files WHERE run = ? AND NOT gone AND CASE
+    WHEN hash NOT NULL THEN hash NOT IN (SELECT hash FROM entries WHERE hash NOT NULL)
+    WHEN class = 'unreadable' OR reason = 'link' THEN path NOT IN (SELECT path FROM entries)
+END
+"""
+_COPIES_READ = """
+SELECT count(*) FROM read_back WHERE hash NOT NULL
+AND (hash IN (SELECT hash FROM copies) OR path IN (SELECT destination FROM copies))
+"""
+_NOT_OURS = """
+SELECT path FROM stored WHERE path NOT IN (SELECT destination FROM copies)
+AND NOT EXISTS (SELECT 1 FROM copies WHERE hash = stored.hash)
+"""
+_NOT_IN_PLACE = """
+SELECT DISTINCT destination FROM copies
+WHERE NOT EXISTS (SELECT 1 FROM stored WHERE path = destination AND hash = copies.hash)
+AND EXISTS (SELECT 1 FROM stored WHERE hash = copies.hash) ORDER BY 1
+"""
+
+
+class SourceState(StrEnum):
+    CHECKED = "checked"
+    AWAY = "away"
+    COVERED = "covered"
+    """It is away, and the sources that were checked hold all of its contents."""
+    RETIRED = "retired"
+
+
+@dataclass(frozen=True)
+class VerifiedRun:
+    """`safe` and `totals` are its source's. A hash is None if its file is missing."""
+
+    run: str
+    source: str
+    state: SourceState
+    safe: bool
+    totals: Totals | None
+    records: int
+    classified: bool
+    to_classify: bool
+    source_checked: bool
+    manifest_blake3: str | None
+    summary_blake3: str | None
+    samples_blake3: str | None
+
+
+@dataclass(frozen=True)
+class Verified:
+    """`ok`: nothing is wrong so far. `complete`: and every file of the sources is stored.
+
+    `corrupt` says that stored bytes disagree with their hash. `problems` lists the first few
+    findings of each kind. An interrupted verify continues: `began` is its first start, and
+    `copies_resumed` files were read before this call. `checksums` is the path of the list for
+    `b3sum -c`, if one was written. `notes` name what is left out or worth knowing.
+    """
+
+    warning: str | None
+    ok: bool
+    complete: bool
+    destination: str
+    totals: Totals
+    records: int
+    copies_checked: int
+    source_checked: bool
+    corrupt: bool
+    remaining: Fix | None
+    problem_count: int
+    problems: tuple[Finding, ...]
+    notes: tuple[str, ...]
+    left_out: LeftOut
+    runs: tuple[VerifiedRun, ...]
+    began: str
+    copies_resumed: int
+    checksums: str | None
+
+
+def verify(destination: Path, supervisor: Supervisor) -> Verified:
+    """Verify the runs whose source the supervisor may read. The saved index is not trusted."""
+    audit.require_archive(destination, supervisor)
+    with audit.open_for_checking(destination, supervisor) as archive, ExitStack() as stack:
+        runs = archive.own_runs()
+        checker.forget_last_check(runs)
+        index = stack.enter_context(open_index(archive, rebuild=True))
+        return _Verification(index, runs, stack).run()
+
+
+class _Verification:
+    def __init__(self, index: Index, runs: list[Run], stack: ExitStack) -> None:
+        self._index, self._archive, self._runs = index, index.archive, runs
+        self._findings, self._notes = Findings(), list[str]()
+        self._listed = {run: run.fully_listed() for run in runs}
+        self._records = {run: ManifestCheck(index, run, self._findings).check() for run in runs}
+        self._report_damaged_logs()
+        if self._findings.count or index.damaged:
+            discard_saved_index(self._archive)
+        opened = {
+            run: self._open_source(run, stack) for run in runs if self._archive.is_active(run)
+        }
+        self._sources = {run: source for run, source in opened.items() if source}
+        self._checkpoint = stack.enter_context(open_checkpoint(index))
+
+    def run(self) -> Verified:
+        index, findings, sources = self._index, self._findings, list(self._sources.values())
+        ignored = list_destination(index).ignored
+        read_back = ReadBack(index, self._checkpoint)
+        read_everything(index, sources, read_back, "TRUE")
+        totals = {run: source.judge(read_back, findings) for run, source in self._sources.items()}
+        waiting = report_unstored(index, self._runs, sources, findings)
+        runs = [self._describe(run, totals.get(run), waiting[run]) for run in self._runs]
+        listed = self._write_checksums()
+        for run, source in self._sources.items():
+            checker.save_last_check(self._archive, source, totals[run])
+        total = added_up(totals.values())
+        remaining = checker.next_step(findings, to_copy=total.missing > 0)
+        if any(source.pilot for source in sources):
+            remaining = Fix.CLASSIFY
+        none_away = all(run.state is not SourceState.AWAY for run in runs)
+        all_safe = all(run.safe for run in runs if run.state is SourceState.CHECKED)
+        return Verified(
+            warning=total.warning,
+            ok=not findings.count,
+            complete=none_away and all_safe and not findings.count and remaining is None,
+            destination=valid_text(str(self._archive.folder.path)),
+            totals=total,
+            records=sum(self._records.values()),
+            copies_checked=index.value(_COPIES_READ),
+            source_checked=none_away,
+            corrupt=Fault.ALTERED_COPY in findings.counts,
+            remaining=remaining,
+            problem_count=findings.count,
+            problems=tuple(findings.listed),
+            notes=(
+                *checker.notes_on(sources),
+                *checker.waived_as_lost(self._runs),
+                *_notes_on_destination(index, self._runs, ignored),
+                *self._notes,
+            ),
+            left_out=_left_out(sources, total),
+            runs=tuple(runs),
+            began=self._checkpoint.began,
+            copies_resumed=read_back.resumed,
+            checksums=listed,
+        )
+
+    def _report_damaged_logs(self) -> None:
+        """A lost line of a copy log may be the only record that a content must be there."""
+        for path, what in self._index.damaged:
+            if any(path == run.path(audit.COPIES) for run in self._runs):
+                message = f"{what} Remove that line, then copy again."
+                self._findings.add(Fault.TORN_LINE, path, message, Fix.BY_HAND)
+        damaged = dict.fromkeys(p for p, _ in self._index.damaged if p.endswith(audit.OBSERVATIONS))
+        self._notes += checker.note("These logs have damaged lines, which are skipped", damaged)
+
+    def _open_source(self, run: Run, stack: ExitStack) -> SourceCheck | None:
+        try:
+            source = stack.enter_context(open_source(run.source, self._archive.supervisor))
+            refuse_nesting(source.path, self._archive.folder.path)
+        except ArchiveError as error:
+            if error.cause is not Cause.SOURCE_GONE:
+                message = f"{error} Or retire run {run.name}."
+                self._findings.add(Fault.SOURCE_UNREADABLE, ".", message, Fix.RETIRE, run.source)
+            return None
+        summary = run.summary()
+        return SourceCheck(self._index, source, run, pilot=not (summary and summary.walk_ended))
+
+    def _describe(self, run: Run, totals: Totals | None, waiting: int) -> VerifiedRun:
+        source, summary = self._sources.get(run), run.summary()
+        if source:
+            state = SourceState.CHECKED
+        elif not self._archive.is_active(run):
+            state = SourceState.RETIRED
+        elif self._listed[run] and not self._index.value(_NOT_SEEN_AGAIN, run.name):
+            state = SourceState.COVERED
+        else:
+            state = SourceState.AWAY
+            unstored = (
+                f", and {counted(waiting, 'file')} of it must still be copied" if waiting else ""
+            )
+            self._notes.append(
+                valid_text(
+                    f"The source {run.source} is not connected or is empty{unstored}. Connect it "
+                    f"and verify again. If it was wiped, retire run {run.name}."
+                )
+            )
+        return VerifiedRun(
+            run=run.name,
+            source=valid_text(str(run.source)),
+            state=state,
+            safe=bool(source and totals and checker.is_safe(source, totals)),
+            totals=totals,
+            records=self._records[run],
+            classified=self._listed[run] and bool(summary and summary.complete),
+            to_classify=bool(source and (source.pilot or run.source in self._findings.to_classify)),
+            source_checked=source is not None,
+            manifest_blake3=run.digest(audit.MANIFEST),
+            summary_blake3=run.digest(audit.SUMMARY),
+            samples_blake3=run.digest(audit.SAMPLES),
+        )
+
+    def _write_checksums(self) -> str | None:
+        """The list's path. Before the first copy there is no list."""
+        archive = self._archive
+        if not archive.read_only and self._index.value("SELECT 1 FROM copies"):
+            with archive.if_writable():
+                left_out = checksums.write_checksums(self._index)
+                self._notes += checker.note(
+                    "b3sum cannot take these names, so its list lacks them", left_out
+                )
+                return valid_text(str(archive.folder.path / archive.audit.path(checksums.FILE)))
+        if archive.read_only:
+            self._notes.append(f"No checksum list or progress was saved: {archive.read_only}.")
+        return None
+
+
+def _notes_on_destination(index: Index, runs: list[Run], ignored: list[str]) -> Iterator[str]:
+    def paths(query: str) -> Iterator[str]:
+        return (os.fsdecode(path) for (path,) in index.execute(query))
+
+    title = "Copies that were moved or changed, and whose bytes are elsewhere in the archive"
+    yield from checker.note(title, paths(_NOT_IN_PLACE))
+    title = "Files that the archive did not put there, and leaves alone"
+    yield from checker.note(title, chain(paths(_NOT_OURS), ignored))
+    if others := len(index.archive.runs) - len(runs):
+        yield f"Runs of sources that are not yours were not checked: {others}."
+
+
+def _left_out(sources: Sequence[SourceCheck], totals: Totals) -> LeftOut:
+    patterns = (each for source in sources if source.run for each in source.run.patterns_in_force)
+    unreadable = (
+        Unreadable(valid_text(path), reason or "")
+        for source in sources
+        for path, _, _, reason in source.entries(Outcome.UNREADABLE)
+    )
+    return LeftOut(
+        excluded=totals.excluded,
+        waived=totals.waived,
+        patterns=tuple(dict.fromkeys(map(valid_text, patterns))),
+        unreadable=tuple(islice(unreadable, MOST_LISTED)),
+    )

@@ -1,0 +1,1 @@
+"""Decides where each file goes, and writes the manifests that say so."""

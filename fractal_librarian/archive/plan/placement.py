@@ -1,0 +1,215 @@
+"""Gives each group of companions its names, around everything that is stored or planned.
+
+Bytes that are stored or planned already keep that place. A sidecar is the exception: the same
+bytes beside another photo are of no use to it. New files go beside a companion that has a place,
+or else into their home folder, with one suffix for the whole group if any name is taken.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+from os import fsdecode, fsencode
+
+from fractal_librarian.archive.folders import folded, join
+from fractal_librarian.archive.index import Index
+from fractal_librarian.archive.plan import names
+from fractal_librarian.archive.plan.stems import without_extension
+from fractal_librarian.archive.records import Placement
+
+_SUFFIX = re.compile("_[0-9a-f]{8}")
+# A copy that is missing keeps its name, so that it is restored there and nothing else takes it.
+_RESERVE_MISSING = """
+SELECT destination, hash FROM copies WHERE destination NOT IN (SELECT path FROM stored)
+"""
+_BY_NAME = """
+SELECT path, hash, found FROM stored WHERE key = ?1
+UNION ALL SELECT destination, hash, 0 FROM planned WHERE key = ?1 LIMIT 1
+"""
+_BY_HASH = """
+SELECT path, found FROM stored WHERE hash = ?1
+UNION ALL SELECT destination, 0 FROM planned WHERE hash = ?1 LIMIT 1
+"""
+_OWN_COPY = """
+SELECT stored.path, found FROM copies JOIN stored ON stored.path = destination
+WHERE (copies.hash, run, copies.path) = (?1, ?2, ?3) AND stored.hash = ?1
+UNION ALL
+SELECT stored.path, found FROM copies CROSS JOIN stored USING (hash)
+WHERE (hash, run, copies.path) = (?1, ?2, ?3) AND found = 1 LIMIT 1
+"""
+_FIRST_FILE = """
+SELECT run, path FROM copies WHERE hash = ?1 AND destination = ?2
+UNION ALL SELECT run, path FROM planned WHERE key = ?3 AND path NOT NULL
+UNION ALL SELECT run, path FROM copies WHERE hash = ?1 AND ?4 LIMIT 1
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    file: int
+    path: str
+    hash: bytes
+    sidecar: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where some bytes belong, and the run and path of the first file to have them there.
+
+    `found` says that the archive did not choose this name.
+    """
+
+    destination: str
+    first: tuple[str, str]
+    found: bool = False
+
+
+class Places:
+    """One round of planning. `folders` are those that the destination has now."""
+
+    def __init__(self, index: Index, folders: Iterable[str]) -> None:
+        self._index, self._run = index, ""
+        self._folders = {folded(folder): folder for folder in sorted(folders, reverse=True)}
+        self._folder = cache(self._claim_folder)
+        index.working_table("planned", "(key PRIMARY KEY, destination, hash, run, path)")
+        index.execute("CREATE INDEX IF NOT EXISTS planned_by_hash ON planned (hash)")
+        missing = ((folded(fsdecode(p)), p, h) for p, h in index.execute(_RESERVE_MISSING))
+        rows = (row for row in missing if self._can_be_restored(fsdecode(row[1])))
+        index.executemany("REPLACE INTO planned VALUES (?, ?, ?, NULL, NULL)", rows)
+
+    def assign(self, run: str, group: Sequence[Member], home: str) -> None:
+        """Write each member's row of the table `places`."""
+        self._run = run
+        for member, place in self._place(group, home):
+            placement, (first_run, first_path) = _placement(run, member, place), place.first
+            first = (
+                (None, None)
+                if place.first == (run, member.path)
+                else (fsencode(first_path), first_run)
+            )
+            self._index.execute(
+                "REPLACE INTO places VALUES (?, ?, ?, ?, ?)",
+                (member.file, fsencode(place.destination), str(placement), *first),
+            )
+
+    def _place(self, group: Sequence[Member], home: str) -> Iterator[tuple[Member, Place]]:
+        known = {member: place for member in group if (place := self._known(member))}
+        yield from known.items()
+        if not (new := [member for member in group if member not in known]):
+            return
+        home = self._folder(home)
+        in_home = (m for m, place in known.items() if place.destination.rpartition("/")[0] == home)
+        anchor = next((member for member in known if not member.sidecar), None) or next(
+            in_home, None
+        )
+        if anchor is None and not all(member.sidecar for member in new):
+            yield from self._together(new, home)
+            return
+        for member in new:
+            folder, name = home, names.given(member.path)
+            if anchor:
+                folder, _, given = known[anchor].destination.rpartition("/")
+                name = _beside(member, names.given(anchor.path), given)
+            yield member, self._singly(member, folder, name)
+
+    def _known(self, member: Member) -> Place | None:
+        """The place that the member's bytes have already. Its own copy comes before any other."""
+        index = self._index
+        if not (anywhere := index.execute(_BY_HASH, (member.hash,)).fetchone()):
+            return None
+        if own := index.execute(
+            _OWN_COPY, (member.hash, self._run, fsencode(member.path))
+        ).fetchone():
+            return Place(fsdecode(own[0]), (self._run, member.path), own[1])
+        return None if member.sidecar else self._share(member, fsdecode(anywhere[0]), anywhere[1])
+
+    def _together(self, new: Sequence[Member], home: str) -> Iterator[tuple[Member, Place]]:
+        for suffix in _suffixes(new[0].hash):
+            wanted = [join(home, names.suffixed(names.given(each.path), suffix)) for each in new]
+            if all(self._holder(path) is None for path in wanted):
+                break
+        photos: dict[bytes, Place] = {}
+        for member, destination in zip(new, wanted, strict=True):
+            place = None if member.sidecar else photos.get(member.hash)
+            place = place or self._take(member, destination)
+            photos.setdefault(member.hash, place)
+            yield member, place
+
+    def _singly(self, member: Member, folder: str, name: str) -> Place:
+        """The first spelling of the name that is free, or that has these very bytes."""
+        if place := self._known(member):  # A duplicate in this group came first.
+            return place
+        suffixes = _suffixes(member.hash)
+        while True:
+            wanted = join(folder, names.suffixed(name, next(suffixes)))
+            if (holder := self._holder(wanted)) is None:
+                return self._take(member, wanted)
+            if holder[1] == member.hash:
+                return self._share(member, fsdecode(holder[0]), holder[2])
+
+    def _holder(self, path: str) -> tuple[bytes, bytes | None, bool] | None:
+        """What has this name, ignoring case: its path, its hash, and whether it was found."""
+        key = folded(path)
+        if key in self._folders:
+            return key, None, False
+        row = self._index.execute(_BY_NAME, (key,)).fetchone()
+        return (row[0], row[1], row[2]) if row else None
+
+    def _share(self, member: Member, destination: str, found: bool) -> Place:
+        """A place that is stored or planned. If no file has it yet, this member is the first."""
+        given = member.hash, fsencode(destination), folded(destination), found
+        if first := self._index.execute(_FIRST_FILE, given).fetchone():
+            return Place(destination, (first[0], fsdecode(first[1])), found)
+        return self._take(member, destination, found)
+
+    def _take(self, member: Member, destination: str, found: bool = False) -> Place:
+        row = folded(destination), fsencode(destination), member.hash, self._run
+        self._index.execute(
+            "REPLACE INTO planned VALUES (?, ?, ?, ?, ?)", (*row, fsencode(member.path))
+        )
+        return Place(destination, (self._run, member.path), found)
+
+    def _claim_folder(self, path: str) -> str:
+        """The folder in its first spelling, with a number where a file or a link has its name."""
+        folder = ""
+        for name in path.split("/") if path else ():
+            spellings = (join(folder, name if n == 1 else f"{name}_{n}") for n in count(1))
+            free = next(s for s in spellings if folded(s) in self._folders or not self._holder(s))
+            folder = self._folders.setdefault(folded(free), free)
+        return folder
+
+    def _can_be_restored(self, path: str) -> bool:
+        folder = path.rpartition("/")[0]
+        return self._folder(folder) == folder and self._holder(path) is None
+
+
+def _placement(run: str, member: Member, place: Place) -> Placement:
+    if place.first != (run, member.path):
+        return Placement.DUPLICATE
+    name = place.destination.rpartition("/")[2]
+    if folded(name) == folded(names.given(member.path)):
+        return Placement.NEW
+    return Placement.DUPLICATE if place.found and not _SUFFIX.search(name) else Placement.COLLISION
+
+
+def _beside(member: Member, anchor: str, given: str) -> str:
+    """The member's name, changed as that of its companion was from `anchor` to `given`."""
+    name = names.given(member.path)
+    at = (anchor + ".").find(".", 1)
+    suffix = given[at : at + len(given) - len(anchor)]
+    if suffix[:1] in "_" and folded(names.suffixed(anchor, suffix)) == folded(given):
+        return names.safe(names.suffixed(name, suffix))
+    # The companion is a duplicate, stored under another name.
+    for old, new in ((anchor, given), (without_extension(anchor), without_extension(given))):
+        if name.lower().startswith(old.lower()):
+            return names.safe(new + name[len(old) :])
+    return names.safe(given + name[len(without_extension(name)) :]) if member.sidecar else name
+
+
+def _suffixes(content: bytes) -> Iterator[str]:
+    """From the hash, not a counter: ten thousand files of one name cost no more than two."""
+    yield ""
+    suffix = f"_{content[:4].hex()}"
+    yield suffix
+    yield from (f"{suffix}_{number}" for number in count(2))

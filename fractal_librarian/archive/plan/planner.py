@@ -1,0 +1,173 @@
+"""Keeps the plan and the manifests up to date with the logs and the destination.
+
+A place is provisional until its copy is logged. Whenever anything has changed, every provisional
+place is dropped and planned again, together with the files that are new. So the plan does not
+depend on limits, interruptions or the order in which files were read, and a file whose copy is in
+place costs nothing. A copy that was moved, deleted or damaged makes its place provisional again.
+
+Planning takes two passes. The first goes folder by folder, groups companions and settles their
+dates. The second places the groups by run, then best date source, earliest date and path.
+"""
+
+import os
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import groupby, islice, takewhile
+from operator import itemgetter
+from typing import Any
+
+from fractal_librarian.archive import audit
+from fractal_librarian.archive.audit import Archive, Run
+from fractal_librarian.archive.index import COLUMNS, Index, observation_of, open_index
+from fractal_librarian.archive.plan import names, stems
+from fractal_librarian.archive.plan.companions import File, Group, dated_by_name, groups
+from fractal_librarian.archive.plan.manifest import restore_log_from_manifest, write_manifest
+from fractal_librarian.archive.plan.placement import Member, Places
+from fractal_librarian.archive.records import Observation
+from fractal_librarian.archive.store.contents import hash_new_files, list_destination
+from fractal_librarian.archive.supervisor import Phase
+
+_DROP_PROVISIONAL = """
+DELETE FROM places WHERE file IN (
+    SELECT id FROM places JOIN files ON id = file WHERE hash NOT NULL AND NOT EXISTS (
+        SELECT 1 FROM stored WHERE stored.path = places.destination AND stored.hash = files.hash
+        AND EXISTS (SELECT 1 FROM copies WHERE hash = stored.hash AND destination = stored.path)
+    )
+)
+"""
+_UNPLANNED_FOLDERS = """
+SELECT DISTINCT folder FROM files WHERE run = ? AND id NOT IN (SELECT file FROM places)
+"""
+# A file that has left the source is placed only if the archive has its bytes.
+_IN_FOLDER = f"""
+SELECT {COLUMNS}, id, id IN (SELECT file FROM places),
+       hash NOT NULL AND (NOT gone OR EXISTS (SELECT 1 FROM stored WHERE hash = files.hash))
+FROM files WHERE run = ? AND folder = ?
+"""
+_IN_ORDER = """
+SELECT leader, home, file, path, hash, sidecar FROM queue
+ORDER BY rank, clock, leader, sidecar, path != leader, path
+"""
+
+
+class Planner:
+    def __init__(self, index: Index) -> None:
+        self.index, self._archive = index, index.archive
+        self._walk_ended = {run: run.fully_listed() for run in self._archive.runs}
+        self._outdated = set(self._archive.runs if index.changed else ())
+        for run in self._outdated:
+            restore_log_from_manifest(index, run)
+
+    def set_walk_ended(self, run: Run, walk_ended: bool) -> None:
+        self._walk_ended[run] = walk_ended
+
+    def update(self) -> None:
+        """Look at the destination, plan what needs it, and write the manifests that changed."""
+        index = self.index
+        for run in self._archive.runs:
+            if not self._archive.is_active(run):
+                index.log_gone(run, "TRUE")
+        folders = list_destination(index).folders
+        hash_new_files(index)
+        if index.changed:
+            index.execute(_DROP_PROVISIONAL)
+            places = Places(index, folders)
+            self._outdated.update([run for run in self._archive.runs if self._plan(run, places)])
+        for run, walk_ended in self._walk_ended.items():
+            summary = run.summary()
+            written = summary and (summary.walk_ended, summary.observed_bytes, summary.lost)
+            lost = sum(1 for _ in index.lost(run))
+            current = walk_ended, run.size(audit.OBSERVATIONS), lost
+            if run in self._outdated or written != current or run.size(audit.SUMMARY + audit.DRAFT):
+                write_manifest(index, run, walk_ended, lost)
+        self._outdated.clear()
+        index.save()
+
+    def _plan(self, run: Run, places: Places) -> bool:
+        """Place the run's unplanned files. False if there were none."""
+        index = self.index
+        folders = index.execute(_UNPLANNED_FOLDERS, (run.name,)).fetchall()
+        index.working_table("queue", "(rank, clock, leader, home, file, path, hash, sidecar)")
+        phase = Phase(self._archive.supervisor, "dating", len(folders))
+        for (folder,) in folders:
+            self._queue_folder(run, folder)
+            phase.step()
+        total = index.value("SELECT count(*) FROM queue")
+        phase = Phase(self._archive.supervisor, "planning", total, stride=256)
+        for (_, home), rows in groupby(index.execute(_IN_ORDER), itemgetter(0, 1)):
+            group = [Member(row[2], os.fsdecode(row[3]), row[4], row[5]) for row in rows]
+            places.assign(run.name, group, home)
+            phase.step(len(group))
+        return bool(folders)
+
+    def _queue_folder(self, run: Run, folder: bytes) -> None:
+        """Queue each family of one stem that has an unplanned member."""
+        index = self.index
+        rows = index.execute(_IN_FOLDER, (run.name, folder)).fetchall()
+        starting_with = partial(_starting_with, sorted(os.fsdecode(row[0]) for row in rows))
+        families = defaultdict[bytes, list[tuple[Any, str | None]]](list)
+        for row in rows:
+            path = os.fsdecode(row[0])
+            if stems.is_sidecar(path, row[1]):
+                described = stems.subject(path, starting_with)
+                families[stems.sidecar_stem(described)].append((row, described))
+            else:
+                families[stems.stem(path)].append((row, None))
+        for family in families.values():
+            if all(row[-2] for row, _ in family):
+                continue
+            files, observed = [], {}
+            for row, subject in family:
+                *_, file, _, placed = row
+                index.execute("DELETE FROM redated WHERE file = ?", (file,))
+                if placed:
+                    seen = observation_of(row)
+                    observed[seen.path] = file, seen
+                    files.append(File(dated_by_name(seen, run.origin.started), subject))
+                else:
+                    index.execute("REPLACE INTO places (file) VALUES (?)", (file,))
+            for group in groups(files):
+                self._queue_group(group, observed)
+
+    def _queue_group(self, group: Group, observed: dict[str, tuple[int, Observation]]) -> None:
+        first = group.leader.seen
+        home = names.home(first.path, first.class_, first.taken)
+        order = group.leader.rank, (first.taken or "")[:19], os.fsencode(first.path)
+        for member in group.files:
+            seen = member.seen
+            file, original = observed[seen.path]
+            if seen is not original:
+                date = seen.class_, seen.taken, seen.date_source, seen.date_tag
+                date_file = member.date_file and os.fsencode(member.date_file)
+                self.index.execute(
+                    "INSERT INTO redated VALUES (?, ?, ?, ?, ?, ?, ?)",
+                    (file, *date, "\0".join(seen.conflicts), date_file),
+                )
+            # A sidecar that has left the source cannot be copied again, so any copy of it will do.
+            sidecar = int(member.sidecar and not seen.gone)
+            self.index.execute(
+                "INSERT INTO queue VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (
+                    *order,
+                    home,
+                    file,
+                    os.fsencode(seen.path),
+                    bytes.fromhex(seen.blake3 or ""),
+                    sidecar,
+                ),
+            )
+
+
+@contextmanager
+def planning(archive: Archive) -> Iterator[Planner]:
+    """The index of an archive that is open for writing. Call `update` after changing it."""
+    with open_index(archive) as index:
+        yield Planner(index)
+
+
+def _starting_with(paths: list[str], prefix: str) -> Iterator[str]:
+    later = islice(paths, bisect_left(paths, prefix), None)
+    return takewhile(lambda path: path.startswith(prefix), later)

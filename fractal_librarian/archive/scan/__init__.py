@@ -1,0 +1,1 @@
+"""Classify: list a source, and hash and date the files that are new or changed."""

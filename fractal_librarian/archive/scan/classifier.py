@@ -1,0 +1,143 @@
+"""Classify: record a source's files and plan their places, writing under `_audit` only."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from fractal_librarian.archive import audit, decisions
+from fractal_librarian.archive.errors import ArchiveError, Cause, check_limit, missing_source
+from fractal_librarian.archive.findings import MOST_LISTED, LeftOut, Unreadable
+from fractal_librarian.archive.folders import Folder, open_source, real, refuse_nesting
+from fractal_librarian.archive.index import Index
+from fractal_librarian.archive.plan.planner import planning
+from fractal_librarian.archive.records import Counts
+from fractal_librarian.archive.scan.changes import Changes
+from fractal_librarian.archive.supervisor import Supervisor
+from fractal_librarian.archive.totals import mostly_not_media
+from fractal_librarian.base.text import valid_text
+
+
+@dataclass(frozen=True)
+class Classified:
+    """`records` and `counts` are the whole run's; `read` is how many files this call read.
+
+    `complete`: every file of the source has a record with its hash. `lost` counts files that left
+    the source and are not stored, and `lost_files` names the first few.
+    """
+
+    warning: str | None
+    run: str
+    source: str
+    manifest: str
+    records: int
+    complete: bool
+    counts: Counts
+    read: int
+    walk_ended: bool
+    total_bytes: int
+    lost: int
+    lost_files: tuple[str, ...]
+    left_out: LeftOut
+
+
+def classify(
+    source: Path,
+    destination: Path,
+    supervisor: Supervisor,
+    *,
+    limit: int | None = None,
+    timezone: str | None = None,
+    exclude: Sequence[str] = (),
+    include: Sequence[str] = (),
+) -> Classified:
+    """Record up to `limit` more files of the source, and plan where each will go.
+
+    The run remembers each `exclude` pattern until `include` withdraws it. Both are for the
+    operator alone: whoever could set them could make any archive complete.
+    """
+    check_limit(limit)
+    _zone(timezone)
+    exclude = [decisions.parse_pattern(pattern, real(source)) for pattern in exclude]
+    include = [decisions.parse_pattern(pattern, real(source)) for pattern in include]
+    with _open(source, destination, supervisor) as folder:
+        refuse_nesting(folder.path, real(destination))
+        with audit.open_for_writing(destination, supervisor, create=True) as archive:
+            run = archive.run_of(folder.path) or archive.begin_run(folder.path, timezone)
+            _require_same_zone(run, timezone)
+            decisions.change_patterns(run, exclude, include)
+            decisions.reopen(run)
+            with planning(archive) as planner:
+                changes = Changes(planner.index, run, folder, limit)
+                walk_ended = changes.find()
+                read = changes.read(_zone(run.origin.timezone))
+                planner.set_walk_ended(run, walk_ended)
+                planner.update()
+                return _result(planner.index, run, read)
+
+
+def _result(index: Index, run: audit.Run, read: int) -> Classified:
+    summary = run.summary()
+    assert summary
+    counts, reasons, unreadable = summary.counts, [], []
+    if counts.skipped or counts.unreadable:
+        reasons = [seen.reason for seen in index.observations(run, "class = 'skipped'")]
+        for seen in islice(index.observations(run, "class = 'unreadable'"), MOST_LISTED):
+            unreadable.append(Unreadable(valid_text(seen.path), seen.reason or ""))
+    lost = islice(index.lost(run), MOST_LISTED) if summary.lost else ()
+    return Classified(
+        warning=mostly_not_media(counts.unsupported, summary.records),
+        run=run.name,
+        source=valid_text(str(run.source)),
+        manifest=valid_text(str(run.destination.path / run.path(audit.MANIFEST))),
+        records=summary.records,
+        complete=summary.complete,
+        counts=counts,
+        read=read,
+        walk_ended=summary.walk_ended,
+        total_bytes=summary.total_bytes,
+        lost=summary.lost,
+        lost_files=tuple(valid_text(each.path) for each in lost),
+        left_out=LeftOut(
+            excluded=reasons.count("excluded") + reasons.count("fenced"),
+            waived=reasons.count("waived"),
+            patterns=tuple(map(valid_text, run.patterns_in_force)),
+            unreadable=tuple(unreadable),
+        ),
+    )
+
+
+def _open(source: Path, destination: Path, supervisor: Supervisor) -> Folder:
+    """A source that had files before is unplugged. Any other missing one is probably mistyped."""
+    try:
+        return open_source(source, supervisor)
+    except ArchiveError as error:
+        if error.cause is not Cause.SOURCE_GONE or _has_run(source, destination, supervisor):
+            raise
+        raise missing_source(source) from error
+
+
+def _has_run(source: Path, destination: Path, supervisor: Supervisor) -> bool:
+    with suppress(ArchiveError), audit.open_for_checking(destination, supervisor) as archive:
+        return archive.run_of(real(source)) is not None
+    return False
+
+
+def _require_same_zone(run: audit.Run, timezone: str | None) -> None:
+    if timezone not in (None, run.origin.timezone):
+        began = run.origin.timezone or "this machine's"
+        raise ArchiveError(
+            Cause.BAD_INPUT,
+            f"Run {run.name} began with another time zone ({began}), and a run keeps its zone. "
+            "Leave the time zone out, or classify into a new destination.",
+        )
+
+
+def _zone(timezone: str | None) -> ZoneInfo | None:
+    try:
+        return None if timezone is None else ZoneInfo(timezone)
+    except (KeyError, ValueError, OSError):
+        message = f"{timezone!r} is not a time zone. Give a name such as Europe/Paris, or UTC."
+        raise ArchiveError(Cause.BAD_INPUT, message) from None

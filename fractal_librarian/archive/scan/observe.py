@@ -1,0 +1,111 @@
+"""Reads one file: its hash, its format and its best date."""
+
+import errno
+import io
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime, tzinfo
+from typing import BinaryIO
+
+from blake3 import blake3
+
+from fractal_librarian.archive.errors import reason_of
+from fractal_librarian.archive.folders import open_regular, stamp_of
+from fractal_librarian.archive.media import DateSource, Reading, Taken
+from fractal_librarian.archive.records import DateClass, Observation
+
+IO_ERROR = os.strerror(errno.EIO)
+# Small enough to stay in the processor's cache between being read and being hashed.
+_CHUNK = 256 << 10
+_READ_WHOLE = _CHUNK
+_TICK_EVERY = 4 << 20
+
+ReadMedia = Callable[[BinaryIO, tzinfo | None], Reading]
+
+
+def unreadable(path: str, reason: str) -> Observation:
+    return Observation(path=path, class_=DateClass.UNREADABLE, reason=reason)
+
+
+def observe(
+    folder: int, path: str, zone: tzinfo | None, read: ReadMedia, tick: Callable[[], None]
+) -> Observation:
+    """Read the file that `path` ends with from the open folder. Its failures are observed too."""
+    try:
+        file = open_regular(folder, path.rpartition("/")[2])
+        try:
+            before = os.fstat(file)
+            content = os.read(file, before.st_size + 1) if before.st_size <= _READ_WHOLE else None
+            if content is not None and len(content) == before.st_size:
+                digest, size = blake3(content), len(content)
+                reading = read(io.BytesIO(content), zone)
+            else:
+                digest = blake3(content or b"")
+                size, reading = _stream(file, digest, zone, read, tick)
+            after = os.fstat(file)
+        finally:
+            os.close(file)
+    except OSError as error:
+        return unreadable(path, reason_of(error))
+    if size != after.st_size or stamp_of(before) != stamp_of(after):
+        return unreadable(path, "It changed while it was read")
+    return _describe(path, after, digest.hexdigest(), reading, zone)
+
+
+def _stream(
+    file: int, digest: blake3, zone: tzinfo | None, read: ReadMedia, tick: Callable[[], None]
+) -> tuple[int, Reading]:
+    """Hash the rest of the file in one pass. The system's cache then serves its headers."""
+    buffer, unticked = memoryview(bytearray(_CHUNK)), 0
+    while size := os.readv(file, [buffer]):
+        digest.update(buffer[:size])
+        if (unticked := unticked + size) >= _TICK_EVERY:
+            unticked = 0
+            tick()
+    with open(file, "rb", closefd=False) as stream:
+        return stream.tell(), read(stream, zone)
+
+
+def _describe(
+    path: str, status: os.stat_result, digest: str, reading: Reading, zone: tzinfo | None
+) -> Observation:
+    modified = _modified(status, zone)
+    if reading.format is None or reading.damage:
+        class_, taken, reason = (
+            DateClass.UNSUPPORTED,
+            None,
+            reading.damage or "Not a photo or a video",
+        )
+    else:
+        taken, reason = _best_date(reading, modified), None
+        class_ = DateClass.RELIABLE if taken and taken.source.reliable else DateClass.FALLBACK
+    return Observation(
+        path=path,
+        class_=class_,
+        size=status.st_size,
+        blake3=digest,
+        format=reading.format,
+        width=reading.width,
+        height=reading.height,
+        taken=taken.when.isoformat(timespec="seconds") if taken else None,
+        date_source=taken.source if taken else None,
+        date_tag=taken.tag if taken else None,
+        conflicts=reading.conflicts,
+        mtime=modified.isoformat() if modified else None,
+        mtime_ns=status.st_mtime_ns,
+        reason=reason,
+        stamp=stamp_of(status),
+    )
+
+
+def _best_date(reading: Reading, modified: datetime | None) -> Taken | None:
+    if reading.taken or modified is None:
+        return reading.taken
+    return Taken(when=modified, source=DateSource.FILESYSTEM, tag="mtime")
+
+
+def _modified(status: os.stat_result, zone: tzinfo | None) -> datetime | None:
+    try:
+        return datetime.fromtimestamp(status.st_mtime_ns // 10**9, UTC).astimezone(zone)
+    except (OverflowError, ValueError, OSError):
+        return None

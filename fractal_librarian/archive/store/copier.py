@@ -1,0 +1,321 @@
+"""Copy: store what is planned, from any connected source that has it. No file is ever replaced."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from fractal_librarian.archive import audit
+from fractal_librarian.archive.audit import Run
+from fractal_librarian.archive.errors import (
+    ArchiveError,
+    Cause,
+    ErrorStreak,
+    check_limit,
+    reason_of,
+    source_gone,
+)
+from fractal_librarian.archive.findings import Fault, Finding, Findings, Fix
+from fractal_librarian.archive.folders import Closing, Folder, open_source, real, refuse_nesting
+from fractal_librarian.archive.index import Index
+from fractal_librarian.archive.plan.planner import planning
+from fractal_librarian.archive.records import DateClass, Observation
+from fractal_librarian.archive.store.contents import read_stored
+from fractal_librarian.archive.store.staging import Batch, SourceFailed, Task, open_batch
+from fractal_librarian.archive.supervisor import Phase, Supervisor
+from fractal_librarian.base.text import counted
+
+# Duplicates are tasks too: they are used when the first file with those bytes cannot be read.
+_ADD_TASKS = """
+INSERT INTO tasks
+SELECT run, first_path NOT NULL, destination IN (SELECT path FROM stored),
+       path, destination, size, hash
+FROM files JOIN places ON file = id
+WHERE run = ? AND destination NOT NULL
+  AND NOT (gone AND destination NOT IN (SELECT path FROM stored))
+  AND NOT (destination IN (SELECT path FROM stored) AND EXISTS (
+      SELECT 1 FROM copies WHERE hash = files.hash AND copies.destination = places.destination))
+ORDER BY folder, path
+"""
+_TASKS = "SELECT path, destination, size, hash FROM tasks WHERE (run, duplicate, adopt) = (?, ?, ?)"
+_OPEN = "NOT adopt AND destination NOT IN (SELECT path FROM stored)"
+_BYTES_NEEDED = f"""
+SELECT total((size + :block - 1) / :block * :block) FROM (
+    SELECT size FROM tasks WHERE {_OPEN} AND run NOT IN away GROUP BY destination
+    ORDER BY min(duplicate * (1 << 40) + rowid) LIMIT :limit)
+"""
+_ALL_MAY_READ = stat.S_IRGRP | stat.S_IROTH
+_ALL_MAY_ENTER = stat.S_IXGRP | stat.S_IXOTH
+
+
+@dataclass(frozen=True)
+class Copied:
+    """`complete`: all that is planned is stored. `classified`: the plans cover their sources.
+
+    `adopted` counts files that were in the destination already, with the right bytes.
+    """
+
+    copied: int
+    complete: bool
+    bytes_copied: int
+    adopted: int
+    files_left: int
+    classified: bool
+    problems: tuple[Finding, ...]
+    problem_count: int
+    notes: tuple[str, ...]
+
+
+def copy(
+    destination: Path,
+    supervisor: Supervisor,
+    *,
+    limit: int | None = None,
+    source: Path | None = None,
+) -> Copied:
+    """Copy up to `limit` more files: of one source, or of all that the supervisor may read."""
+    check_limit(limit)
+    with audit.open_for_writing(destination, supervisor) as archive, planning(archive) as planner:
+        runs = [run for run in archive.own_runs() if not source or run.source == real(source)]
+        planner.update()
+        copier = _Copier(planner.index, runs, limit)
+        copier.copy_all()
+        planner.update()
+        left = copier.load_tasks()
+        return Copied(
+            copied=copier.copied,
+            complete=not left,
+            bytes_copied=copier.bytes_copied,
+            adopted=copier.adopted,
+            files_left=left,
+            classified=Fix.CLASSIFY not in copier.findings.fixes
+            and all(run.fully_listed() for run in runs if archive.is_active(run)),
+            problems=tuple(copier.findings.listed),
+            problem_count=copier.findings.count,
+            notes=tuple(copier.notes()),
+        )
+
+
+class _Copier:
+    def __init__(self, index: Index, runs: list[Run], limit: int | None) -> None:
+        self._index, self._runs, self._limit = index, runs, limit
+        self._supervisor = index.archive.supervisor
+        self.findings = Findings()
+        self.copied = self.adopted = self.bytes_copied = self._exposed = 0
+        left = self.load_tasks()
+        self._phase = Phase(self._supervisor, "copying", min(left, limit or left))
+
+    def load_tasks(self) -> int:
+        """Fill the table `tasks` from the plan, and say how many files are still to copy."""
+        self._index.working_table("tasks", "(run, duplicate, adopt, path, destination, size, hash)")
+        for run in self._runs:
+            self._index.execute(_ADD_TASKS, (run.name,))
+        return int(
+            self._index.value(f"SELECT count(DISTINCT destination) FROM tasks WHERE {_OPEN}")
+        )
+
+    def copy_all(self) -> None:
+        """A source that is not connected does not hold up the others."""
+        away = {run: error for run in self._runs if (error := self._why_away(run))}
+        self._require_room(away)
+        for duplicates in (False, True):
+            for run in self._runs:
+                self._adopt(run, duplicates)
+                if run not in away:
+                    self._copy(run, duplicates)
+        for run, error in away.items():
+            query = f"SELECT count(DISTINCT destination) FROM tasks WHERE run = ? AND {_OPEN}"
+            if (left := self._index.value(query, run.name)) and self.copied != self._limit:
+                message = f"Not copied: {counted(left, 'file')}. {error} Or retire run {run.name}."
+                self.findings.add(Fault.SOURCE_AWAY, ".", message, Fix.RETIRE, run.source)
+
+    def notes(self) -> Iterator[str]:
+        if self._exposed:
+            yield (
+                f"This disk keeps no permissions, so other accounts can read "
+                f"{counted(self._exposed, 'copy', 'copies')} of private files. Mount it for your "
+                "account only."
+            )
+
+    def _why_away(self, run: Run) -> ArchiveError | None:
+        try:
+            if self._index.value("SELECT 1 FROM tasks WHERE run = ? AND NOT adopt", run.name):
+                with open_source(run.source, self._supervisor) as source:
+                    refuse_nesting(source.path, run.destination.path)
+        except ArchiveError as error:
+            return error
+        return None
+
+    def _require_room(self, away: dict[Run, ArchiveError]) -> None:
+        destination = self._index.archive.folder
+        volume = os.fstatvfs(destination.descriptor)
+        self._index.working_table("away", "(run)")
+        self._index.executemany("INSERT INTO away VALUES (?)", [(run.name,) for run in away])
+        given = {"block": min(volume.f_frsize, 4096) or 1, "limit": min(self._limit or -1, 1 << 62)}
+        (needed,) = self._index.execute(_BYTES_NEEDED, given).fetchone()
+        free = volume.f_bavail * volume.f_frsize
+        if volume.f_blocks and needed > free:  # Some mounts report no sizes at all.
+            raise ArchiveError(
+                Cause.NO_SPACE,
+                f"The plan needs {needed / 1e6:,.1f} MB, and {destination.path} has "
+                f"{free / 1e6:,.1f} MB free. Make room, or copy a part of it with a limit.",
+            )
+
+    def _tasks(self, run: Run, duplicates: bool, *, adopt: bool) -> Iterator[Task]:
+        """The tasks that no earlier batch has done, in the source's order."""
+        done = (
+            "SELECT 1 FROM copies WHERE destination = ?1 AND hash = ?2"
+            if adopt
+            else "SELECT 1 FROM stored WHERE path = ?1 AND hash = ?2"
+        )
+        for path, place, size, content in self._index.execute(
+            _TASKS, (run.name, duplicates, adopt)
+        ):
+            if not self._index.value(done, place, content):
+                yield Task(os.fsdecode(path), os.fsdecode(place), size, content)
+
+    def _adopt(self, run: Run, duplicates: bool) -> None:
+        """Log the planned files that are there already, so that verify expects them from now on."""
+        tasks = self._tasks(run, duplicates, adopt=True)
+        if first := next(tasks, None):
+            with open_batch(self._index, run, self._phase.tick) as batch:
+                for task in chain([first], tasks):
+                    if task.destination not in batch.destinations:
+                        (read,) = read_stored(self._index, [task.destination], self._phase.tick)
+                        if read.hash == task.hash:
+                            batch.adopt(task)
+                            self.adopted += 1
+                    if batch.full():
+                        batch.commit()
+                batch.commit()
+
+    def _copy(self, run: Run, duplicates: bool) -> None:
+        tasks = self._tasks(run, duplicates, adopt=False)
+        if self.copied == self._limit or not (first := next(tasks, None)):
+            return
+        with (
+            open_source(run.source, self._supervisor) as folder,
+            open_batch(self._index, run, self._phase.tick) as batch,
+        ):
+            source = _Source(run, folder)
+            try:
+                for task in chain([first], tasks):
+                    if task.destination not in batch.destinations:
+                        self._stage(task, source, batch)
+                        self._phase.step()
+                    if self.copied == self._limit:
+                        break
+                    if batch.full():
+                        self._commit(batch, run)
+            except Exception:
+                # A full disk or a spent budget keeps what fitted. A stop refuses this commit too.
+                with suppress(Exception):
+                    self._commit(batch, run)
+                raise
+            self._commit(batch, run)
+            self._exposed += batch.exposed
+
+    def _stage(self, task: Task, source: "_Source", batch: Batch) -> None:
+        run = source.run
+        if run.destination.fenced(task.destination, write=True):
+            raise PermissionError(errno.EACCES, "It is fenced off", task.destination)
+        try:
+            with Closing(source.open(task.path)) as file:
+                self._supervisor.spend(task.size)
+                same = batch.stage(task, file, public=source.is_public(task.path, file))
+        except SourceFailed as failure:
+            self._source_failed(task, source, failure.error)
+            return
+        except OSError as error:
+            if error.errno != errno.EFBIG:
+                raise
+            message = (
+                "It is too large for the destination's file system (FAT32 stops at 4 GB). Move the "
+                "archive to another disk, or keep this file elsewhere and exclude it."
+            )
+            self.findings.add(Fault.CANNOT_STORE, task.path, message, Fix.BY_HAND, run.source)
+            return
+        source.errors.note(io_error=False)
+        if same:
+            self.copied += 1
+            self.bytes_copied += task.size
+        elif seen := self._index.observation(run, task.path):
+            if seen.stamp:  # Without one, the next classify reads it even if it looks the same.
+                self._index.log_observations(run, [replace(seen, stamp=None)], sync=False)
+            message = "It changed after it was classified. Classify again, then copy."
+            self.findings.add(Fault.SOURCE_CHANGED, task.path, message, Fix.CLASSIFY, run.source)
+
+    def _source_failed(self, task: Task, source: "_Source", error: OSError) -> None:
+        run, folder, reason = source.run, source.folder, reason_of(error)
+        if not folder.present():
+            raise source_gone(folder.path) from error
+        missing = isinstance(error, FileNotFoundError)
+        if not missing and not folder.fenced(task.path):
+            stamp = folder.describe(task.path)
+            seen = Observation(
+                path=task.path, class_=DateClass.UNREADABLE, reason=reason, stamp=stamp
+            )
+            self._index.log_observations(run, [seen])
+        fault = Fault.SOURCE_MISSING if missing else Fault.SOURCE_UNREADABLE
+        message = f"Not copied: {reason}. Classify again, then copy."
+        self.findings.add(fault, task.path, message, Fix.CLASSIFY, run.source)
+        source.errors.note(io_error=error.errno == errno.EIO)
+
+    def _commit(self, batch: Batch, run: Run) -> None:
+        for task, error in batch.commit():
+            self.copied -= 1
+            self.bytes_copied -= task.size
+            if error.errno in (errno.EEXIST, errno.ENOTDIR, errno.ELOOP):
+                message = "Something else took this name, and was left alone. Copy again."
+                self.findings.add(Fault.NAME_TAKEN, task.destination, message, Fix.COPY)
+            else:
+                message = (
+                    f"It cannot be stored as {task.destination}: {reason_of(error)}. "
+                    "Make that folder writable, then copy again."
+                )
+                self.findings.add(Fault.CANNOT_STORE, task.path, message, Fix.BY_HAND, run.source)
+
+
+class _Source:
+    """A run's source while it is being copied."""
+
+    def __init__(self, run: Run, folder: Folder) -> None:
+        self.run, self.folder = run, folder
+        self.errors = ErrorStreak(folder.path)
+        self._is_open_to_all = cache(self._look_at_folders)
+
+    def open(self, path: str) -> int:
+        try:
+            return self.folder.open(path)
+        except OSError as error:
+            raise SourceFailed(error) from error
+
+    def is_public(self, path: str, file: int) -> bool:
+        """Whether every account can read the original. If not, its copy is private."""
+        readable = os.fstat(file).st_mode & _ALL_MAY_READ == _ALL_MAY_READ
+        return readable and self._is_open_to_all(path.rpartition("/")[0]) and not _has_acl(file)
+
+    def _look_at_folders(self, folder: str) -> bool:
+        path = self.folder.path / folder
+        try:
+            listable = path.stat().st_mode & _ALL_MAY_READ == _ALL_MAY_READ
+            return listable and all(
+                each.stat().st_mode & _ALL_MAY_ENTER == _ALL_MAY_ENTER and not _has_acl(each)
+                for each in (path, *path.parents)
+            )
+        except OSError:
+            return False
+
+
+def _has_acl(file: int | Path) -> bool:
+    """An access control list may shut out accounts that the mode lets in."""
+    with suppress(OSError, AttributeError):
+        return "system.posix_acl_access" in os.listxattr(file)
+    return False

@@ -1,0 +1,209 @@
+"""The order of writes for a batch of copies: stage, sync, read back, publish, sync, log, sync.
+
+So a final name only ever holds whole, checked bytes, and the log never runs ahead of the disk.
+"""
+
+import errno
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+
+from blake3 import blake3
+
+from fractal_librarian.archive import audit, disk
+from fractal_librarian.archive.errors import ArchiveError, Cause
+from fractal_librarian.archive.folders import Closing, open_regular
+from fractal_librarian.archive.index import Index
+from fractal_librarian.archive.records import Copy
+
+BATCH_FILES = 1000
+_BATCH_BYTES = 256 << 20
+# One sync of the volume beats many syncs of files, but it waits for other programs' writes too.
+_FEW = 16
+_NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+# Errors that concern one name or folder. Any other concerns the disk, and stops the work.
+_ABOUT_ONE_NAME = (
+    *(errno.EEXIST, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM, errno.EXDEV),
+    *(errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ, errno.EMLINK, errno.ENOENT),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    path: str
+    destination: str
+    size: int
+    hash: bytes
+
+
+class SourceFailed(Exception):
+    """Reading the source failed, as opposed to writing the destination."""
+
+    def __init__(self, error: OSError) -> None:
+        self.error = error
+
+
+class Batch:
+    """Copies in progress, under temporary names in the run's staging folder.
+
+    `exposed` counts the private copies that the file system left open to other accounts.
+    """
+
+    def __init__(self, index: Index, run: audit.Run, folder: int, tick: Callable[[], None]) -> None:
+        self._index, self._run, self._folder, self._tick = index, run, folder, tick
+        self._archive = run.destination
+        self._staged: list[tuple[Task, bool]] = []
+        self._adopted: list[Task] = []
+        self._bytes = 0
+        self.destinations: set[str] = set()
+        self.exposed = 0
+
+    def full(self) -> bool:
+        return len(self.destinations) >= BATCH_FILES or self._bytes >= _BATCH_BYTES
+
+    def stage(self, task: Task, source: int, *, public: bool) -> bool:
+        """False if the source's bytes are not the recorded ones; then nothing is kept."""
+        name, status = str(len(self._staged)), os.fstat(source)
+        kept = False
+        with Closing(os.open(name, _NEW, 0o666 if public else 0o600, dir_fd=self._folder)) as file:
+            try:
+                disk.bypass_cache(file)
+                kept = self._write(source, file, task.size) == task.hash
+            finally:
+                if not kept:
+                    os.unlink(name, dir_fd=self._folder)
+            with suppress(OSError, OverflowError):  # Some mounts refuse; the manifest has the time.
+                os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+            self.exposed += kept and not public and bool(os.fstat(file).st_mode & 0o044)
+        if kept:
+            self._staged.append((task, public))
+            self.destinations.add(task.destination)
+            self._bytes += task.size
+        return kept
+
+    def adopt(self, task: Task) -> None:
+        """Log a file that is at the destination already, and has just been read back."""
+        self._adopted.append(task)
+        self.destinations.add(task.destination)
+
+    def commit(self) -> list[tuple[Task, OSError]]:
+        """Make the batch final. Returns the tasks that could not be given their names."""
+        staged, adopted = self._staged, self._adopted
+        self._staged, self._adopted, self._bytes, self.destinations = [], [], 0, set()
+        if not staged and not adopted:
+            return []
+        self._tick()
+        self._read_back([task for task, _ in staged])
+        self._tick()  # A sync takes long, and nothing may be published after a stop.
+        failed = self._publish(staged)
+        published = [task for task, _ in staged if task not in failed]
+        self._sync_names(published + adopted)
+        at = audit.now()
+        entries = [_entry(task, at, adopted=False) for task in published]
+        self._index.log_copies(self._run, entries + [_entry(t, at, adopted=True) for t in adopted])
+        return list(failed.items())
+
+    def clear(self) -> None:
+        for name in os.listdir(self._folder):
+            os.unlink(name, dir_fd=self._folder)
+
+    def _write(self, source: int, file: int, size: int) -> bytes | None:
+        digest = blake3()
+        while True:
+            try:
+                # Asking for one byte too many shows a file that has grown.
+                chunk = os.read(source, min(size + 1, disk.CHUNK))
+            except OSError as error:
+                raise SourceFailed(error) from error
+            if not chunk:
+                return digest.digest()
+            size -= len(chunk)
+            if size < 0:
+                return None
+            digest.update(chunk)
+            disk.write_all(file, chunk)
+            if len(chunk) == disk.CHUNK:
+                disk.start_writing(file)  # The disk writes while we read, which shortens the sync.
+                self._tick()
+
+    def _read_back(self, staged: list[Task]) -> None:
+        if not (len(staged) > _FEW and disk.sync_volume(self._folder)):
+            for number in range(len(staged)):
+                with Closing(self._open(number)) as file:
+                    disk.sync(file, flush_drive=number == len(staged) - 1)
+        with closing(disk.opened_uncached(range(len(staged)), self._open)) as files:
+            for number, opened in files:
+                if isinstance(opened, OSError):
+                    raise opened
+                if disk.hash_rest(opened, self._tick) != staged[number].hash:
+                    raise ArchiveError(
+                        Cause.CORRUPTION,
+                        f"The copy of {staged[number].path} read back wrong, and was discarded. "
+                        f"The disk of {self._archive.path} may be failing: check it before "
+                        "copying more.",
+                    )
+
+    def _open(self, number: int) -> int:
+        return open_regular(self._folder, str(number))
+
+    def _publish(self, staged: list[tuple[Task, bool]]) -> dict[Task, OSError]:
+        """In the order of their names, so that each folder is entered once."""
+        failed, closed = {}, set()
+        for number, (task, public) in sorted(enumerate(staged), key=lambda e: e[1][0].destination):
+            path, _, name = task.destination.rpartition("/")
+            try:
+                folder = self._archive.inner(path, create=True, mode=0o777 if public else 0o700)
+                if not public and path not in closed:
+                    closed.add(path)
+                    self._close_to_others(path, folder)
+                disk.publish(self._folder, str(number), folder, name)
+            except OSError as error:
+                if error.errno not in _ABOUT_ONE_NAME:
+                    raise
+                os.unlink(str(number), dir_fd=self._folder)
+                failed[task] = error
+        return failed
+
+    def _close_to_others(self, path: str, folder: int) -> None:
+        """A folder with the owner's own files keeps its permissions: others may depend on them."""
+        if path and os.fstat(folder).st_mode & 0o077:
+            query = "SELECT 1 FROM stored WHERE folder = ? AND found"
+            if not self._index.value(query, os.fsencode(path)):
+                disk.make_private(folder)
+
+    def _sync_names(self, tasks: list[Task]) -> None:
+        if len(tasks) > _FEW and disk.sync_volume(self._folder):
+            return
+        folders: set[str] = set()
+        for task in tasks:
+            parts = task.destination.split("/")
+            folders.update("/".join(parts[:depth]) for depth in range(len(parts)))
+        for folder in sorted(folders, reverse=True):
+            disk.sync(self._archive.inner(folder), flush_drive=not folder)
+
+
+@contextmanager
+def open_batch(index: Index, run: audit.Run, tick: Callable[[], None]) -> Iterator[Batch]:
+    """What was staged but not committed, now or by a killed process, is thrown away."""
+    with Closing(os.dup(run.destination.inner(run.path(audit.STAGING), create=True))) as folder:
+        batch = Batch(index, run, folder, tick)
+        batch.clear()
+        try:
+            yield batch
+        finally:
+            with suppress(OSError):
+                batch.clear()
+                parent, name = run.destination.locate(run.path(audit.STAGING), write=True)
+                os.rmdir(name, dir_fd=parent)
+
+
+def _entry(task: Task, at: str, *, adopted: bool) -> Copy:
+    return Copy(
+        path=task.path,
+        destination=task.destination,
+        size=task.size,
+        blake3=task.hash.hex(),
+        at=at,
+        adopted=adopted,
+    )

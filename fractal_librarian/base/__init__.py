@@ -1,0 +1,1 @@
+"""General tools that any part may import. Nothing here knows about missions or photos."""
