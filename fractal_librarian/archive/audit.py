@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from fractal_librarian.archive import disk
 from fractal_librarian.archive.errors import ArchiveError, Cause, explained, reason_of
-from fractal_librarian.archive.folders import Closing, EntryType, Folder
+from fractal_librarian.archive.folders import Closing, EntryType, Folder, real
 from fractal_librarian.archive.records import (
     AUDIT,
     LONGEST_LINE,
@@ -245,6 +245,8 @@ def open_for_writing(
     with explained(path):
         if not create:
             require_archive(path, supervisor)
+        elif not (path / AUDIT).exists():
+            _refuse_inside_archive(real(path))
         with Folder(path, supervisor, write=True) as folder:
             disk.make_private(folder.inner(AUDIT, create=True))
             with _locked(folder):
@@ -278,6 +280,14 @@ def require_archive(path: Path, supervisor: Supervisor) -> None:
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _refuse_inside_archive(path: Path) -> None:
+    """A second archive there would store everything again, and know nothing of what is lost."""
+    for outer in path.parents:
+        if any((outer / AUDIT).glob(f"*/{ORIGIN}")):
+            message = f"{path} is inside the archive {outer}. Give that as the destination."
+            raise ArchiveError(Cause.BAD_INPUT, message)
 
 
 @contextmanager

@@ -121,6 +121,7 @@ def retire(destination: Path, name: str, reason: str, supervisor: Supervisor) ->
     with audit.open_for_writing(destination, supervisor) as archive, planning(archive) as planner:
         run = _find_run(archive, name)
         planner.update()
+        planner.index.log_never_read(run, planner.index.unreadable(run))
         never_stored = list(planner.index.unstored(run, "SELECT hash FROM copies"))
         _log_waivers(planner.index, run, never_stored, reason)
         run.decide([Decision(act=Act.RETIRE, path=str(run.source), reason=reason, at=audit.now())])

@@ -127,6 +127,16 @@ class Folder:
             return f"{status.st_size}:{status.st_mtime_ns}"
         return None
 
+    def has_left(self, path: str, description: str | None) -> bool:
+        """Whether an entry is gone, or another file has its path. False if that cannot be told."""
+        try:
+            status = self.stat(path)
+        except OSError:
+            return False
+        if status is None:
+            return True
+        return not stat.S_ISDIR(status.st_mode) and description not in (None, self.describe(path))
+
     def remove(self, path: str) -> None:
         folder, name = self.locate(path, write=True)
         with suppress(FileNotFoundError):
@@ -241,7 +251,8 @@ class Closing:
 
 def refuse_nesting(source: Path, destination: Path) -> None:
     """Compares folders, not names, so that a bind mount or another case does not hide it."""
-    for inner, outer in ((destination, source), (source, destination)):
+    both = _as_listed(source), _as_listed(destination)
+    for inner, outer in (both, both[::-1]):
         for folder in (inner, *inner.parents):
             with suppress(OSError):
                 if folder == outer or folder.samefile(outer):
@@ -250,6 +261,17 @@ def refuse_nesting(source: Path, destination: Path) -> None:
                         f"The source {source} and the destination {destination} overlap. "
                         "Choose a destination that is neither inside the source nor around it.",
                     )
+
+
+def _as_listed(path: Path) -> Path:
+    """The path as its folders list it. Some exFAT drivers give each spelling its own inode."""
+    listed = Path(path.anchor)
+    for name in path.parts[1:]:
+        with suppress(OSError):
+            if (listed / name).exists() and name not in (names := os.listdir(listed)):
+                name = next((each for each in names if folded(each) == folded(name)), name)
+        listed /= name
+    return listed
 
 
 def _fences(root: Path, fences: Sequence[Path]) -> tuple[str, ...]:

@@ -30,6 +30,7 @@ from fractal_librarian.archive.folders import folded
 from fractal_librarian.archive.media import DateSource
 from fractal_librarian.archive.records import (
     BROWSER_FILES,
+    NEVER_READ,
     Copy,
     DateClass,
     Found,
@@ -162,23 +163,26 @@ class Index:
         query = f"SELECT {COLUMNS} FROM files WHERE run = ? AND NOT gone AND {condition}"
         return map(observation_of, self.execute(f"{query} ORDER BY folder, path", (run.name,)))
 
+    def unreadable(self, run: Run) -> list[Observation]:
+        return list(self.observations(run, "class = 'unreadable'"))
+
     def unstored(self, run: Run, except_hashes: str = "") -> Iterator[Unstored]:
         """What the run must still store, apart from the hashes that a query selects.
 
-        Retiring a run or excluding a path ends that duty, but not for a copy that was made.
+        Excluding a path ends that duty, but not for a copy that was made.
         """
         query = _UNSTORED.format(except_hashes=except_hashes)
         for key, content, present, copied in self.execute(query, {"run": run.name}):
             path = fsdecode(key)
             if content in run.waived_contents or path.rpartition("/")[2] in BROWSER_FILES:
                 continue
-            if copied or not (run.retired or run.excludes(path)):
+            if copied or not run.excludes(path):
                 yield Unstored(path, content, bool(present), bool(copied))
 
     def lost(self, run: Run) -> Iterator[Unstored]:
         """What the run must store, and no source held when it was last classified."""
         if self.value("SELECT 1 FROM files WHERE gone UNION ALL SELECT 1 FROM former LIMIT 1"):
-            unreadable = {seen.path for seen in self.observations(run, "class = 'unreadable'")}
+            unreadable = {seen.path for seen in self.unreadable(run)}
             anywhere = "SELECT hash FROM files WHERE NOT gone AND hash NOT NULL"
             yield from (u for u in self.unstored(run, anywhere) if u.path not in unreadable)
 
@@ -195,6 +199,10 @@ class Index:
         rows = self.execute(f"SELECT {COLUMNS} FROM leaving CROSS JOIN files USING (id)")
         while some := rows.fetchmany(_BATCH):
             self.log_observations(run, [replace(observation_of(row), gone=True) for row in some])
+
+    def log_never_read(self, run: Run, unreadable: Iterable[Observation]) -> None:
+        """Record that these unreadable files have left the source, and so are lost."""
+        self.log_observations(run, [replace(u, reason=NEVER_READ, gone=True) for u in unreadable])
 
     def log_copies(self, run: Run, copies: Sequence[Copy]) -> None:
         run.append(audit.COPIES, b"".join(map(encode, copies)))
@@ -254,8 +262,12 @@ class Index:
             step()
         self.changed = True
 
-    def _observe(self, run: Run, seen: Iterable[Observation]) -> None:
+    def _observe(self, run: Run, seen: Sequence[Observation]) -> None:
         self.executemany(_OBSERVE, (_row_of(run.name, each) for each in seen))
+        # Nobody knows such a file's hash. A made-up one lets it be lost and waived like any other.
+        never_read = ((fsencode(u.path), u.stamp) for u in seen if u.reason == NEVER_READ)
+        rows = ((run.name, row[0], blake3(ascii(row).encode()).digest()) for row in never_read)
+        self.executemany("INSERT OR IGNORE INTO former VALUES (?, ?, ?)", rows)
         self.changed = True
 
     def _copy(self, run: Run, copies: Sequence[Copy]) -> None:

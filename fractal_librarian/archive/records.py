@@ -37,6 +37,9 @@ SYSTEM_FOLDERS = frozenset(
 BROWSER_FILES = frozenset((".DS_Store", "Thumbs.db", "desktop.ini"))
 """File browsers rewrite these in any folder that they show, so an old version is never lost."""
 
+NEVER_READ = "It left the source before it could be read"
+"""The `reason` of the observation that records such a loss."""
+
 _NOT_NAMES = frozenset(("", ".", ".."))
 _HASH = re.compile("[0-9a-f]{64}")
 _NOT_ASCII = re.compile("[^\\x00-\\x7f]+")

@@ -48,12 +48,17 @@ class Totals:
 
 
 class LastCheck(Line, frozen=True, kw_only=True):
-    """checked.json: the last check of a run's source. It is outdated once `logs` has changed."""
+    """checked.json: the last check of a run's source. It is outdated once `logs` has changed.
+
+    If it met files that have no record, `unclassified_at` is the size that the run's log of
+    observations had then.
+    """
 
     at: str
     safe: bool
     totals: Totals
     logs: str
+    unclassified_at: int | None = None
 
 
 def added_up(totals: Iterable[Totals]) -> Totals:

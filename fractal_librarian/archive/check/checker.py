@@ -56,17 +56,17 @@ def check(
     findings = Findings()
     with audit.open_for_checking(destination, supervisor) as archive:
         run = archive.run_of(real(source))
-        forget_last_check([run] if run else [])
         with _open(source, supervisor) as folder, open_index(archive) as index:
+            forget_last_check([run] if run else [])
             refuse_nesting(folder.path, archive.folder.path)
             list_destination(index)
             read_back, checked = ReadBack(index), SourceCheck(index, folder, run)
             wanted = "hash IS NULL OR hash IN (SELECT hash FROM entries)"
             read_everything(index, [checked], read_back, wanted)
             totals = checked.judge(read_back, findings)
-            runs = [each for each in archive.runs if each.source == folder.path]
+            runs = [each for each in archive.runs if each.source.is_relative_to(folder.path)]
             report_unstored(index, runs, [checked], findings)
-            save_last_check(archive, checked, totals)
+            save_last_check(archive, checked, totals, findings)
 
             def listed(outcome: Outcome, condition: str = "TRUE") -> tuple[str, ...]:
                 return tuple(
@@ -141,11 +141,25 @@ def forget_last_check(runs: Iterable[audit.Run]) -> None:
             run.remove(audit.LAST_CHECK)
 
 
-def save_last_check(archive: audit.Archive, source: SourceCheck, totals: Totals) -> None:
+def save_last_check(
+    archive: audit.Archive, source: SourceCheck, totals: Totals, findings: Findings
+) -> None:
     if source.run and not archive.read_only:
         safe, logs = is_safe(source, totals), logs_digest(archive)
+        unclassified = source.source.path in findings.to_classify
+        size = source.run.size(audit.OBSERVATIONS) or 0
         with archive.if_writable(), source.run.create(audit.LAST_CHECK) as file:
-            file.write(encode(LastCheck(at=audit.now(), safe=safe, totals=totals, logs=logs)))
+            file.write(
+                encode(
+                    LastCheck(
+                        at=audit.now(),
+                        safe=safe,
+                        totals=totals,
+                        logs=logs,
+                        unclassified_at=size if unclassified else None,
+                    )
+                )
+            )
 
 
 def _open(source: Path, supervisor: Supervisor) -> Folder:

@@ -132,6 +132,7 @@ class SourceCheck:
             "UPDATE entries SET outcome = 'stored' WHERE source = ? AND path IN held", (self._key,)
         )
         self._report_missing(findings)
+        self._report_never_read(findings)
         self._report_unread(findings)
         query = "SELECT outcome, count(*) FROM entries WHERE source = ? GROUP BY outcome"
         outcomes = dict(index.execute(query, (self._key,)))
@@ -232,7 +233,8 @@ class SourceCheck:
             visited.add(target)
             tick()
             try:
-                if not self._supervisor.may_read(target):
+                # A target that is missing may be on a drive that is not connected.
+                if not (self._supervisor.may_read(target) and target.exists()):
                     return False
                 if target.is_dir():
                     waiting += target.iterdir()
@@ -266,6 +268,14 @@ class SourceCheck:
                 message = "It changed after it was classified. Classify again, then copy."
                 findings.add(Fault.SOURCE_CHANGED, path, message, Fix.CLASSIFY, source)
 
+    def _report_never_read(self, findings: Findings) -> None:
+        for seen in self._index.unreadable(self.run) if self.run else ():
+            if self.source.has_left(seen.path, seen.stamp):
+                message = "It could not be read, and has since changed or left. Classify again."
+                findings.add(
+                    Fault.SOURCE_CHANGED, seen.path, message, Fix.CLASSIFY, self.source.path
+                )
+
     def _report_unread(self, findings: Findings) -> None:
         source, fix = self.source.path, Fix.WAIVE if self.run else Fix.CLASSIFY
         for path, _, _, reason in list(self.entries(Outcome.UNREADABLE)):
@@ -287,7 +297,10 @@ class SourceCheck:
     def _log_unread(self, path: str, class_: DateClass, reason: str | None) -> bool:
         """Put an entry on record, so that it can be waived. False if it was there already."""
         seen, stamp = self._recorded(path), self.source.describe(path)
-        if self._is_waived(path) or (seen and (seen.class_, seen.stamp) == (class_, stamp)):
+        # A new line would hide that another unreadable file was here. Classify sorts that out.
+        if self._is_waived(path) or (seen and seen.class_ is DateClass.UNREADABLE):
+            return False
+        if seen and (seen.class_, seen.stamp) == (class_, stamp):
             return False
         self._log(Observation(path=path, class_=class_, reason=reason, stamp=stamp))
         return True

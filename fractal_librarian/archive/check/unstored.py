@@ -10,11 +10,11 @@ from fractal_librarian.archive.findings import Fault, Findings, Fix
 from fractal_librarian.archive.index import Index, Unstored
 
 _NO_SOURCE = (
-    "No connected source has these bytes. Put the file back from a backup, import a folder that "
-    "has it, or waive it."
+    "No source that was checked has these bytes. Put the file back from a backup, import a "
+    "folder that has it, or waive it."
 )
 _LOST = (
-    "It is lost: this version left the source before it was copied. Import a folder that has it, "
+    "It is lost: it changed or left the source before it was copied. Import a folder that has it, "
     "or waive it."
 )
 
@@ -34,10 +34,12 @@ def report_unstored(
         _report_copy(index, content, "Copy again to restore it.", Fix.COPY, findings)
     waiting = dict.fromkeys(runs, 0)
     for run in runs:
-        source = next((each for each in sources if each.run is run), None)
-        unread = tuple(f"{path}/" for path in source.paths(Outcome.UNREADABLE)) if source else ()
+        around = [each for each in sources if run.source.is_relative_to(each.source.path)]
+        source = max(around, key=lambda each: each.source.path, default=None)
+        not_read = _not_read(source) if source else ()
         for each in index.unstored(run):
-            if each.hash in in_sources or f"{each.path}/".startswith(unread):
+            hidden = not each.copied and f"{run.source}/{each.path}/".startswith(not_read)
+            if hidden or each.hash in in_sources:
                 continue
             away = _may_be_there(index, run, each, source)
             waiting[run] += away
@@ -48,6 +50,12 @@ def report_unstored(
             if not _report_copy(index, each.hash, advice, Fix.WAIVE, findings) and not away:
                 findings.add(Fault.LOST, each.path, _LOST, Fix.WAIVE, run.source)
     return waiting
+
+
+def _not_read(source: SourceCheck) -> tuple[str, ...]:
+    """The full paths of what may hide a file, each with a slash after it."""
+    paths = (*source.paths(Outcome.UNREADABLE), *source.paths(Outcome.EXCLUDED))
+    return tuple(f"{source.source.path}/{path}/" for path in paths)
 
 
 def _may_be_there(index: Index, run: Run, each: Unstored, source: SourceCheck | None) -> bool:
@@ -67,7 +75,7 @@ def _report_copy(index: Index, content: bytes, advice: str, fix: Fix, findings: 
     except OSError as error:
         there, trouble = True, reason_of(error)
     if trouble:
-        kind, what = Fault.UNREADABLE_COPY, f"It cannot serve as a copy: {trouble}."
+        kind, what = Fault.UNREADABLE_COPY, f"It cannot serve as a copy: {trouble}. Fix that, or:"
     elif there and index.value("SELECT hash FROM stored WHERE path = ?", key):
         kind, what = (
             Fault.ALTERED_COPY,

@@ -35,7 +35,7 @@ from fractal_librarian.archive.folders import open_source, refuse_nesting
 from fractal_librarian.archive.index import Index, discard_saved_index, open_index
 from fractal_librarian.archive.store.contents import list_destination
 from fractal_librarian.archive.supervisor import Supervisor
-from fractal_librarian.archive.totals import Totals, added_up
+from fractal_librarian.archive.totals import LastCheck, Totals, added_up
 from fractal_librarian.base.text import counted, valid_text
 
 _NOT_SEEN_AGAIN = """
@@ -55,8 +55,9 @@ AND NOT EXISTS (SELECT 1 FROM copies WHERE hash = stored.hash)
 _NOT_IN_PLACE = """
 SELECT DISTINCT destination FROM copies
 WHERE NOT EXISTS (SELECT 1 FROM stored WHERE path = destination AND hash = copies.hash)
-AND EXISTS (SELECT 1 FROM stored WHERE hash = copies.hash) ORDER BY 1
+AND EXISTS (SELECT 1 FROM stored WHERE hash = copies.hash)
 """
+_NAME_IN_USE = "destination IN (SELECT path FROM stored)"
 
 
 class SourceState(StrEnum):
@@ -120,7 +121,6 @@ def verify(destination: Path, supervisor: Supervisor) -> Verified:
     audit.require_archive(destination, supervisor)
     with audit.open_for_checking(destination, supervisor) as archive, ExitStack() as stack:
         runs = archive.own_runs()
-        checker.forget_last_check(runs)
         index = stack.enter_context(open_index(archive, rebuild=True))
         return _Verification(index, runs, stack).run()
 
@@ -129,15 +129,16 @@ class _Verification:
     def __init__(self, index: Index, runs: list[Run], stack: ExitStack) -> None:
         self._index, self._archive, self._runs = index, index.archive, runs
         self._findings, self._notes = Findings(), list[str]()
-        self._listed = {run: run.fully_listed() for run in runs}
+        self._listed = {run: run.fully_listed() and not _has_unclassified(run) for run in runs}
         self._records = {run: ManifestCheck(index, run, self._findings).check() for run in runs}
         self._report_damaged_logs()
-        if self._findings.count or index.damaged:
+        if self._findings.count:
             discard_saved_index(self._archive)
         opened = {
             run: self._open_source(run, stack) for run in runs if self._archive.is_active(run)
         }
         self._sources = {run: source for run, source in opened.items() if source}
+        checker.forget_last_check(self._sources)
         self._checkpoint = stack.enter_context(open_checkpoint(index))
 
     def run(self) -> Verified:
@@ -150,7 +151,7 @@ class _Verification:
         runs = [self._describe(run, totals.get(run), waiting[run]) for run in self._runs]
         listed = self._write_checksums()
         for run, source in self._sources.items():
-            checker.save_last_check(self._archive, source, totals[run])
+            checker.save_last_check(self._archive, source, totals[run], findings)
         total = added_up(totals.values())
         remaining = checker.next_step(findings, to_copy=total.missing > 0)
         if any(source.pilot for source in sources):
@@ -184,13 +185,11 @@ class _Verification:
         )
 
     def _report_damaged_logs(self) -> None:
-        """A lost line of a copy log may be the only record that a content must be there."""
+        """Such a line may have been the only record that a content must be there."""
         for path, what in self._index.damaged:
-            if any(path == run.path(audit.COPIES) for run in self._runs):
-                message = f"{what} Remove that line, then copy again."
+            if any(path.startswith(run.path("")) for run in self._runs):
+                message = f"{what} Restore the log from a backup, or remove that line."
                 self._findings.add(Fault.TORN_LINE, path, message, Fix.BY_HAND)
-        damaged = dict.fromkeys(p for p, _ in self._index.damaged if p.endswith(audit.OBSERVATIONS))
-        self._notes += checker.note("These logs have damaged lines, which are skipped", damaged)
 
     def _open_source(self, run: Run, stack: ExitStack) -> SourceCheck | None:
         try:
@@ -253,12 +252,20 @@ class _Verification:
         return None
 
 
+def _has_unclassified(run: Run) -> bool:
+    """Whether the last check met files with no record, and none has been classified since."""
+    last = next(run.read(audit.LAST_CHECK, LastCheck), None)
+    return last is not None and last.unclassified_at == run.size(audit.OBSERVATIONS)
+
+
 def _notes_on_destination(index: Index, runs: list[Run], ignored: list[str]) -> Iterator[str]:
     def paths(query: str) -> Iterator[str]:
         return (os.fsdecode(path) for (path,) in index.execute(query))
 
-    title = "Copies that were moved or changed, and whose bytes are elsewhere in the archive"
-    yield from checker.note(title, paths(_NOT_IN_PLACE))
+    title = "Copies that were moved or removed, and whose bytes are elsewhere in the archive"
+    yield from checker.note(title, paths(f"{_NOT_IN_PLACE} AND NOT {_NAME_IN_USE}"))
+    title = "Damaged or edited files, whose original bytes are elsewhere in the archive"
+    yield from checker.note(title, paths(f"{_NOT_IN_PLACE} AND {_NAME_IN_USE}"))
     title = "Files that the archive did not put there, and leaves alone"
     yield from checker.note(title, chain(paths(_NOT_OURS), ignored))
     if others := len(index.archive.runs) - len(runs):

@@ -69,6 +69,7 @@ class Planner:
         index = self.index
         for run in self._archive.runs:
             if not self._archive.is_active(run):
+                index.log_never_read(run, index.unreadable(run))
                 index.log_gone(run, "TRUE")
         folders = list_destination(index).folders
         hash_new_files(index)

@@ -18,7 +18,7 @@ from fractal_librarian.archive.records import (
     Observation,
     Skip,
 )
-from fractal_librarian.archive.scan.observe import IO_ERROR, unreadable
+from fractal_librarian.archive.scan.observe import CHANGING, IO_ERROR, unreadable
 from fractal_librarian.archive.scan.readers import Readers
 from fractal_librarian.archive.supervisor import Phase
 
@@ -46,6 +46,7 @@ class Changes:
     def find(self) -> bool:
         """List the source. True if the listing came to its end, and not to the limit."""
         phase = Phase(self._index.archive.supervisor, "listing")
+        self._record_never_read()
         try:
             for folder, entries in walk(self._source, self._is_entered):
                 if isinstance(entries, OSError):
@@ -154,6 +155,16 @@ class Changes:
         self._count(int(counts))
         self._index.log_observations(self._run, [seen], sync=False)
         return True
+
+    def _record_never_read(self) -> None:
+        """A file that was still being written is expected to change, so it is lost only if gone."""
+        left = [
+            seen
+            for seen in self._index.unreadable(self._run)
+            if self._source.has_left(seen.path, None if seen.reason == CHANGING else seen.stamp)
+        ]
+        self._require_source()
+        self._index.log_never_read(self._run, left)
 
     def _record_gone(self) -> None:
         """What is in a folder that could not be listed is not known to be gone."""

@@ -84,7 +84,7 @@ def _result(index: Index, run: audit.Run, read: int) -> Classified:
     counts, reasons, unreadable = summary.counts, [], []
     if counts.skipped or counts.unreadable:
         reasons = [seen.reason for seen in index.observations(run, "class = 'skipped'")]
-        for seen in islice(index.observations(run, "class = 'unreadable'"), MOST_LISTED):
+        for seen in islice(index.unreadable(run), MOST_LISTED):
             unreadable.append(Unreadable(valid_text(seen.path), seen.reason or ""))
     lost = islice(index.lost(run), MOST_LISTED) if summary.lost else ()
     return Classified(

@@ -15,6 +15,7 @@ from fractal_librarian.archive.media import DateSource, Reading, Taken
 from fractal_librarian.archive.records import DateClass, Observation
 
 IO_ERROR = os.strerror(errno.EIO)
+CHANGING = "It changed while it was read"
 # Small enough to stay in the processor's cache between being read and being hashed.
 _CHUNK = 256 << 10
 _READ_WHOLE = _CHUNK
@@ -48,7 +49,7 @@ def observe(
     except OSError as error:
         return unreadable(path, reason_of(error))
     if size != after.st_size or stamp_of(before) != stamp_of(after):
-        return unreadable(path, "It changed while it was read")
+        return unreadable(path, CHANGING)
     return _describe(path, after, digest.hexdigest(), reading, zone)
 
 

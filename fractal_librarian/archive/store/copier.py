@@ -165,7 +165,7 @@ class _Copier:
             raise ArchiveError(
                 Cause.NO_SPACE,
                 f"The plan needs {needed / 1e6:,.1f} MB, and {destination.path} has "
-                f"{free / 1e6:,.1f} MB free. Make room, or copy a part of it with a limit.",
+                f"{free / 1e6:,.1f} MB free. Make room, or give copy a limit.",
             )
 
     def _tasks(self, run: Run, duplicates: bool, *, adopt: bool) -> Iterator[Task]:

@@ -116,8 +116,8 @@ def _show_verdict(result: Verified) -> None:
             if result.ok
             else "The archive is NOT complete."
         )
-    elif result.totals.stored < result.totals.entries:
-        say("The archive is complete, except for what is listed above as not in it.")
+    elif result.totals.stored < result.totals.entries or result.left_out.patterns:
+        say("The archive is complete, except for what is listed above as left out.")
     elif any(run.state is SourceState.RETIRED for run in result.runs):
         say("The archive is complete. Retired sources were not checked.")
     else:

@@ -106,12 +106,14 @@ def test_a_link_is_safe_only_if_what_it_leads_to_is_stored(job, tmp_path):
     disk = Job.of(tmp_path, {"trip/d.jpg": jpeg(salt="d")}, "disk")
     (disk.source / "trip/loop").symlink_to(disk.source)
     (job.source / "Holidays").symlink_to(disk.source)
-    (job.source / "nowhere").symlink_to(tmp_path / "nothing")
+    (job.source / "nowhere").symlink_to("nothing")
     found = job.check()
     assert (found.safe, faults(found)) == (False, {("linked_files", "Holidays")})
     disk.import_()
     assert job.check().safe
     assert not job.check(Steered(sources=[job.source])).safe, "a lease cannot look there"
+    disk.source.rename(tmp_path / "unplugged")
+    assert not job.check().safe
 
 
 def test_a_links_waiver_ends_when_it_leads_elsewhere(job, tmp_path):
@@ -147,3 +149,55 @@ def test_a_source_that_is_away_passes_only_if_a_checked_one_holds_it_all(job, ch
     proof = moved.finish()
     assert (proof.ok, proof.complete) == (True, complete)
     assert proof.runs[0].state == ("covered" if complete else "away")
+
+
+def test_a_source_is_not_covered_if_its_last_check_met_unclassified_files(job, tmp_path):
+    clone = Job(shutil.copytree(job.source, tmp_path / "clone"), job.destination)
+    clone.import_()
+    fill(job.source, {"new.jpg": jpeg(salt="new")})
+    job.verify()
+    job.source.rename(tmp_path / "unplugged")
+    assert [job.verify().complete for _ in range(2)] == [False, False]
+
+
+@pytest.mark.parametrize("next_card", [{"z.jpg": b"z"}, {"bad.jpg": jpeg(salt="a")}])
+def test_a_file_that_could_never_be_read_is_lost_once_it_has_left(job, monkeypatch, next_card):
+    fill(job.source, {"bad.jpg": b"unread"})
+    with monkeypatch.context() as patch:
+        fail_to_open(patch, 5, "bad.jpg")
+        job.import_()
+    shutil.rmtree(job.source)
+    fill(job.source, next_card)
+    assert job.verify().remaining == "classify"
+    assert faults(job.finish()) == {("lost", "bad.jpg")}
+    job.waive("bad.jpg")
+    assert job.verify().complete
+
+
+def test_a_check_names_what_was_lost_from_a_folder_inside_the_source(job):
+    inner = Job(fill(job.source / "in", {"d.jpg": b"d", "e.jpg": b"e"}), job.destination)
+    inner.classify()
+    (inner.source / "d.jpg").unlink()
+    assert faults(job.import_().check) == {("lost", "d.jpg")}
+
+
+def test_a_retired_runs_photo_is_missed_even_without_its_copy_log(job):
+    job.retire()
+    job.audit("copies.jsonl").unlink()
+    (job.destination / "2020/11/a.jpg").unlink()
+    assert faults(job.verify()) == {("lost", "a.jpg")}
+
+
+def test_no_second_archive_is_begun_inside_the_first(job):
+    with pytest.raises(ArchiveError, match="inside the archive"):
+        Job(job.source, job.destination / "two").classify()
+
+
+def test_another_case_does_not_hide_that_the_source_is_in_the_destination(tmp_path, monkeypatch):
+    """As with exFAT through FUSE, where each spelling of a folder has its own inode."""
+    fill(tmp_path, {"Photos/2020/a.jpg": jpeg(), "photos/2020/a.jpg": jpeg()})
+    job, listdir = Job(tmp_path / "Photos/2020", tmp_path / "photos"), os.listdir
+    assert job.check().safe
+    monkeypatch.setattr(os, "listdir", lambda path: [n for n in listdir(path) if n != "photos"])
+    with pytest.raises(ArchiveError, match="overlap"):
+        job.check()
