@@ -88,7 +88,7 @@ class Call:
         """Reserve bytes before writing them. Raises if the budget does not cover them."""
         if (short := size - self._reserve) > 0:
             self._reserve += self._take_from_budget(short)
-        self._reserve -= size
+        self._set_reserve(self._reserve - size)
 
     def record(self, fact: Fact, body: Json | None = None) -> str:
         """Add an entry to this mission's journal, and give its receipt."""
@@ -174,9 +174,14 @@ class Call:
             writer.append(mission.id, Role.LIBRARIAN, Spent(size=short + ahead))
         return short + ahead
 
+    def _set_reserve(self, size: int) -> None:
+        self._reserve = size
+        if self._hold:
+            self._hold.note_reserved(size)
+
     def _return_reserve(self) -> None:
-        unused, self._reserve = self._reserve, 0
-        if unused:
+        if unused := self._reserve:
+            self._set_reserve(0)
             with self.broker.journal.writing() as writer:
                 writer.append(self.mission.id, Role.LIBRARIAN, Spent(size=-unused))
 

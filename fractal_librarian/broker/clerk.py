@@ -69,7 +69,11 @@ class Clerk:
         next = (
             (guidance.after_stop(stop) if stop else None)
             or guidance.to_bulk(mission, fact.name, found.bulk if found else None)
-            or (guidance.to_completion(mission.lease, proofs) if proofs else None)
+            or (
+                guidance.to_completion(mission.lease, mission.standing.but(proofs=proofs))
+                if proofs
+                else None
+            )
             or ending.next
         )
         advice = guidance.spell(mission.lease, next) or guidance.GO_ON

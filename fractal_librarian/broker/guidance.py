@@ -1,11 +1,9 @@
 """Chooses a reply's `next`: short, the same words each time, and always something to do."""
 
-from collections.abc import Sequence
-
 from fractal_librarian.broker.replies import Setback, Step
 from fractal_librarian.lease.completion import unproved
 from fractal_librarian.lease.facts import Status
-from fractal_librarian.lease.standing import Mission, Proved
+from fractal_librarian.lease.standing import Mission, Standing
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Lease, Permission
 
@@ -44,12 +42,14 @@ def after_stop(stop: Stop | None) -> str:
     return f"Do not retry. Tell the operator: {stop.what} Then end your turn."
 
 
-def to_completion(lease: Lease, proofs: Sequence[Proved]) -> Step | None:
-    """The call that completes the mission, once these proofs are enough."""
-    if not lease.done_when or unproved(lease, proofs):
+def to_completion(lease: Lease, standing: Standing) -> Step | None:
+    """The call that completes the mission, once its proofs are enough."""
+    if not lease.done_when or unproved(lease, standing):
         return None
     latest = {
-        (p.name, p.covers, p.destination): p.receipt for p in proofs if p.name in lease.done_when
+        (p.name, p.covers, p.destination): p.receipt
+        for p in standing.proofs
+        if p.name in lease.done_when
     }
     arguments = {"summary": "<what was done>", "receipts": list(latest.values())}
     return Step("Finish the mission", "mission.complete", arguments)

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import time
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
@@ -84,6 +85,16 @@ class Hold:
         )
         os.pwrite(self._descriptor, progress.model_dump_json().encode().ljust(_PROGRESS_BYTES), 0)
 
+    def note_reserved(self, size: int) -> None:
+        """Say how many reserved bytes are unused, for whoever takes the job up after a kill."""
+        os.pwrite(self._descriptor, f"{_boot()} {size:<20}".encode(), _PROGRESS_BYTES)
+
+    def take_reserved(self) -> int:
+        """What the last owner left unused. The note is not synced, so a reboot voids it."""
+        boot, _, size = os.pread(self._descriptor, 200, _PROGRESS_BYTES).rstrip().partition(b" ")
+        self.note_reserved(0)
+        return int(size) if boot == _boot().encode() and size.isdigit() else 0
+
     def release(self) -> None:
         self._path.unlink(missing_ok=True)
         os.close(self._descriptor)
@@ -101,7 +112,9 @@ def begun(mission: str, seq: int, call: Called) -> Job:
 
 def progress_of(journal: Journal, job: Job) -> Progress:
     try:
-        return Progress.model_validate_json(_lock_path(journal, job.call).read_bytes())
+        return Progress.model_validate_json(
+            _lock_path(journal, job.call).read_bytes()[:_PROGRESS_BYTES]
+        )
     except (OSError, ValueError):
         return Progress()
 
@@ -135,6 +148,15 @@ def name_of(call: int) -> str:
 
 def key_of(mission: str, call: int) -> str:
     return f"{mission}/{call:012}"
+
+
+@cache
+def _boot() -> str:
+    """Differs after the machine has restarted."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return str(round((time.time() - time.monotonic()) / 10))
 
 
 def _lock_path(journal: Journal, call: int) -> Path:

@@ -21,7 +21,7 @@ from fractal_librarian.lease import admission
 from fractal_librarian.lease.admission import Ticket
 from fractal_librarian.lease.decision import Request, halt
 from fractal_librarian.lease.facts import Called, Effect, Operation, Status
-from fractal_librarian.lease.standing import GRANTS, STANDINGS, Mission, load
+from fractal_librarian.lease.standing import GRANTS, STANDINGS, Mission, State, load
 from fractal_librarian.lease.terms import Lease, on_desk
 from fractal_librarian.lease.tokens import TOKENS
 from fractal_librarian.lease.watch import Bearing
@@ -30,6 +30,14 @@ log = logging.getLogger(__name__)
 
 VIEWS = (GRANTS, STANDINGS, TOKENS, jobs.JOBS, jobs.OPEN_JOBS)
 """The derived tables that a broker's journal must be opened with."""
+
+REVOKED = Reply(
+    Status.STOPPED,
+    None,
+    "The operator has ended this mission. Make no more calls, and end your turn.",
+    error={"code": "stopped", "message": "The mission is revoked.", "rule": "ended"},
+)
+"""All that a revoked mission's token gets. It is not recorded, so it cannot fill the journal."""
 
 
 class Broker:
@@ -57,6 +65,8 @@ class Broker:
         """Carry out one operation for a mission whose token the face has checked."""
         try:
             mission = admission.current(self.journal, mission_id)
+            if mission.standing.ended is State.REVOKED:
+                return REVOKED
             if operation is Operation.INVOKE:
                 return self._invoke(mission, read_order(self.catalogue, mission.lease, sent))
             look = discover if operation is Operation.DISCOVER else inspect

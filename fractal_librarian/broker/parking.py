@@ -34,7 +34,7 @@ def waiting(reader: Reader, job: Job, since: datetime) -> Running:
     seconds = round((now - since).total_seconds())
     result = {"job": job.name, "name": job.capability, "phase": "waiting", "seconds_run": seconds}
     held = halt(mission.standing, now)
-    if not held and (finish := guidance.to_completion(mission.lease, mission.standing.proofs)):
+    if not held and (finish := guidance.to_completion(mission.lease, mission.standing)):
         return Running(result, finish)
     last_resort = "end your turn"
     if seconds < WORTH_POLLING_SECONDS:

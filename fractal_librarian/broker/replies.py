@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 from fractal_librarian.journal import Json, to_json
-from fractal_librarian.lease.decision import Decision
+from fractal_librarian.lease.decision import Decision, Rule
 from fractal_librarian.lease.facts import Proof, Status
 from fractal_librarian.lease.stops import Stop
 
@@ -24,7 +24,7 @@ class Attachment:
 class Reply:
     status: Status
     receipt: str | None
-    """None only when the journal could not be written."""
+    """None if nothing was recorded: the journal cannot be written, or the token is of no use."""
     next: str
     result: Json | None = None
     error: Json | None = None
@@ -129,6 +129,8 @@ def refusal(decision: Decision) -> Setback:
     check = (
         Step("Check first, then send this call again", *decision.check) if decision.check else None
     )
-    setback = kind[decision.status](code, decision.reason, check, rule=decision.rule)
+    declined = "Do not send this call again. Follow the reason, or go on another way."
+    advice = declined if decision.rule is Rule.DECLINED else check
+    setback = kind[decision.status](code, decision.reason, advice, rule=decision.rule)
     setback.stop = decision.stop
     return setback

@@ -27,7 +27,7 @@ from fractal_librarian.broker.replies import (
 from fractal_librarian.journal import JournalError, Role, Writer
 from fractal_librarian.lease.admission import Ticket, current, judge
 from fractal_librarian.lease.decision import Decision, halt_jobs
-from fractal_librarian.lease.facts import Called
+from fractal_librarian.lease.facts import Called, Spent
 from fractal_librarian.lease.quantities import spell_duration
 from fractal_librarian.lease.standing import Mission, Standing, load
 from fractal_librarian.lease.terms import on_desk
@@ -112,6 +112,8 @@ class Runner:
         try:
             current(self._journal, job.mission)
             with self._journal.writing() as writer:
+                if unused := hold.take_reserved():
+                    writer.append(job.mission, Role.LIBRARIAN, Spent(size=-unused))
                 resumed = self._readmit(writer, job)
         except BaseException:
             hold.release()

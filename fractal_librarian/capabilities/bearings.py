@@ -29,7 +29,7 @@ def what_now(broker: Broker, reader: Reader, mission: Mission, some: list[jobs.J
         return guidance.after_stop(halted.stop or held)
     if running := next((job for job in unfinished if not on_desk(job.capability)), None):
         return broker.runner.running(running).next
-    if finish := guidance.to_completion(mission.lease, standing.proofs):
+    if finish := guidance.to_completion(mission.lease, standing):
         return finish
     state = reader.row(BELIEFS, mission.id) or Maintained()
     active = [belief for belief in by_urgency(state.beliefs) if belief.state is State.ACTIVE]

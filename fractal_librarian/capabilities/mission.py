@@ -101,7 +101,7 @@ def _cited(reader: Reader, mission: Mission, receipts: list[str]) -> list[Entry]
     real = {r: entry for r, entry in found.items() if entry and isinstance(entry.fact, Replied)}
     if invented := [receipt[:40] for receipt in found if receipt not in real]:
         message = f"This mission has no receipt {', '.join(invented[:5])}."
-        step = guidance.to_completion(mission.lease, mission.standing.proofs)
+        step = guidance.to_completion(mission.lease, mission.standing)
         advice = step or "Cite only receipts from replies that you got."
         raise Denied("unknown_receipt", message, advice, rule=Rule.DONE_WHEN)
     return list(real.values())
@@ -115,7 +115,8 @@ def _require_proof(call: Call, reader: Reader, mission: Mission, cited: list[str
         for job in open_jobs
         if job.changes or any(proof.is_rechecked_by(job.capability) for proof in proofs)
     ]
-    missing += unproved(mission.lease, [p for p in proofs if p.receipt in cited])
+    as_cited = mission.standing.but(proofs=tuple(p for p in proofs if p.receipt in cited))
+    missing += unproved(mission.lease, as_cited)
     if missing:
         message = f"The mission is not complete. Still needed: {'; '.join(missing)}."
         advice = what_now(call.broker, reader, mission, open_jobs)

@@ -66,7 +66,7 @@ def _essentials(mission: Mission) -> Json:
         "calls_left": None if lease.budget.calls is None else lease.budget.calls - standing.calls,
         "stops": [stop.explain(mission.id) for stop in standing.stops],
         "waiting": list(dict.fromkeys(waiting.name for waiting in standing.waiting)),
-        "to_prove": unproved(lease, standing.proofs),
+        "to_prove": unproved(lease, standing),
     }
 
 

@@ -8,7 +8,7 @@ from fractal_librarian.journal.entries import GENESIS, Entry, digest, receipt_of
 from fractal_librarian.journal.erasure import Erased
 from fractal_librarian.journal.reading import Reader, Stored
 from fractal_librarian.journal.store import Journal
-from fractal_librarian.journal.views import Replay
+from fractal_librarian.journal.views import DamagedRow, Replay
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _stale_rows(reader: Reader, replay: Replay) -> Iterator[str]:
     for view, expected in replay.rows.items():
         try:
             found = reader.rows(view)
-        except ValueError:
+        except DamagedRow:
             yield f"the derived table {view.name} cannot be read"
             continue
         for key in sorted(found.keys() | expected.keys()):

@@ -3,8 +3,11 @@
 import fcntl
 import os
 import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -34,11 +37,36 @@ def connect(path: Path) -> sqlite3.Connection:
     return link
 
 
+def open_lock(path: Path) -> TextIO:
+    return open(path.with_suffix(".lock"), "a")
+
+
+@contextmanager
+def exclusive(lock: TextIO) -> Iterator[None]:
+    """Keep other processes from writing or checkpointing. Every commit must happen inside this.
+
+    Before 3.51.3, SQLite can lose pages if one connection commits just as another begins a
+    checkpoint (the "WAL-reset bug"). Its own write lock does not cover checkpoints.
+    """
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise sqlite3.OperationalError("database is locked") from None
+            time.sleep(0.001)
+    try:
+        yield
+    finally:
+        fcntl.flock(lock, fcntl.LOCK_UN)
+
+
 def prepare(path: Path) -> None:
     """Create the file, or bring it up to this release's schema."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open(path.with_suffix(".lock"), "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with open_lock(path) as lock, exclusive(lock):
         if not path.exists():
             path.touch(mode=0o600)
         link = connect(path)

@@ -1,13 +1,16 @@
 """Erasing bodies, on record. The chain holds only their digests, so it still verifies."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import takewhile
 from typing import ClassVar
 
 from fractal_librarian.journal.entries import Entry, Fact, Role
+from fractal_librarian.journal.reserve import SIZE, using_reserve
 from fractal_librarian.journal.store import Journal
+
+_ROW_BYTES = 1024
 
 
 class Erased(Fact):
@@ -46,10 +49,30 @@ def prune(journal: Journal, before: datetime, mission: str | None = None) -> Era
 
 
 def _erase(journal: Journal, spans: list[Erased]) -> Erasure:
-    total = 0
-    with journal.writing() as writer:
-        for span in spans:
-            if count := writer.erase_bodies(span.first, span.last, span.only):
-                writer.append(span.only or "", Role.OPERATOR, span)
-                total += count
-    return Erasure(total, journal.empty_log())
+    """Record first, then erase. If that is interrupted, the same command erases the rest."""
+    with using_reserve(journal.path.parent):
+        bodies: dict[int, int] = {}
+        with journal.writing() as writer:
+            for span in spans:
+                if found := writer.bodies_in(span.first, span.last, span.only):
+                    writer.append(span.only or "", Role.OPERATOR, span)
+                    bodies.update(found)
+        overwritten = journal.empty_log()
+        for batch in _batches(bodies):
+            with journal.writing() as writer:
+                writer.erase_bodies(batch)
+                writer.durable = True
+            overwritten = overwritten and journal.empty_log()
+        return Erasure(len(bodies), overwritten)
+
+
+def _batches(sizes: dict[int, int]) -> Iterator[list[int]]:
+    """Each erased page passes through the write-ahead log, so a batch must fit in the reserve."""
+    batch, total = [], 0
+    for seq, size in sizes.items():
+        batch.append(seq)
+        if (total := total + size + _ROW_BYTES) >= SIZE // 8:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch

@@ -1,5 +1,6 @@
 """The open journal: transactions that any thread of any process may begin."""
 
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
@@ -7,11 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fractal_librarian.journal import database
+from fractal_librarian.journal import database, reserve
+from fractal_librarian.journal.database import JournalError
 from fractal_librarian.journal.reading import Reader
 from fractal_librarian.journal.secrecy import Secrets
 from fractal_librarian.journal.views import View
 from fractal_librarian.journal.writing import Memory, Writer
+
+_LEAST_FREE = 1 << 20
 
 
 class Journal:
@@ -28,10 +32,12 @@ class Journal:
         try:
             database.prepare(path)
             self._write_link = database.connect(path)
+            self._lock_file = database.open_lock(path)
         except (OSError, sqlite3.Error) as cause:
             raise database.failure(path, cause) from cause
         with self.writing() as writer:
             writer.rebuild()
+        reserve.top_up(path.parent)
 
     @contextmanager
     def reading(self) -> Iterator[Reader]:
@@ -52,7 +58,7 @@ class Journal:
         """One atomic read-then-append. Keep it short: every other writer waits for it."""
         link = self._write_link
         try:
-            with self._write_lock:
+            with self._write_lock, database.exclusive(self._lock_file):
                 link.execute("BEGIN IMMEDIATE")
                 try:
                     (version,) = link.execute("PRAGMA data_version").fetchone()
@@ -74,15 +80,31 @@ class Journal:
 
     def empty_log(self) -> bool:
         """Empty the write-ahead log, which holds old pages. False if a reader stood in the way."""
-        with self._write_lock:
-            busy, _, _ = self._write_link.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        try:
+            with self._write_lock, database.exclusive(self._lock_file):
+                busy, _, _ = self._write_link.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        except sqlite3.Error as cause:
+            raise database.failure(self.path, cause) from cause
         return not busy
+
+    def trouble(self) -> str | None:
+        """Why calls cannot be recorded, or soon will not be. It tries a write to find out."""
+        reserve.top_up(self.path.parent)
+        try:
+            if shutil.disk_usage(self.path.parent).free < _LEAST_FREE:
+                return "The journal's disk is full."
+            with self.writing():
+                self._write_link.execute(f"PRAGMA user_version = {database.SCHEMA_VERSION}")
+        except (JournalError, OSError):
+            return "The journal cannot be written."
+        return None
 
     def close(self) -> None:
         with self._write_lock:
             while self._idle_readers:
                 self._idle_readers.pop().close()
             self._write_link.close()
+            self._lock_file.close()
 
     def _reader_link(self) -> sqlite3.Connection:
         try:

@@ -5,9 +5,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast
 
+from fractal_librarian.journal.database import JournalError
 from fractal_librarian.journal.entries import Entry, Value
 
 Row = TypeVar("Row", bound=Value)
+
+
+class DamagedRow(JournalError):
+    """A derived row cannot be read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +35,13 @@ class View(Generic[Row]):
 
 @lru_cache(maxsize=256)
 def _parse(view: View[Any], text: str) -> Any:
-    return view.row.model_validate_json(text)
+    try:
+        return view.row.model_validate_json(text)
+    except ValueError as cause:
+        raise DamagedRow(
+            f"A row of the journal's derived table {view.name} is damaged. The entries are not "
+            "affected. Rebuild it with: librarian journal verify --repair"
+        ) from cause
 
 
 class Replay:

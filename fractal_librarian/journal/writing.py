@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, cast
@@ -72,13 +73,17 @@ class Writer(Reader):
         self.durable |= role in (Role.OPERATOR, Role.MENTOR)
         return entry
 
-    def erase_bodies(self, first: int, last: int, mission: str | None) -> int:
-        self._link.execute("PRAGMA secure_delete = ON")
+    def bodies_in(self, first: int, last: int, mission: str | None) -> list[tuple[int, int]]:
+        """The number and the size in bytes of each body in this span, of one mission or of all."""
         return self._link.execute(
-            "DELETE FROM bodies WHERE seq IN (SELECT seq FROM entries "
-            "WHERE seq BETWEEN ?1 AND ?2 AND (?3 IS NULL OR mission = ?3))",
+            "SELECT seq, length(CAST(text AS BLOB)) FROM entries JOIN bodies USING (seq) "
+            "WHERE seq BETWEEN ?1 AND ?2 AND (?3 IS NULL OR mission = ?3)",
             (first, last, mission),
-        ).rowcount
+        ).fetchall()
+
+    def erase_bodies(self, seqs: Iterable[int]) -> None:
+        self._link.execute("PRAGMA secure_delete = ON")
+        self._link.executemany("DELETE FROM bodies WHERE seq = ?", zip(seqs))
 
     def rebuild(self, *, everything: bool = False) -> None:
         """Fold afresh the views that are new or changed since the journal was last opened."""

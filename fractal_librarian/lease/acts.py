@@ -8,16 +8,20 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 from fractal_librarian.journal import Journal, Reader, Role, Writer
+from fractal_librarian.journal.reserve import using_reserve
+from fractal_librarian.journal.views import DamagedRow
 from fractal_librarian.lease import facts, tokens
 from fractal_librarian.lease.documents import InputError, nearest
 from fractal_librarian.lease.quantities import parse_duration
 from fractal_librarian.lease.roots import ready_roots, root_faults
 from fractal_librarian.lease.spelling import real_path
-from fractal_librarian.lease.standing import GRANTS, Mission, State, Waiting, load, missions
+from fractal_librarian.lease.standing import GRANTS, Mission, State, Waiting, load
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import LONGEST_LEASE, ROOT_KEYS, Budget, Lease
 from fractal_librarian.lease.volumes import identify
 from fractal_librarian.lease.watch import Arm
+
+_LONGEST_REASON = 1000
 
 
 @dataclass(frozen=True)
@@ -102,29 +106,61 @@ def amend(
 
 
 def approve(journal: Journal, name: str, receipt: str | None = None) -> Waiting:
-    """Let one waiting call run once. Without a receipt, it must be the only one that waits."""
+    """Let one call run once. Without a receipt, it must be the only one that waits.
+
+    With its receipt, a call that was declined can be approved after all.
+    """
     with journal.writing() as writer:
         mission = unended(writer, name)
-        waiting = list(mission.standing.waiting)
-        if receipt:
-            entry = writer.resolve(receipt, mission.id)
-            meant = getattr(entry.fact, "fingerprint", None) if entry else None
-            waiting = [call for call in waiting if call.fingerprint == meant]
-        if len(waiting) != 1:
-            listed = ", ".join(f"{w.receipt} ({w.name})" for w in mission.standing.waiting)
-            advice = f"Give the receipt of a call that waits: {listed}."
-            raise InputError(advice if listed else f"No call of {mission.id} waits for approval.")
-        writer.append(mission.id, Role.OPERATOR, facts.Approved(fingerprint=waiting[0].fingerprint))
-        return waiting[0]
+        call = _meant(writer, mission, receipt, mission.standing.declined)
+        writer.append(mission.id, Role.OPERATOR, facts.Approved(fingerprint=call.fingerprint))
+        return call
+
+
+def decline(journal: Journal, name: str, receipt: str | None, reason: str) -> Waiting:
+    """Refuse one waiting call. The agent is given the reason whenever it sends that call."""
+    if not 0 < len(reason := reason.strip()) <= _LONGEST_REASON:
+        raise InputError(f"Give a reason of 1 to {_LONGEST_REASON:,} characters, for the agent.")
+    with journal.writing() as writer:
+        mission = unended(writer, name)
+        call = _meant(writer, mission, receipt)
+        fact = facts.Declined(fingerprint=call.fingerprint)
+        writer.append(mission.id, Role.OPERATOR, fact, {"reason": reason})
+        return call
 
 
 def revoke(journal: Journal, name: str) -> str:
-    """End a mission for good, and give its id."""
+    """End a mission for good, and give its id. A full disk or a damaged row does not prevent it."""
+    with using_reserve(journal.path.parent):
+        try:
+            return _revoke(journal, name, repair=False)
+        except DamagedRow:
+            return _revoke(journal, name, repair=True)
+
+
+def _revoke(journal: Journal, name: str, *, repair: bool) -> str:
     with journal.writing() as writer:
+        if repair:
+            writer.rebuild(everything=True)
         mission = find(writer, name)
         if not mission.standing.ended:
             writer.append(mission.id, Role.OPERATOR, facts.Revoked())
         return mission.id
+
+
+def _meant(
+    reader: Reader, mission: Mission, receipt: str | None, declined: Sequence[Waiting] = ()
+) -> Waiting:
+    """The call that a receipt names, or else the only one that waits."""
+    waiting = mission.standing.waiting
+    entry = reader.resolve(receipt, mission.id) if receipt else None
+    fingerprint = getattr(entry.fact, "fingerprint", None) if entry else None
+    named = [call for call in (*waiting, *declined) if call.fingerprint == fingerprint]
+    if len(found := named if receipt else waiting) == 1:
+        return found[0]
+    if listed := ", ".join(f"{call.receipt} ({call.name})" for call in waiting):
+        raise InputError(f"Give the receipt of a call that waits: {listed}.")
+    raise InputError(f"No call of {mission.id} waits for approval.")
 
 
 def issue_token(journal: Journal, role: Role, mission: str | None, label: str) -> str:
@@ -135,7 +171,7 @@ def issue_token(journal: Journal, role: Role, mission: str | None, label: str) -
 
 
 def withdraw_token(journal: Journal, token_or_id: str) -> str:
-    with journal.writing() as writer:
+    with using_reserve(journal.path.parent), journal.writing() as writer:
         by_id = {bearer.id: bearer for bearer in writer.rows(tokens.TOKENS).values()}
         bearer = by_id.get(token_or_id) or tokens.bearer_of(writer, token_or_id)
         if bearer is None:
@@ -146,12 +182,22 @@ def withdraw_token(journal: Journal, token_or_id: str) -> str:
 
 def find(reader: Reader, name: str) -> Mission:
     """The mission with this id, or else the newest whose lease has this name."""
-    known = missions(reader)
-    by_name = {m.lease.name: m for m in known} | {m.id: m for m in known}
-    if name not in by_name:
-        recent = [mission.id for mission in known[-20:]]
-        raise InputError(f"There is no mission {name!r}. {nearest(name, recent)}")
-    return by_name[name]
+    if mission := lookup(reader, name):
+        return mission
+    recent = reader.entries(kinds=[facts.Granted], newest_first=True, limit=20)
+    raise InputError(
+        f"There is no mission {name!r}. {nearest(name, [e.mission for e in recent][::-1])}"
+    )
+
+
+def lookup(reader: Reader, name: str) -> Mission | None:
+    """As `find`, or None. It reads no other mission's rows, which might be damaged."""
+    if reader.row(GRANTS, name):
+        return load(reader, name)
+    for entry in reader.entries(kinds=[facts.Granted], newest_first=True):
+        if isinstance(entry.fact, facts.Granted) and entry.fact.lease.name == name:
+            return load(reader, entry.mission)
+    return None
 
 
 def unended(reader: Reader, name: str) -> Mission:

@@ -1,14 +1,14 @@
 """The door: decide, reserve and record, all inside the caller's one transaction."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fractal_librarian.journal import Journal, Json, Role, Writer, receipt_of
-from fractal_librarian.lease.decision import Decision, Request, Rule, decide
+from fractal_librarian.journal import Journal, Json, Reader, Role, Writer, receipt_of
+from fractal_librarian.lease.decision import Decision, Request, Rule, decide, within
 from fractal_librarian.lease.facts import Called, Operation, Replied, Resumed, Status, Stopped
 from fractal_librarian.lease.standing import Mission, load
 from fractal_librarian.lease.stops import Stop, StopKind
-from fractal_librarian.lease.terms import on_desk
+from fractal_librarian.lease.terms import Access, on_desk
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,12 @@ def admit(
 
     A caller's `objection` can only refuse, and yields to the lease's own denials and stops.
     """
-    decision = judge(load(writer, mission), request)
+    found = load(writer, mission)
+    decision = judge(found, request)
+    if decision.rule is Rule.DECLINED:
+        decision = replace(
+            decision, reason=f"{decision.reason} {_why_declined(writer, found, request)}".rstrip()
+        )
     if objection and decision.status not in (Status.DENIED, Status.STOPPED):
         decision = decision if objection.allowed else objection
     call = Called(
@@ -90,12 +95,30 @@ def admit(
         rule=decision.rule,
         charged=decision.allowed and not on_desk(request.name),
         changes=decision.allowed and request.changes,
+        workspaces=_workspaces_written(found, request) if decision.allowed else None,
         job=decision.allowed and job,
         runtime=runtime,
         bearing=request.bearing,
     )
     writer.durable |= call.changes
     return enter(writer, mission, call, body), decision
+
+
+def _why_declined(reader: Reader, mission: Mission, request: Request) -> str:
+    """The operator's reason, unless it was erased."""
+    call = next(d for d in mission.standing.declined if d.fingerprint == request.fingerprint)
+    entry = reader.resolve(call.receipt, mission.id)
+    reason = ((entry and reader.body(entry.seq)) or {}).get("reason")
+    return f"Reason: {reason}" if reason else ""
+
+
+def _workspaces_written(mission: Mission, request: Request) -> tuple[str, ...] | None:
+    """A change that names no path, such as a program's, may be anywhere."""
+    written = [claim.real for claim in request.claims if claim.access is not Access.READ]
+    if not written:
+        return None
+    workspaces = mission.lease.workspaces
+    return tuple(w for w in workspaces if any(within(p, w) or within(w, p) for p in written))
 
 
 def enter(writer: Writer, mission: str, call: Called, body: Json) -> Ticket:

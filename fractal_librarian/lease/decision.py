@@ -22,6 +22,7 @@ class Rule(StrEnum):
 
     ALLOW = "allow"
     ASK = "ask"
+    DECLINED = "declined"
     DENY = "deny"
     BIND = "bind"
     ROOTS = "roots"
@@ -236,6 +237,8 @@ def _checks_before(lease: Lease, request: Request, bearing: Bearing) -> Iterator
 def _judge_approval(lease: Lease, standing: Standing, request: Request) -> Decision | None:
     asks = lease.permission(request.name) is Permission.ASK
     if asks and request.fingerprint not in standing.approved:
+        if any(call.fingerprint == request.fingerprint for call in standing.declined):
+            return Decision(Status.DENIED, Rule.DECLINED, "The operator declined this call.")
         reason = f"The operator must approve this call of {request.name}."
         return Decision(Status.WAITING, Rule.ASK, reason)
     return None

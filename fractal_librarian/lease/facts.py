@@ -82,6 +82,8 @@ class Called(Fact):
     rule: str | None = None
     charged: bool = False
     changes: bool = False
+    workspaces: tuple[str, ...] | None = None
+    """Those that a change may touch. None if it may touch any."""
     job: bool = False
     runtime: str | None = None
     """The runtime's own tool, if the broker was only asked to clear the call."""
@@ -119,6 +121,13 @@ class Resumed(Fact):
 
 class Approved(Fact):
     kind: ClassVar[str] = "approved"
+    fingerprint: str
+
+
+class Declined(Fact):
+    """The operator refused a waiting call. The body holds the reason."""
+
+    kind: ClassVar[str] = "declined"
     fingerprint: str
 
 

@@ -39,6 +39,8 @@ class Grant(Value):
     lease: Lease
     digest: str
     granted_at: datetime
+    seq: int = 0
+    """Its entry. Missions are ordered by this, since the clock can be set back."""
     roots: dict[str, Identity] = {}  # noqa: RUF012
     amendments: int = 0
 
@@ -77,7 +79,11 @@ class Standing(Value):
     """The distinct calls that met an I/O error since the last one that worked."""
     waiting: tuple[Waiting, ...] = ()
     approved: tuple[str, ...] = ()
+    declined: tuple[Waiting, ...] = ()
+    """Each with the receipt of the operator's decision, whose body holds the reason."""
     last_change: int = 0
+    changed_workspaces: tuple[str, ...] | None = ()
+    """None once a call ran that may have changed any of them."""
     proofs: tuple[Proved, ...] = ()
     """Passing proofs that began after the last change, and that no later check has revoked."""
     last_work: int = 0
@@ -153,16 +159,16 @@ def load(reader: Reader, mission: str) -> Mission:
 def missions(reader: Reader) -> list[Mission]:
     """All missions, oldest first."""
     found = (load(reader, mission) for mission in reader.rows(GRANTS))
-    return sorted(found, key=lambda mission: mission.grant.granted_at)
+    return sorted(found, key=lambda mission: mission.grant.seq)
 
 
 def _fold_grant(grant: Grant | None, entry: Entry) -> Grant | None:
     fact = entry.fact
     assert isinstance(fact, facts.Granted | facts.Amended)
-    fresh = Grant(lease=fact.lease, digest=fact.digest, granted_at=entry.at, roots=fact.roots)
-    return (
-        fresh.but(granted_at=grant.granted_at, amendments=grant.amendments + 1) if grant else fresh
-    )
+    terms = {"lease": fact.lease, "digest": fact.digest, "roots": fact.roots}
+    if grant:
+        return grant.but(**terms, amendments=grant.amendments + 1)
+    return Grant.model_validate({**terms, "granted_at": entry.at, "seq": entry.seq})
 
 
 def _fold(standing: Standing | None, entry: Entry) -> Standing | None:
@@ -209,7 +215,15 @@ def _after_act(standing: Standing, entry: Entry) -> Standing:
             return standing.but(expires_at=expires_at)
         case facts.Approved(fingerprint=call):
             waiting = tuple(w for w in standing.waiting if w.fingerprint != call)
-            return standing.but(waiting=waiting, approved=(*standing.approved, call))
+            declined = tuple(d for d in standing.declined if d.fingerprint != call)
+            approved = (*standing.approved, call)
+            return standing.but(waiting=waiting, declined=declined, approved=approved)
+        case facts.Declined(fingerprint=call):
+            waiting = tuple(w for w in standing.waiting if w.fingerprint != call)
+            meant = (w.but(receipt=entry.receipt) for w in standing.waiting if w not in waiting)
+            return standing.but(
+                waiting=waiting, declined=(*standing.declined, *meant)[-_REMEMBERED:]
+            )
         case ending if type(ending) in _ENDINGS:
             return standing.but(ended=_ENDINGS[type(ending)], waiting=())
     return standing
@@ -224,7 +238,12 @@ def _after_call(standing: Standing, call: facts.Called, seq: int) -> Standing:
     if call.admitted and standing.proofs:  # Starting a check again revokes its last proof.
         others = (proved for proved in standing.proofs if proved.fingerprint != call.fingerprint)
         standing = standing.but(proofs=tuple(others))
-    return standing.but(last_change=seq, proofs=()) if call.changes else standing
+    if not call.changes:
+        return standing
+    changed = None
+    if standing.changed_workspaces is not None and call.workspaces is not None:
+        changed = tuple(dict.fromkeys((*standing.changed_workspaces, *call.workspaces)))
+    return standing.but(last_change=seq, proofs=(), changed_workspaces=changed)
 
 
 def _after_reply(standing: Standing, reply: Replied, seq: int) -> Standing:
@@ -264,5 +283,5 @@ def _grant_key(entry: Entry) -> str | None:
     return entry.mission if isinstance(entry.fact, facts.Granted | facts.Amended) else None
 
 
-GRANTS = View("grants", 2, Grant, _grant_key, _fold_grant)
-STANDINGS = View("standings", 4, Standing, lambda entry: entry.mission or None, _fold)
+GRANTS = View("grants", 3, Grant, _grant_key, _fold_grant)
+STANDINGS = View("standings", 5, Standing, lambda entry: entry.mission or None, _fold)

@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
 from fractal_librarian.broker.envelopes import Sent
-from fractal_librarian.broker.operations import Broker, unrecorded
+from fractal_librarian.broker.operations import REVOKED, Broker, unrecorded
 from fractal_librarian.broker.replies import Reply
 from fractal_librarian.journal import JournalError
 from fractal_librarian.lease.facts import Operation, Status
+from fractal_librarian.lease.standing import State, load
 from fractal_librarian.lease.tokens import mission_of
 
 BAD_TOKEN = Reply(
@@ -26,9 +27,12 @@ class Door:
         self.broker = broker
         self._threads = ThreadPoolExecutor(_THREADS, "call")
 
-    def mission_of(self, token: str) -> str | None:
+    def mission_of(self, token: str) -> str | Reply:
+        """The mission that a token opens, or the reply to one that opens none."""
         with self.broker.journal.reading() as reader:
-            return mission_of(reader, token)
+            if (mission := mission_of(reader, token)) is None:
+                return BAD_TOKEN
+            return REVOKED if load(reader, mission).standing.ended is State.REVOKED else mission
 
     async def answer(self, operation: Operation, token: str, sent: Sent) -> Reply:
         """The call runs to its end, and is recorded, even if the caller hangs up."""
@@ -44,7 +48,9 @@ class Door:
             mission = self.mission_of(token)
         except JournalError:
             return unrecorded()
-        return self.broker.answer(operation, mission, sent) if mission else BAD_TOKEN
+        return (
+            mission if isinstance(mission, Reply) else self.broker.answer(operation, mission, sent)
+        )
 
 
 def token_in(authorization: str | None) -> str:

@@ -53,6 +53,7 @@ class Event(Enum):
     REFUSED = auto()
     HELD = auto()
     APPROVED = auto()
+    DECLINED = auto()
     STOPPED = auto()
     LIFTED = auto()
     ENDED = auto()
@@ -147,6 +148,7 @@ RULES: dict[Event, tuple[Form | Revise, ...]] = {
     Event.UNPROVED: (Revise(REPORT, MISSION, CONTRADICTED),),
     Event.REFUSED: (Form(BLOCKED, CALL, "a call of {name} was {detail}"),),
     Event.HELD: (Form(APPROVAL, CALL, "{name} waits for the operator"),),
+    Event.DECLINED: (Revise(APPROVAL, CALL, RETIRED),),
     Event.APPROVED: (
         Form(READY, CALL, "{about} is approved, once", given=APPROVAL),
         Revise(APPROVAL, CALL, RETIRED),

@@ -36,8 +36,9 @@ def signs_of(entry: Entry, last_change: int) -> Iterator[Sign]:
         case facts.Called(job=True):
             yield Sign(Event.ADMITTED, fact.name, fact.fingerprint)
             yield Sign(Event.JOB_BEGAN, fact.name, fact.fingerprint, name_of(entry.seq))
-        case facts.Approved():
-            yield Sign(Event.APPROVED, call=fact.fingerprint)
+        case facts.Approved() | facts.Declined():
+            event = Event.APPROVED if isinstance(fact, facts.Approved) else Event.DECLINED
+            yield Sign(event, call=fact.fingerprint)
         case facts.Stopped(stop=stop):
             yield Sign(Event.STOPPED, stop.kind, stop.kind)
         case facts.Resumed():

@@ -15,7 +15,14 @@ from fractal_librarian.lease.terms import Lease, on_desk
 
 _LEADS_KEPT = 16
 _TERMS = (facts.Granted, facts.Amended)
-_ACTS = (facts.Approved, facts.Stopped, facts.Resumed, facts.Completed, facts.Revoked)
+_ACTS = (
+    facts.Approved,
+    facts.Declined,
+    facts.Stopped,
+    facts.Resumed,
+    facts.Completed,
+    facts.Revoked,
+)
 _TELLING = frozenset((Reported, *_TERMS, *_ACTS))
 _FAILURE = Kind.FAILURE_SIGNATURE_ACTIVE
 
@@ -33,7 +40,7 @@ class Maintained(Value):
     def proved(self) -> bool:
         if not (self.lease and self.lease.done_when and self.evidence):
             return False
-        return not unproved(self.lease, self.evidence.proofs)
+        return not unproved(self.lease, self.evidence)
 
 
 def beliefs_of(entries: Iterable[Entry]) -> list[Belief]:
@@ -107,4 +114,4 @@ def _noting(row: Maintained, entry: Entry) -> Maintained:
     return row
 
 
-BELIEFS = View("beliefs", 4, Maintained, _key, _fold)
+BELIEFS = View("beliefs", 5, Maintained, _key, _fold)

@@ -84,7 +84,7 @@ def check(
 
 
 def _tests(reader: Reader, attempt: Mission, lesson: Lesson) -> bool:
-    later = attempt.grant.granted_at > load(reader, lesson.mission).grant.granted_at
+    later = attempt.grant.seq > load(reader, lesson.mission).grant.seq
     return later or any(showing.mission == attempt.id for showing in lesson.showings)
 
 

@@ -14,6 +14,7 @@ from fractal_librarian import journal as record
 from fractal_librarian.journal import Reader, to_json
 from fractal_librarian.journal.backup import back_up
 from fractal_librarian.journal.erasure import Erasure
+from fractal_librarian.journal.reserve import using_reserve
 from fractal_librarian.lease import acts
 from fractal_librarian.lease.quantities import parse_duration
 from fractal_librarian.service import timeline
@@ -151,10 +152,11 @@ def prune(*, older_than: str, mission: str | None = None, as_json: AsJson = Fals
         before = datetime.now(UTC) - age
     except (ValueError, OverflowError) as error:
         raise Failure(f"--older-than: {error}.") from error
-    journal = open_journal()
-    with journal.reading() as reader:
-        only = _mission_id(reader, mission)
-    _report(record.prune(journal, before, only), as_json)
+    with using_reserve(home()):  # Even opening the journal needs room.
+        journal = open_journal()
+        with journal.reading() as reader:
+            only = _mission_id(reader, mission)
+        _report(record.prune(journal, before, only), as_json)
 
 
 def _mission_id(reader: Reader, name: str | None) -> str | None:

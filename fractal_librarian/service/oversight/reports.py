@@ -87,7 +87,7 @@ def listing(journal: Journal, page: int) -> Missions:
     """Newest first. Pages count from 1."""
     with journal.reading() as reader:
         grants = reader.rows(GRANTS)
-    newest = sorted(grants, key=lambda mission: grants[mission].granted_at, reverse=True)
+    newest = sorted(grants, key=lambda mission: grants[mission].seq, reverse=True)
     end = page * MISSIONS_A_PAGE
     shown = [summary(current(journal, mission)) for mission in newest[end - MISSIONS_A_PAGE : end]]
     return Missions(missions=shown, total=len(newest), more=end < len(newest))
@@ -126,7 +126,7 @@ def report(journal: Journal, name: str, role: Role) -> Report:
         ended=standing.ended is not None,
         stops=standing.stops,
         waiting=waiting,
-        to_prove=unproved(mission.lease, standing.proofs),
+        to_prove=unproved(mission.lease, standing),
         jobs=job_reports(journal, name),
         beliefs=beliefs,
     )

@@ -43,8 +43,11 @@ def make_app(broker: Broker, hosts: Iterable[str] = ()) -> FastAPI:
     app.router.routes.append(turns.route(door))
 
     @app.get("/healthz")
-    async def health() -> dict[str, bool]:
-        return {"ok": True, "indexing": broker.catalogue.indexing}
+    def health() -> Response:
+        state = {"ok": True, "indexing": broker.catalogue.indexing}
+        if trouble := broker.journal.trouble():
+            return JSONResponse({**state, "ok": False, "error": trouble}, 503)
+        return JSONResponse(state)
 
     @app.get("/catalogue")
     async def catalogue(request: Request) -> Response:

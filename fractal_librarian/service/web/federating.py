@@ -12,7 +12,7 @@ from fractal_librarian.capabilities.upstreams.federation_listing import (
 )
 from fractal_librarian.journal import to_json
 from fractal_librarian.lease.admission import current
-from fractal_librarian.service.door import BAD_TOKEN, Door, token_in
+from fractal_librarian.service.door import Door, token_in
 from fractal_librarian.service.web.responses import respond, turn_away
 
 
@@ -32,8 +32,8 @@ def join_chain(door: Door, request: Request) -> Response | None:
 
 
 def _catalogue(door: Door, token: str) -> Response:
-    if (mission := door.mission_of(token)) is None:
-        return respond(BAD_TOKEN)
+    if not isinstance(mission := door.mission_of(token), str):
+        return respond(mission, 403)
     journal = door.broker.journal
     found = listing(librarian_id(journal), door.broker.catalogue, current(journal, mission).lease)
     return Response(to_json(found.model_dump(mode="json")), media_type="application/json")

@@ -15,7 +15,7 @@ from fractal_librarian.journal import JournalError, Json, Role, Writer, to_json
 from fractal_librarian.lease.standing import load
 from fractal_librarian.lease.terms import Terms
 from fractal_librarian.service.briefing import briefing
-from fractal_librarian.service.door import BAD_TOKEN, Door, token_in
+from fractal_librarian.service.door import Door, token_in
 from fractal_librarian.service.web.responses import respond, turn_away
 
 _TURNS_COMPARED = 500  # every other writer waits while they are read
@@ -42,8 +42,8 @@ def route(door: Door) -> Route:
 
 
 def _answer(door: Door, token: str, body: bytes) -> Response:
-    if (mission := door.mission_of(token)) is None:
-        return respond(BAD_TOKEN)
+    if not isinstance(mission := door.mission_of(token), str):
+        return respond(mission, 403)
     try:
         turn = Turn.model_validate_json(body)
     except ValidationError as error:

@@ -21,7 +21,15 @@ MOST_ACTS = 500
 
 _MOST_CHARACTERS = 8_000_000
 _EVENTS = (Called, Replied, Said, Reported)
-_ACTS = (facts.Stopped, facts.Resumed, facts.Approved, facts.Amended, facts.Revoked, Completed)
+_ACTS = (
+    facts.Stopped,
+    facts.Resumed,
+    facts.Approved,
+    facts.Declined,
+    facts.Amended,
+    facts.Revoked,
+    Completed,
+)
 _CLAIMING = ("actions", "observations", "proof")
 
 

@@ -95,6 +95,8 @@ def _intervention(reader: Reader, entry: Entry) -> Item | None:
             text = f"The {entry.role} lifted a stop: {', '.join(lifted)}."
         case facts.Approved():
             text = "The operator approved a call."
+        case facts.Declined():
+            text = "The operator declined a call."
         case facts.Amended():
             text = "The operator amended the lease."
         case facts.Revoked():
@@ -106,7 +108,7 @@ def _intervention(reader: Reader, entry: Entry) -> Item | None:
 
 def _remaining(reader: Reader, mission: Mission) -> Iterator[Item]:
     standing = mission.standing
-    for proof in unproved(mission.lease, standing.proofs):
+    for proof in unproved(mission.lease, standing):
         yield Item(text=f"Still to prove: {proof}.")
     for job in jobs.unfinished(reader, mission.id):
         if not on_desk(job.capability):

@@ -13,6 +13,7 @@ _COMMANDS: dict[str, Callable[..., object]] = {
     "list": standing.list_missions,
     "show": standing.show,
     "approve": governing.approve,
+    "decline": governing.decline,
     "amend": governing.amend,
     "resume": governing.resume,
     "revoke": governing.revoke,

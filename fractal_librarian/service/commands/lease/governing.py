@@ -6,6 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from fractal_librarian.journal.reserve import using_reserve
 from fractal_librarian.lease import acts, approvals
 from fractal_librarian.lease.explanation import changes
 from fractal_librarian.lease.overrides import override
@@ -13,6 +14,7 @@ from fractal_librarian.lease.quantities import parse_duration
 from fractal_librarian.service.commands.lease import standing
 from fractal_librarian.service.commands.lease.writing import Settings, warnings_here
 from fractal_librarian.service.commands.output import AsJson, Failure, print_json, say
+from fractal_librarian.service.settings import home
 from fractal_librarian.service.wiring import open_journal
 
 
@@ -28,6 +30,28 @@ def approve(mission: str, receipt: str | None = None, /, *, as_json: AsJson = Fa
     else:
         say(
             f"Approved, once: {standing.spell_call(call)}", "It runs when the agent sends it again."
+        )
+
+
+def decline(
+    mission: str, receipt: str | None = None, /, *, reason: str, as_json: AsJson = False
+) -> None:
+    """Refuse one waiting call. Give its receipt, or a mission where only one waits.
+
+    Args:
+        reason: Why, in words for the agent.
+    """
+    journal = open_journal()
+    if receipt is None:
+        with journal.reading() as reader:
+            mission, receipt = approvals.locate(reader, mission)
+    call = standing.describe_call(journal, acts.decline(journal, mission, receipt, reason))
+    if as_json:
+        print_json(call)
+    else:
+        say(
+            f"Declined: {standing.spell_call(call)}",
+            "The agent gets your reason if it sends it again.",
         )
 
 
@@ -83,7 +107,8 @@ def resume(mission: str, /, *, as_json: AsJson = False) -> None:
 
 def revoke(mission: str, /, *, as_json: AsJson = False) -> None:
     """End a mission for good. Its jobs halt at the next file."""
-    ended = acts.revoke(open_journal(), mission)
+    with using_reserve(home()):  # Even opening the journal needs room.
+        ended = acts.revoke(open_journal(), mission)
     if as_json:
         print_json({"mission": ended})
     else:

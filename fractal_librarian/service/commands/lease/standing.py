@@ -57,6 +57,7 @@ def show(mission: str, /, *, as_json: AsJson = False) -> None:
     for call in seen["waiting"]:
         say(f"Waiting: {spell_call(call)}")
         say(f"  To let it run once: librarian lease approve {call['receipt']}")
+        say(f"  To refuse it: librarian lease decline {call['receipt']} --reason WHY")
     for missing in seen["to_prove"]:
         say(f"Still to prove: {missing}.")
 
@@ -80,7 +81,7 @@ def describe(journal: Journal, mission: Mission) -> Json:
         "bytes_written": standing.bytes_written,
         "stops": [stop.explain(mission.id) for stop in standing.stops],
         "waiting": [describe_call(journal, waiting) for waiting in standing.waiting],
-        "to_prove": unproved(mission.lease, standing.proofs),
+        "to_prove": unproved(mission.lease, standing),
         "lease": mission.lease.model_dump(mode="json"),
     }
 

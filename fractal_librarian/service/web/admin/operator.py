@@ -49,6 +49,11 @@ class Extension(Body):
     reason: str = ""
 
 
+class Refusal(Body):
+    reason: str
+    """For the agent."""
+
+
 class Lifted(Value):
     lifted: tuple[Stop, ...]
 
@@ -95,6 +100,13 @@ def approve(caller: Operating, mission: str, receipt: str) -> Waiting:
     return acts.approve(caller.journal, look_up(caller.journal, mission).id, receipt)
 
 
+@router.post("/missions/{mission}/decline/{receipt}")
+def decline(caller: Operating, mission: str, receipt: str, refusal: Refusal) -> Waiting:
+    return acts.decline(
+        caller.journal, look_up(caller.journal, mission).id, receipt, refusal.reason
+    )
+
+
 @router.post("/missions/{mission}/extend")
 def extend(caller: Operating, mission: str, more: Extension) -> Summary:
     leases.extend(
@@ -110,8 +122,7 @@ def extend(caller: Operating, mission: str, more: Extension) -> Summary:
 
 @router.post("/missions/{mission}/revoke")
 def revoke(caller: Operating, mission: str) -> Summary:
-    acts.revoke(caller.journal, look_up(caller.journal, mission).id)
-    return reports.summary(look_up(caller.journal, mission))
+    return reports.summary(look_up(caller.journal, acts.revoke(caller.journal, mission)))
 
 
 @router.post("/leases/draft")
