@@ -71,7 +71,9 @@ def _shell(lease: Lease) -> Iterator[str]:
         yield (
             f"Its programs run confined, {'with' if shell.network else 'without'} the network, "
             f"for at most {spell_duration(parse_duration(shell.time_limit))} each, and "
-            f"{spell_size(shell.output_limit)} of each output is kept."
+            f"{spell_size(shell.output_limit)} of each output is kept. "
+            f"One is killed if it uses more than {spell_size(shell.memory)} of memory "
+            f"or {shell.processes:,} processes."
         )
     if shell.unconfined:
         yield "It may use its runtime's own shell, which none of these folders binds."

@@ -118,6 +118,10 @@ class Shell(Terms):
     """How long one program may run."""
     output_limit: Annotated[Size, Field(le=400_000)] = 100_000
     """Bytes kept of each of a program's two outputs."""
+    memory: Annotated[Size, Field(ge=10_000_000)] = 4_000_000_000
+    """Memory that a program and all that it starts may use together, such as "4 GB"."""
+    processes: Annotated[Count, Field(ge=1, le=100_000)] = 256
+    """Processes that a program may have at one time, itself included."""
     unconfined: bool = False
     """Let a runtime's own shell tool through the hook. No root binds what it does."""
 
