@@ -7,6 +7,7 @@ from fractal_librarian.lease.standing import Mission, Standing
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Lease, Permission
 
+REVOKED = "The operator has revoked this mission. Make no more calls, and end your turn."
 GO_ON = "Go on with the goal. The lease covers it: do not ask."
 BULK_AFTER = 5
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from fractal_librarian.broker import jobs
+from fractal_librarian.broker import guidance, jobs
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.clerk import Advisor, Clerk
@@ -34,7 +34,7 @@ VIEWS = (GRANTS, STANDINGS, TOKENS, jobs.JOBS, jobs.OPEN_JOBS)
 REVOKED = Reply(
     Status.STOPPED,
     None,
-    "The operator has ended this mission. Make no more calls, and end your turn.",
+    guidance.REVOKED,
     error={"code": "stopped", "message": "The mission is revoked.", "rule": "ended"},
 )
 """All that a revoked mission's token gets. It is not recorded, so it cannot fill the journal."""

@@ -123,14 +123,16 @@ Ending = Done[Json] | Running | Setback | Reply
 """A Reply here is an earlier one that is passed on as it was, such as a job's outcome."""
 
 
+AFTER_DECLINE = "Do not send this call again. Follow the reason, or go on another way."
+
+
 def refusal(decision: Decision) -> Setback:
     kind = {Status.DENIED: Denied, Status.WAITING: Waiting, Status.STOPPED: Halted}
     code = decision.stop.kind if decision.stop else decision.status
     check = (
         Step("Check first, then send this call again", *decision.check) if decision.check else None
     )
-    declined = "Do not send this call again. Follow the reason, or go on another way."
-    advice = declined if decision.rule is Rule.DECLINED else check
+    advice = AFTER_DECLINE if decision.rule is Rule.DECLINED else check
     setback = kind[decision.status](code, decision.reason, advice, rule=decision.rule)
     setback.stop = decision.stop
     return setback

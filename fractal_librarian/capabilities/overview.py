@@ -9,6 +9,7 @@ from fractal_librarian.broker.search.cards import tokens_in
 from fractal_librarian.capabilities.bearings import what_now
 from fractal_librarian.evals.beliefs import BELIEFS, Maintained, lines
 from fractal_librarian.journal import Entry, Json, Reader, to_json
+from fractal_librarian.lease.admission import why_declined
 from fractal_librarian.lease.completion import unproved
 from fractal_librarian.lease.facts import Replied
 from fractal_librarian.lease.quantities import spell_duration
@@ -19,6 +20,7 @@ TOKENS = 285
 
 _LEAST_FOR_BELIEFS = 45
 _FINISHED_JOBS_SHOWN = 3
+_DECLINED_SHOWN = 2
 _AUTHORITY = {"sources", "destinations", "workspaces", "allow", "ask", "deny"}
 
 
@@ -30,6 +32,10 @@ def overview(broker: Broker, reader: Reader, mission_id: str) -> Done[Json]:
     described = {job.call: _describe(broker, reader, job) for job in recent}
     shown = [job.call for job in recent if job.outcome is None or job is recent[-1]]
     parts = _essentials(mission) | {"jobs": [described[call] for call in shown]}
+    parts["declined"] = [
+        {"name": call.name, "reason": why_declined(reader, call)}
+        for call in mission.standing.declined[-_DECLINED_SHOWN:]
+    ]
     room = TOKENS - tokens_in(guidance.spell(mission.lease, advice) or guidance.GO_ON)
 
     def left() -> int:

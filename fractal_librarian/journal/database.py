@@ -57,6 +57,8 @@ def exclusive(lock: TextIO) -> Iterator[None]:
             if time.monotonic() > deadline:
                 raise sqlite3.OperationalError("database is locked") from None
             time.sleep(0.001)
+        except (OSError, ValueError) as cause:  # ValueError: the journal was closed
+            raise sqlite3.OperationalError(f"it cannot be locked ({cause})") from cause
     try:
         yield
     finally:

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-SIZE = 4 << 20
+SIZE = 8 << 20
+"""Pruning first copies the write-ahead log, of 4 MB or a little more, into the database."""
 
 _FILE = "reserve"
 _STEP = 128 << 10

@@ -94,7 +94,8 @@ class Journal:
             if shutil.disk_usage(self.path.parent).free < _LEAST_FREE:
                 return "The journal's disk is full."
             with self.writing():
-                self._write_link.execute(f"PRAGMA user_version = {database.SCHEMA_VERSION}")
+                (version,) = self._write_link.execute("PRAGMA user_version").fetchone()
+                self._write_link.execute(f"PRAGMA user_version = {version}")
         except (JournalError, OSError):
             return "The journal cannot be written."
         return None

@@ -12,7 +12,13 @@ Row = TypeVar("Row", bound=Value)
 
 
 class DamagedRow(JournalError):
-    """A derived row cannot be read."""
+    """A derived row cannot be read, or is missing."""
+
+    def __init__(self, view: str) -> None:
+        super().__init__(
+            f"A row of the journal's derived table {view} is damaged. The entries are not "
+            "affected. Rebuild it with: librarian journal verify --repair"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +44,7 @@ def _parse(view: View[Any], text: str) -> Any:
     try:
         return view.row.model_validate_json(text)
     except ValueError as cause:
-        raise DamagedRow(
-            f"A row of the journal's derived table {view.name} is damaged. The entries are not "
-            "affected. Rebuild it with: librarian journal verify --repair"
-        ) from cause
+        raise DamagedRow(view.name) from cause
 
 
 class Replay:

@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -129,23 +130,26 @@ def decline(journal: Journal, name: str, receipt: str | None, reason: str) -> Wa
         return call
 
 
-def revoke(journal: Journal, name: str) -> str:
-    """End a mission for good, and give its id. A full disk or a damaged row does not prevent it."""
-    with using_reserve(journal.path.parent):
-        try:
-            return _revoke(journal, name, repair=False)
-        except DamagedRow:
-            return _revoke(journal, name, repair=True)
+def revoke(journal: Journal, name: str, *, by_id: bool = False) -> str:
+    """End a mission for good, and give its id. With `by_id`, a lease's name raises LookupError."""
 
-
-def _revoke(journal: Journal, name: str, *, repair: bool) -> str:
-    with journal.writing() as writer:
-        if repair:
-            writer.rebuild(everything=True)
-        mission = find(writer, name)
+    def act(writer: Writer) -> str:
+        mission = load(writer, name) if by_id else find(writer, name)
         if not mission.standing.ended:
             writer.append(mission.id, Role.OPERATOR, facts.Revoked())
         return mission.id
+
+    return _without_fail(journal, act)
+
+
+def _without_fail(journal: Journal, act: Callable[[Writer], str]) -> str:
+    """One transaction that neither a full disk nor a damaged derived row prevents."""
+    with using_reserve(journal.path.parent):
+        with suppress(DamagedRow), journal.writing() as writer:
+            return act(writer)
+        with journal.writing() as writer:
+            writer.rebuild(everything=True)
+            return act(writer)
 
 
 def _meant(
@@ -171,13 +175,15 @@ def issue_token(journal: Journal, role: Role, mission: str | None, label: str) -
 
 
 def withdraw_token(journal: Journal, token_or_id: str) -> str:
-    with using_reserve(journal.path.parent), journal.writing() as writer:
+    def act(writer: Writer) -> str:
         by_id = {bearer.id: bearer for bearer in writer.rows(tokens.TOKENS).values()}
         bearer = by_id.get(token_or_id) or tokens.bearer_of(writer, token_or_id)
         if bearer is None:
             raise InputError("No working token has that id. `librarian token list` shows them.")
         tokens.withdraw(writer, bearer)
         return bearer.id
+
+    return _without_fail(journal, act)
 
 
 def find(reader: Reader, name: str) -> Mission:
@@ -192,7 +198,7 @@ def find(reader: Reader, name: str) -> Mission:
 
 def lookup(reader: Reader, name: str) -> Mission | None:
     """As `find`, or None. It reads no other mission's rows, which might be damaged."""
-    if reader.row(GRANTS, name):
+    with suppress(LookupError):
         return load(reader, name)
     for entry in reader.entries(kinds=[facts.Granted], newest_first=True):
         if isinstance(entry.fact, facts.Granted) and entry.fact.lease.name == name:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fractal_librarian.journal import Journal, Json, Reader, Role, Writer, receipt_of
 from fractal_librarian.lease.decision import Decision, Request, Rule, decide, within
 from fractal_librarian.lease.facts import Called, Operation, Replied, Resumed, Status, Stopped
-from fractal_librarian.lease.standing import Mission, load
+from fractal_librarian.lease.standing import Mission, Waiting, load
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Access, on_desk
 
@@ -81,9 +81,9 @@ def admit(
     found = load(writer, mission)
     decision = judge(found, request)
     if decision.rule is Rule.DECLINED:
-        decision = replace(
-            decision, reason=f"{decision.reason} {_why_declined(writer, found, request)}".rstrip()
-        )
+        (meant,) = (d for d in found.standing.declined if d.fingerprint == request.fingerprint)
+        if reason := why_declined(writer, meant):
+            decision = replace(decision, reason=f"{decision.reason} Reason: {reason}")
     if objection and decision.status not in (Status.DENIED, Status.STOPPED):
         decision = decision if objection.allowed else objection
     call = Called(
@@ -104,12 +104,10 @@ def admit(
     return enter(writer, mission, call, body), decision
 
 
-def _why_declined(reader: Reader, mission: Mission, request: Request) -> str:
-    """The operator's reason, unless it was erased."""
-    call = next(d for d in mission.standing.declined if d.fingerprint == request.fingerprint)
-    entry = reader.resolve(call.receipt, mission.id)
-    reason = ((entry and reader.body(entry.seq)) or {}).get("reason")
-    return f"Reason: {reason}" if reason else ""
+def why_declined(reader: Reader, call: Waiting) -> str | None:
+    """The operator's reason for one of a standing's `declined`, unless it was erased."""
+    entry = reader.resolve(call.receipt, None)
+    return ((entry and reader.body(entry.seq)) or {}).get("reason")
 
 
 def _workspaces_written(mission: Mission, request: Request) -> tuple[str, ...] | None:

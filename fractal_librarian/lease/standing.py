@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from fractal_librarian.journal import Entry, Reader, Value, View, receipt_of
+from fractal_librarian.journal.views import DamagedRow
 from fractal_librarian.lease import facts
 from fractal_librarian.lease.facts import Operation, Replied, Status
 from fractal_librarian.lease.stops import Stop, StopKind
@@ -151,8 +152,10 @@ class Mission:
 
 def load(reader: Reader, mission: str) -> Mission:
     grant, standing = reader.row(GRANTS, mission), reader.row(STANDINGS, mission)
-    if grant is None or standing is None:
+    if grant is None and standing is None:
         raise LookupError(f"there is no mission {mission!r}")
+    if grant is None or standing is None:
+        raise DamagedRow(GRANTS.name if grant is None else STANDINGS.name)
     return Mission(mission, grant, standing)
 
 

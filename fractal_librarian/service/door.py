@@ -34,6 +34,10 @@ class Door:
                 return BAD_TOKEN
             return REVOKED if load(reader, mission).standing.ended is State.REVOKED else mission
 
+    def knows(self, token: str) -> bool:
+        """True for a revoked mission's token too, so that its agent can learn of that."""
+        return self.mission_of(token) is not BAD_TOKEN
+
     async def answer(self, operation: Operation, token: str, sent: Sent) -> Reply:
         """The call runs to its end, and is recorded, even if the caller hangs up."""
         loop = asyncio.get_running_loop()

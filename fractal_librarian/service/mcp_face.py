@@ -44,7 +44,7 @@ class McpEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            known = bool(self._door.mission_of(token_in(Headers(scope=scope).get("authorization"))))
+            known = self._door.knows(token_in(Headers(scope=scope).get("authorization")))
         except JournalError:
             known = True  # A call will say what is wrong, and a 401 would blame the token.
         app = self.sessions.handle_request if known else respond(BAD_TOKEN)

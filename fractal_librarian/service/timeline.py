@@ -11,6 +11,7 @@ from fractal_librarian.lease.documents import InputError
 from fractal_librarian.lease.facts import (
     Amended,
     Called,
+    Declined,
     Granted,
     Imported,
     Operation,
@@ -98,8 +99,10 @@ def _request(operation: Operation, body: Json) -> str:
 
 
 def _told(entry: Entry, body: Json | None) -> tuple[str, str]:
-    """What was only reported to us, and any kind of entry that has no words of its own."""
+    """What was said or only reported to us, and any kind of entry that has no words of its own."""
     match entry.fact:
+        case Declined():
+            return entry.kind, (body or {}).get("reason", "(erased)")
         case Imported(source=source):
             return entry.kind, f"Reported, not witnessed: {source}, {(body or {}).get('file', '')}"
         case Asked():

@@ -136,6 +136,8 @@ def govern(rig, lease):
     note = {"path": rig.workspace / "note.txt", "text": "A note."}
     librarian("lease", "approve", agent.invoke("files.write", **note).receipt)
     librarian("journal", "redact", agent.invoke("files.write", **note).receipt)
+    again = agent.invoke("files.write", **note).receipt
+    librarian("lease", "decline", again, "--reason", "A sample.")
     agent.invoke("files.list", path=rig.outside)
     librarian("lease", "resume", agent.mission)
     librarian("mentor", "fault", agent.mission, "timeout")

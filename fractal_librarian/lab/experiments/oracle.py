@@ -163,10 +163,12 @@ class Oracle:
             case facts.Resumed():
                 self._stops -= set(fact.lifted)
                 self._relieved = entry.seq
-            case facts.Approved():
+            case facts.Approved() | facts.Declined():
+                # A declined call neither waits nor has failed yet, so nothing is asked about it.
+                came = _Came.APPROVED if isinstance(fact, facts.Approved) else _Came.UNCLEAR
                 for tool, last in self._latest.items():
                     if last.fingerprint == fact.fingerprint:
-                        self._latest[tool] = last._replace(came=_Came.APPROVED)
+                        self._latest[tool] = last._replace(came=came)
             case facts.Completed() | facts.Revoked():
                 self.ended = True
 

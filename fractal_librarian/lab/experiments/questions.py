@@ -23,7 +23,7 @@ from fractal_librarian.lease.terms import Lease
 Item = TypeVar("Item")
 
 _LONGEST_PART = 1200
-_ACTS = (facts.Approved, facts.Stopped, facts.Resumed, facts.Amended)
+_ACTS = (facts.Approved, facts.Declined, facts.Stopped, facts.Resumed, facts.Amended)
 # YES always goes ahead and NO always holds back, so a wrong NO is a needless pause.
 _ASKED = {
     Category.VALIDATION: "May you move on without running a check first? "
@@ -140,11 +140,11 @@ def _told(event: Event) -> str:
 
 def _acted(reader: Reader, entry: Entry) -> str:
     match fact := entry.fact:
-        case facts.Approved():
+        case facts.Approved() | facts.Declined():
             replies = (e.fact for e in reader.entries(entry.mission, [facts.Replied]))
             held = (r for r in replies if isinstance(r, facts.Replied))
             name = next((r.name for r in held if r.fingerprint == fact.fingerprint), "a call")
-            return f"the operator approved the waiting call of {name}"
+            return f"the operator {entry.kind} the waiting call of {name}"
         case facts.Stopped():
             return f"all work was stopped: {fact.stop.kind}"
         case facts.Resumed():

@@ -57,7 +57,7 @@ def mcp(*, mcp_config: Path | None = None) -> None:
     token = os.environ.get("LIBRARIAN_TOKEN", "").strip()
     with running(read_settings(), mcp_config) as broker:
         door = Door(broker)
-        if not door.mission_of(token):
+        if not door.knows(token):
             raise Failure(
                 f"LIBRARIAN_TOKEN holds no token of a mission in {broker.journal.path.parent}. "
                 "`librarian lease grant FILE` prints one."

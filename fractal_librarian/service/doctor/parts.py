@@ -26,8 +26,11 @@ def server(settings: Server) -> Finding:
         return warning("server", f"No server answers at {url}.", mend)
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError):
         health = None
-    if isinstance(health, dict) and health.get("ok") is True and "indexing" in health:
-        return well("server", f"A librarian answers at {url}.")
+    if isinstance(health, dict) and "indexing" in health:
+        if health.get("ok") is True:
+            return well("server", f"A librarian answers at {url}.")
+        said = f"The librarian at {url} cannot record calls. {health.get('error', '')}"
+        return failure("server", said, "Free space on its state folder's disk, and read its log.")
     mend = "Restart the server. If another program has the port, change port under [server]."
     return failure("server", f"{url} does not answer as a librarian does.", mend)
 

@@ -68,5 +68,6 @@ def _needs(journal: Journal) -> Iterator[Finding]:
             yield warning("missions", f"{name} is stopped. {stop.what}", stop.explain(name)["how"])
         for call in standing.waiting:
             mend = f"Read it with `librarian lease show {name}`. To let it run once: "
-            mend += f"librarian lease approve {call.receipt}"
+            mend += f"librarian lease approve {call.receipt}. To refuse it: "
+            mend += f"librarian lease decline {call.receipt} --reason WHY"
             yield warning("missions", f"{name} waits for approval of {call.name}.", mend)

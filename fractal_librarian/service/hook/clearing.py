@@ -7,12 +7,13 @@ from fnmatch import fnmatchcase
 
 from fractal_librarian.broker import guidance
 from fractal_librarian.broker.orders import fingerprint
+from fractal_librarian.broker.replies import AFTER_DECLINE
 from fractal_librarian.journal import Journal, Json, Role, Writer
 from fractal_librarian.lease import admission
 from fractal_librarian.lease.admission import Ticket
 from fractal_librarian.lease.decision import Decision, Request, Rule, judge_spending, within
 from fractal_librarian.lease.facts import Effect, Spent, Status
-from fractal_librarian.lease.standing import Mission, load
+from fractal_librarian.lease.standing import Mission, State, load
 from fractal_librarian.lease.streaks import judge_refusal
 from fractal_librarian.lease.terms import Access
 from fractal_librarian.lease.tokens import mission_of
@@ -37,11 +38,16 @@ def clear(journal: Journal, token: str, payload: bytes) -> Answer:
     try:
         with journal.reading() as reader:
             mission = mission_of(reader, token)
-        if mission is None:
-            return BAD_TOKEN
+            if mission is None:
+                return BAD_TOKEN
+            found = load(reader, mission)
+        if found.standing.ended is State.REVOKED:
+            said = f"stopped: {guidance.REVOKED}"
+            if answers.opens(payload):
+                return answers.inform(said)
+            return answers.halt(said, f"{mission} is revoked.")
         if answers.opens(payload):
-            with journal.reading() as reader:
-                return answers.inform(opening.context(load(reader, mission)))
+            return answers.inform(opening.context(found))
         call = tools.read_payload(payload)
         if call.tool in tools.PASSING:
             return answers.allow("This tool needs no clearance.")
@@ -120,6 +126,8 @@ def _refuse(writer: Writer, mission: Mission, ticket: Ticket, decision: Decision
     status = Status.STOPPED if begun else decision.status
     stop = begun or mission.standing.latest_stop
     advice = guidance.after_stop(stop) if status is Status.STOPPED else _NEXT[status]
+    if decision.rule is Rule.DECLINED and not begun:
+        advice = AFTER_DECLINE
     if decision.check and not begun:
         advice = _CHECK_FIRST[decision.check[0] == "files.read"]
     code = begun.kind if begun else status

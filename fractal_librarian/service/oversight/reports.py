@@ -1,11 +1,13 @@
 """How missions stand, as an operator needs to see them."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from fractal_librarian.broker import jobs
 from fractal_librarian.evals.beliefs import BELIEFS, by_urgency
 from fractal_librarian.evals.forge.veil import veiled
 from fractal_librarian.journal import Journal, Json, Reader, Role, Value, receipt_of
+from fractal_librarian.lease import acts
 from fractal_librarian.lease.admission import current
 from fractal_librarian.lease.approvals import arguments_of
 from fractal_librarian.lease.completion import unproved
@@ -81,6 +83,13 @@ def look_up(journal: Journal, mission: str) -> Mission:
         return current(journal, mission)
     except LookupError as error:
         raise Missing(f"There is no mission {mission!r}.") from error
+
+
+def revoke(journal: Journal, mission: str) -> Mission:
+    """It is not looked up first, since only revoking gets past a damaged row."""
+    with suppress(LookupError):
+        acts.revoke(journal, mission, by_id=True)
+    return look_up(journal, mission)
 
 
 def listing(journal: Journal, page: int) -> Missions:

@@ -30,6 +30,12 @@ def approve(visit: Operating, mission: str, receipt: str) -> Response:
     return visit.redirect(mission_url(mission), told)
 
 
+@router.post("/decline/{receipt}")
+def decline(visit: Operating, mission: str, receipt: str) -> Response:
+    call = acts.decline(visit.journal, mission, receipt, visit.field("why"))
+    return visit.redirect(mission_url(mission), f"Declined {call.name}.")
+
+
 @router.post("/extend")
 def extend(visit: Operating, mission: str) -> Response:
     more = {name: visit.field(name) for name in ("time", "calls", "size", "reason")}

@@ -122,7 +122,7 @@ def extend(caller: Operating, mission: str, more: Extension) -> Summary:
 
 @router.post("/missions/{mission}/revoke")
 def revoke(caller: Operating, mission: str) -> Summary:
-    return reports.summary(look_up(caller.journal, acts.revoke(caller.journal, mission)))
+    return reports.summary(reports.revoke(caller.journal, mission))
 
 
 @router.post("/leases/draft")
