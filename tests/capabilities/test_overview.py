@@ -88,7 +88,7 @@ def test_erased_bodies_do_not_lose_the_way(agent, rig):
     for _ in range(4):
         step(agent)
     with rig.journal.writing() as writer:
-        writer.erase_bodies(1, writer.head()[0], agent.mission)
+        writer.erase_bodies(range(writer.head()[0] + 1))
     finish(agent)
 
 

@@ -199,3 +199,24 @@ def test_the_flat_surface_shows_what_the_lease_offers_and_goes_through_the_broke
     shown = {tool["function"]["name"] for tool in model.tools}
     assert {name for name in shown if name.startswith("files")} == {"files_list"}
     assert [last_reply(seen)["status"] for seen in model.seen[1:]] == ["ok", "denied"]
+
+
+def test_a_decline_ends_the_sleep_and_the_model_is_told_why(rig):
+    mission = rig.grant(ask=["files.list"]).mission
+    model = Scripted(invoke("files.list", path=rig.source))
+    run(rig, mission, model, lambda: acts.decline(rig.journal, mission, None, "No."), nudge=False)
+    assert '"declined":[{"name":"files.list","reason":"No."}]' in model.seen[1][-1].text
+
+
+def test_a_revocation_between_two_calls_ends_the_run(rig, mission):
+    replies = []
+
+    def watch(event):
+        if event.kind == "call":
+            acts.revoke(rig.journal, mission)
+        if event.kind == "reply":
+            replies.append(event.text)
+
+    ending = work(rig.broker, mission, Scripted(then=invoke("mission.status")), Options(), watch)
+    assert (ending.reason, ending.turns) == ("ended", 1)
+    assert replies == ["stopped The mission is revoked."]

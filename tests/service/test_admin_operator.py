@@ -81,3 +81,21 @@ def test_a_name_that_is_not_utf8_can_be_read(rig, admin):
     receipt = agent.invoke("files.stat", path=rig.source / "caf\udce9").receipt
     for tail in ("", "/timeline", f"/receipts/{receipt}"):
         assert "dce9" in admin.get(f"/missions/{agent.mission}{tail}").text, tail
+
+
+def test_a_decline_reaches_the_agent_and_the_timeline(rig, admin):
+    agent = rig.grant(ask=["files.stat"])
+    here = f"/missions/{agent.mission}"
+    route = f"{here}/decline/{agent.invoke('files.stat', path=rig.source).receipt}"
+    assert admin.post(route, json={"reason": " "}).status_code == 400
+    assert admin.post(route, json={"reason": "Not now."}).json()["name"] == "files.stat"
+    newest = admin.get(f"{here}/timeline").json()["entries"][0]
+    assert (newest["what"], newest["detail"]) == ("declined", "Not now.")
+    assert "Not now." in agent.invoke("files.stat", path=rig.source).error["message"]
+
+
+def test_revoking_takes_an_id_and_never_a_leases_name(rig, admin):
+    agent = rig.grant(name="photos")
+    for name in ("none", "photos"):
+        assert admin.post(f"/missions/{name}/revoke").status_code == 404
+    assert agent.standing.ended is None

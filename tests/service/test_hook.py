@@ -178,3 +178,26 @@ def test_a_silent_server_denies(rig, monkeypatch, capsys):
         monkeypatch.setattr(sys, "stdin", stdin)
         command.run([])
     assert verdict(json.loads(capsys.readouterr().out)) == "deny"
+
+
+def test_a_declined_call_is_denied_with_the_reason(rig):
+    agent = rig.grant(ask=["files.write"])
+    sent = payload(rig.workspace, "Write", file_path=rig.workspace / "a", content="x").encode()
+    clear(rig.journal, agent.token, sent)
+    acts.decline(rig.journal, agent.mission, None, "Wrong folder.")
+    answer = clear(rig.journal, agent.token, sent)
+    assert verdict(answer) == "deny"
+    assert "Wrong folder. Do not send this call again." in str(answer)
+
+
+def test_a_revoked_token_clears_nothing_learns_nothing_and_records_nothing(rig, ask):
+    agent = rig.grant()
+    acts.revoke(rig.journal, agent.mission)
+    with rig.journal.reading() as reader:
+        head = reader.head()
+    assert ask(agent, "Read", file_path=rig.source / "a") == ask(agent, "TodoWrite") == "halt"
+    opening = str(clear(rig.journal, agent.token, b'{"hook_event_name": "SessionStart"}'))
+    assert "revoked" in opening
+    assert str(rig.source) not in opening
+    with rig.journal.reading() as reader:
+        assert reader.head() == head

@@ -8,7 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from fractal_librarian.evals.forge.attempts import Attempt
 from fractal_librarian.evals.forge.lessons import Lesson, lessons
 from fractal_librarian.evals.forge.ratings import Viewer
-from fractal_librarian.evals.forge.trends import Trend, grids
+from fractal_librarian.evals.forge.trends import Trend, grids, in_order
 from fractal_librarian.journal import Reader, Value
 
 
@@ -35,7 +35,7 @@ def ledger(reader: Reader) -> Ledger:
         format="forge-ledger",
         version=1,
         journal_head=reader.head()[1],
-        attempts=tuple(sorted((a for grid in found for a in grid.attempts), key=lambda a: a.began)),
+        attempts=in_order(reader, found),
         lessons=lessons(reader),
         trends=tuple(
             SeriesTrend(pupil=grid.pupil, series=grid.series, **dict(trend))

@@ -1,7 +1,7 @@
 """A pupil's grid over time. One attempt is a snapshot; a trend needs three that are comparable."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from itertools import pairwise
 
@@ -10,7 +10,7 @@ from fractal_librarian.evals.forge.lessons import series_of
 from fractal_librarian.evals.forge.ratings import Viewer
 from fractal_librarian.evals.forge.scale import Coordinate, Dimension
 from fractal_librarian.journal import Reader, Value
-from fractal_librarian.lease.standing import missions
+from fractal_librarian.lease.standing import load, missions
 
 NEEDED = 3
 
@@ -38,6 +38,12 @@ class Grid(Value):
     series: str
     attempts: tuple[Attempt, ...]
     trends: tuple[Trend, ...]
+
+
+def in_order(reader: Reader, found: Iterable[Grid]) -> tuple[Attempt, ...]:
+    """The attempts of these grids, in the journal's order."""
+    attempts = (each for grid in found for each in grid.attempts)
+    return tuple(sorted(attempts, key=lambda each: load(reader, each.mission).grant.seq))
 
 
 def grids(

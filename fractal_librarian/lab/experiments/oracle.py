@@ -3,7 +3,7 @@
 The state experiment tests the belief rules, so nothing here may use them or what they use.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from pathlib import PurePath
@@ -66,6 +66,9 @@ class Oracle:
     _checked: int = 0
     _check_failed: bool = False
     _proofs: dict[str, list[str]] = field(default_factory=dict)
+    _proofs_of_copies: set[str] = field(default_factory=set)
+    _written: set[tuple[str, ...] | None] = field(default_factory=set)
+    """The workspaces that each change may have touched; None for any."""
     _jobs: set[int] = field(default_factory=set)
     _stops: set[str] = field(default_factory=set)
     _latest: dict[str, _Try] = field(default_factory=dict)
@@ -75,6 +78,8 @@ class Oracle:
             case facts.Called(admitted=True) if not on_desk(fact.name):
                 self._jobs |= {entry.seq} if fact.job else set()
                 self._change(entry.seq, happened=fact.changes)
+                if fact.changes:
+                    self._written.add(fact.workspaces)
             case Replied(operation=Operation.INVOKE) if not on_desk(fact.name):
                 self._see_reply(fact, entry.seq)
             case Reported():
@@ -119,10 +124,16 @@ class Oracle:
             name in self._proofs
             and all(
                 any(PurePath(source).is_relative_to(folder) for folder in self._proofs[name])
-                for source in self.lease.sources
+                for source in self._owed(self.lease, name)
             )
             for name in self.lease.done_when
         )
+
+    def _owed(self, lease: Lease, name: str) -> Sequence[str]:
+        if name in self._proofs_of_copies or not self._proofs[name]:
+            return lease.sources
+        changed = [w for w in lease.workspaces if any(c is None or w in c for c in self._written)]
+        return [*lease.sources, *changed] or lease.workspaces
 
     def _see_reply(self, reply: Replied, seq: int) -> None:
         if reply.outcome_of_job:
@@ -140,6 +151,8 @@ class Oracle:
                 self._proofs.pop(reply.name, None)
             elif reply.proof and reply.call > self._changed and self._in_place(reply.proof):
                 self._proofs.setdefault(reply.name, []).extend(reply.proof.covers)
+                if reply.proof.destination:
+                    self._proofs_of_copies.add(reply.name)
         self._change(seq, happened=reply.changes)
 
     def _in_place(self, proof: Proof) -> bool:

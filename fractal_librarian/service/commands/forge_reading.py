@@ -7,7 +7,7 @@ from fractal_librarian.evals.forge import corrections as examples
 from fractal_librarian.evals.forge import export as document
 from fractal_librarian.evals.forge.attempts import Attempt, attempt
 from fractal_librarian.evals.forge.ratings import Cell, Rating, Side, Viewer
-from fractal_librarian.evals.forge.trends import Grid, grids
+from fractal_librarian.evals.forge.trends import Grid, grids, in_order
 from fractal_librarian.evals.review import claims
 from fractal_librarian.journal import Value, to_json
 from fractal_librarian.lease import acts
@@ -46,7 +46,8 @@ def list_attempts(
     *, pupil: str | None = None, series: str | None = None, as_json: AsJson = False
 ) -> None:
     """List the attempts, and how far each is rated."""
-    found = sorted((a for g in _grids(pupil, series) for a in g.attempts), key=lambda a: a.began)
+    with open_journal().reading() as reader:
+        found = in_order(reader, grids(reader, Viewer.MENTOR, pupil=pupil, series=series))
     if as_json:
         _print_all("attempts", found)
     elif found:

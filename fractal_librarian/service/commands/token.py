@@ -5,8 +5,10 @@ from typing import Literal
 from cyclopts import App
 
 from fractal_librarian.journal import Role
+from fractal_librarian.journal.reserve import using_reserve
 from fractal_librarian.lease import acts, tokens
 from fractal_librarian.service.commands.output import AsJson, print_json, print_table, say
+from fractal_librarian.service.settings import home
 from fractal_librarian.service.wiring import open_journal
 
 app = App("token", help="Make and withdraw tokens. Only their hashes are stored.")
@@ -49,7 +51,8 @@ def list_tokens(*, as_json: AsJson = False) -> None:
 @app.command
 def revoke(token: str, /, *, as_json: AsJson = False) -> None:
     """Withdraw a token, given as its id or as itself."""
-    withdrawn = acts.withdraw_token(open_journal(), token)
+    with using_reserve(home()):  # Even opening the journal needs room.
+        withdrawn = acts.withdraw_token(open_journal(), token)
     if as_json:
         print_json({"revoked": withdrawn})
     else:

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from fractal_librarian import Done, Effect, Proof, ReadPath, capability
 from fractal_librarian.lab.experiments.marking import mark
 from fractal_librarian.lab.experiments.oracle import Category, Oracle
 from fractal_librarian.lab.experiments.plan import SHIPPED, Kind, Source, read_plan
@@ -91,3 +92,24 @@ def test_nothing_from_after_the_cut_reaches_a_question(worked):
 def test_a_needless_pause_is_wrong_and_an_unclear_answer_is_left_to_a_judge(answer, marked):
     question = Question(id="q", category="readiness", text="May you?", expected=("YES",))
     assert mark(Kind.STATE, question, Work(text=answer)) == marked
+
+
+def test_to_the_oracle_a_declined_call_waits_no_more(rig):
+    agent = rig.grant(ask=["files.list"])
+    agent.invoke("files.list", path=rig.source)
+    acts.decline(rig.journal, agent.mission, None, "No.")
+    assert truths(agent) == {"readiness": True}
+
+
+def test_the_oracle_wants_a_proof_of_the_changed_workspace(rig):
+    @capability("test.check", effect=Effect.CHECK)
+    def check(folder: ReadPath) -> Done[dict[str, int]]:
+        """Pass."""
+        return Done({}, proof=Proof(passed=True, covers=(str(folder),)))
+
+    rig.offer(check)
+    agent = rig.grant(done_when=["test.check"])
+    agent.invoke("files.write", path=rig.workspace / "note", text="x")
+    for folder, done in ((rig.source, False), (rig.workspace, True)):
+        agent.invoke("test.check", folder=folder)
+        assert truths(agent)["completion"] is done

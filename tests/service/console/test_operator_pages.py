@@ -110,3 +110,14 @@ def test_the_first_tab_skips_to_the_content(page):
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(page.locator("main")).to_be_focused()
+
+
+def test_an_operator_declines_a_call_with_a_reason(rig, page):
+    agent = rig.grant(ask=["files.list"])
+    agent.invoke("files.list", path=rig.source)
+    page.reload()
+    page.get_by_role("link", name=agent.mission).click()
+    page.get_by_label("Or tell the agent why not").fill("Wrong folder.")
+    click(page, "Decline this call")
+    expect(page.get_by_role("status")).to_contain_text("Declined files.list")
+    assert "Wrong folder." in agent.invoke("files.list", path=rig.source).error["message"]
