@@ -1,5 +1,6 @@
 """Writes down how a call ended, and makes the reply from what was written."""
 
+import json
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +10,9 @@ from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.cutting import cut
 from fractal_librarian.broker.replies import Attachment, Done, Ending, Reply, Running, Setback, Step
 from fractal_librarian.journal import BODY_LIMIT, Entry, Json, Reader, Role, Writer, receipt_of
-from fractal_librarian.journal.entries import digest
+from fractal_librarian.journal.entries import digest, to_json
+from fractal_librarian.journal.secrecy import Secrets
+from fractal_librarian.journal.writing import within_limit
 from fractal_librarian.lease.admission import Ticket, latch
 from fractal_librarian.lease.facts import Replied, Status
 from fractal_librarian.lease.standing import IO_ERROR, Mission, load
@@ -21,11 +24,20 @@ log = logging.getLogger(__name__)
 Advisor = Callable[[Writer, Mission, Replied], str | None]
 """May add a note to a reply, and record that it did. It never changes what happens."""
 
+SECRETS_REMOVED = "secrets_removed"
+"""Marks a stored reply that differs from the one that the agent got."""
+
+_MOST_ORIGINALS = 32
+
 
 class Clerk:
-    def __init__(self, catalogue: Catalogue, advisors: Sequence[Advisor] = ()) -> None:
+    def __init__(
+        self, catalogue: Catalogue, secrets: Secrets, advisors: Sequence[Advisor] = ()
+    ) -> None:
         self._catalogue = catalogue
+        self._secrets = secrets
         self._advisors = advisors
+        self._originals: dict[int, Json] = {}
 
     def close(
         self, writer: Writer, ticket: Ticket, ending: Ending, *, outcome_of_job: bool = False
@@ -36,18 +48,35 @@ class Clerk:
         fact = _fact(ticket, ending, stop, outcome_of_job)
         notes = self._notes(writer, mission, fact)
         seq = writer.head()[0] + 1
+        body: Json
         if isinstance(ending, Reply):
             reply, body = ending, {"result": {"relayed": ending.receipt}}
         else:
             reply = self._word(mission, fact, seq, ending, stop)
             body = _as_kept(reply)
-        writer.append(mission.id, Role.LIBRARIAN, fact, {**body, "notes": notes} if notes else body)
+        body = {**body, "notes": notes} if notes else body
+        if self._secrets.found_in(body):
+            self._keep_original(seq, body)
+            stored = json.loads(within_limit(self._secrets.json_without(body)))
+            body = {**stored, SECRETS_REMOVED: True}
+        writer.append(mission.id, Role.LIBRARIAN, fact, body)
         writer.durable |= outcome_of_job
         if stop:
             latch(writer, mission.id, stop, seq)
         if notes:
             reply = replace(reply, notes=notes)
         return _fit(reply) if isinstance(ending, Done) and not ending.whole else reply
+
+    def original(self, reader: Reader, entry: Entry) -> Json | None:
+        """A reply's body as the agent got it, if this process still has that; else as stored."""
+        body = reader.body(entry.seq)
+        return self._originals.get(entry.seq, body) if body and SECRETS_REMOVED in body else body
+
+    def _keep_original(self, seq: int, body: Json) -> None:
+        """The journal holds no secret, yet a file that is read in pages must arrive unchanged."""
+        self._originals[seq] = json.loads(within_limit(to_json(body)))
+        if len(self._originals) > _MOST_ORIGINALS:
+            del self._originals[next(iter(self._originals))]
 
     def _word(
         self,
@@ -90,13 +119,16 @@ class Clerk:
         return tuple(note for note in notes if note)
 
 
-def recall(reader: Reader, entry: Entry) -> Reply:
+def recall(entry: Entry, body: Json | None) -> Reply:
     """A reply as it was given, made again from its entry."""
     assert isinstance(entry.fact, Replied)
-    body = reader.body(entry.seq) or {"erased": True}
+    body = body or {"erased": True}
     if "next" not in body:
         return _fit(Reply(entry.fact.status, entry.receipt, guidance.GO_ON, body))
-    parts = body["next"], body.get("result"), body.get("error"), tuple(body.get("notes", ()))
+    notes = tuple(body.get("notes", ()))
+    if SECRETS_REMOVED in body:
+        notes += ("[secret] stands for a value that was not stored. Do not write it to a file.",)
+    parts = body["next"], body.get("result"), body.get("error"), notes
     attachments = tuple(Attachment(**a) for a in body.get("attachments", ()) if "data" in a)
     return _fit(Reply(entry.fact.status, entry.receipt, *parts, attachments))
 

@@ -58,7 +58,7 @@ class Broker:
         self._bearing = bearing
         self.journal = journal
         self.catalogue = catalogue
-        self.clerk = Clerk(catalogue, advisors)
+        self.clerk = Clerk(catalogue, journal.secrets, advisors)
         self.runner = Runner(self, patience)
 
     def answer(self, operation: Operation, mission_id: str, sent: Sent) -> Reply:

@@ -71,7 +71,7 @@ class Runner:
             with self._journal.reading() as reader:
                 job = jobs.find(reader, job.mission, job.name) or job
                 if job.outcome and (outcome := reader.entry(job.outcome)):
-                    return recall(reader, outcome)
+                    return recall(outcome, self._broker.clerk.original(reader, outcome))
                 standing = load(reader, job.mission).standing
             if not job.cancelled and (halted := _halted(job, standing)):
                 return refusal(halted)

@@ -19,6 +19,13 @@ BODY_LIMIT = 1_000_000
 _REMEMBERED_ROWS = 1024
 
 
+def within_limit(text: str) -> str:
+    """A body's JSON as it is stored."""
+    if len(text) <= BODY_LIMIT:
+        return text
+    return to_json({"truncated": text[: BODY_LIMIT // 2], "length": len(text)})
+
+
 @dataclass
 class Memory:
     """What this process last read or wrote. It holds until another one writes, or a rollback."""
@@ -102,9 +109,7 @@ class Writer(Reader):
                 self._put(view, key, row)
 
     def _store_body(self, seq: int, body: Json) -> str:
-        text = self._secrets.json_without(body)
-        if len(text) > BODY_LIMIT:
-            text = to_json({"truncated": text[: BODY_LIMIT // 2], "length": len(text)})
+        text = within_limit(self._secrets.json_without(body))
         # The salt goes with the body, so an erased body cannot be guessed from its digest.
         salt = os.urandom(16)
         self._link.execute("INSERT INTO bodies VALUES (?, ?, ?)", (seq, salt, text))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -39,7 +40,7 @@ class Kind(StrEnum):
 
 
 class Server(Value):
-    """One entry of the file. Keys that only other clients know are passed over."""
+    """One entry of the file."""
 
     name: str
     command: str = ""
@@ -52,6 +53,9 @@ class Server(Value):
     openapi: str = ""
     disabled: bool = False
     enabled: bool = True
+    disabled_tools: tuple[str, ...] = Field((), validation_alias="disabledTools")
+    exclude_tools: tuple[str, ...] = Field((), validation_alias="excludeTools")
+    include_tools: tuple[str, ...] | None = Field(None, validation_alias="includeTools")
     filled: dict[str, str | None] = Field(default_factory=dict, repr=False)
     """The variables that the entry names. None for one that is not set."""
 
@@ -70,18 +74,29 @@ class Server(Value):
     def unset(self) -> list[str]:
         return [name for name, value in self.filled.items() if value is None]
 
+    @property
+    def switched_off(self) -> tuple[str, ...]:
+        return self.disabled_tools + self.exclude_tools
+
+    def enables(self, tool: str) -> bool:
+        included = self.include_tools is None or tool in self.include_tools
+        return included and tool not in self.switched_off
+
 
 @dataclass(frozen=True)
 class Configuration:
     path: Path
     digest: str
     servers: dict[str, Server]
+    ignored: tuple[str, ...]
+    """The keys in the servers' entries that have no effect here, each once."""
 
 
 def read_configuration(path: Path) -> Configuration:
     """Raises InputError, whose message never quotes a value."""
     text = read_text(path)
     servers: dict[str, Server] = {}
+    ignored: set[str] = set()
     for written, entry in _entries(text, path).items():
         origin = f"{path}, server {written!r}"
         # A dot would blur where the server's name ends, and no lease's pattern holds a space.
@@ -89,7 +104,13 @@ def read_configuration(path: Path) -> Configuration:
         if not name or name in servers or name.lower() in RESERVED:
             raise InputError(f"{origin}: that name is taken. Rename it, as to my-{name}.")
         servers[name] = _server(name, entry, path, origin)
-    return Configuration(path, hashlib.sha256(text.encode()).hexdigest(), servers)
+        ignored |= _ignored_keys(entry)
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    return Configuration(path, digest, servers, tuple(sorted(ignored)))
+
+
+def describe_ignored(keys: Iterable[str]) -> str:
+    return f"These keys have no effect here: {', '.join(keys)}. The lease decides what may run."
 
 
 def _decoded(text: str, path: Path) -> Any:
@@ -145,6 +166,17 @@ def _server(name: str, entry: object, path: Path, origin: str) -> Server:
     return server.but(
         command=os.path.expanduser(server.command), cwd=str(folder / os.path.expanduser(server.cwd))
     )
+
+
+def _ignored_keys(entry: Json) -> set[str]:
+    given = {key for key, value in entry.items() if value is not None}
+    unused = {"name", "filled", *(["headers"] if entry.get("command") else ["args", "env", "cwd"])}
+    for name, field in Server.model_fields.items():
+        alias = field.validation_alias or name
+        spellings = alias.choices if isinstance(alias, AliasChoices) else [alias]
+        if name not in unused:
+            given -= set([str(key) for key in spellings if key in given][:1])
+    return given
 
 
 def _is_web_address(text: str) -> bool:

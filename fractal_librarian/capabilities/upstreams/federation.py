@@ -33,9 +33,9 @@ from fractal_librarian.capabilities.upstreams.web_client import (
     NoAnswer,
     WebClient,
     unauthorised,
-    without_secrets,
 )
 from fractal_librarian.journal import Journal, Json
+from fractal_librarian.journal.secrecy import Secrets
 from fractal_librarian.lease.facts import Status
 from fractal_librarian.lease.standing import IO_ERROR
 from fractal_librarian.lease.terms import on_desk
@@ -45,7 +45,12 @@ _MOST_PAGES = 400
 
 
 def connect(
-    journal: Journal, server: str, url: str, headers: Mapping[str, str], timeout: float
+    journal: Journal,
+    server: str,
+    url: str,
+    headers: Mapping[str, str],
+    timeout: float,
+    secrets: Secrets,
 ) -> Link | None:
     """None if what answers at `url` is no librarian. Raises UpstreamError if nothing does."""
     if "?" in url:
@@ -60,18 +65,25 @@ def connect(
     reply = answer.json()
     if not (_is_reply(reply) and answer.status in (401, 403)):
         return None
-    return FarLibrarian(librarian_id(journal), server, base, headers, web)
+    return FarLibrarian(librarian_id(journal), server, base, headers, web, secrets)
 
 
 class FarLibrarian:
     def __init__(
-        self, our_id: str, server: str, base: str, headers: Mapping[str, str], web: WebClient
+        self,
+        our_id: str,
+        server: str,
+        base: str,
+        headers: Mapping[str, str],
+        web: WebClient,
+        secrets: Secrets,
     ) -> None:
         self._our_id = our_id
         self._server = server
         self._base = base
         self._headers = dict(headers)
         self._web = web
+        self._secrets = secrets
 
     def tools(self) -> list[Tool]:
         url = f"{self._base}/catalogue"
@@ -128,7 +140,7 @@ class FarLibrarian:
             raise Failed(
                 "upstream_error", f"{self._server} answered {answer.status}, and no reply."
             )
-        return dict(without_secrets(reply, call))
+        return dict(self._secrets.without(reply))
 
     def _follow(self, call: Call, reply: Json) -> Json:
         """The far job runs within our call, so its name never reaches the agent."""

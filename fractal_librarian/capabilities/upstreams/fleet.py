@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 from fractal_librarian.broker.catalogue import Catalogue, CatalogueError
 from fractal_librarian.capabilities.upstreams.acceptance import Accepted
+from fractal_librarian.capabilities.upstreams.configuration import describe_ignored
 from fractal_librarian.capabilities.upstreams.trust import Trusted, read_trusted
 from fractal_librarian.capabilities.upstreams.upstream import Means, Upstream
 from fractal_librarian.journal import Journal, JournalError
@@ -36,6 +37,7 @@ class Fleet:
         self._stamps: dict[Upstream, int] = {}
         self._seen: object = None
         self._last_act = 0
+        self._reported_keys: set[str] = set()
         self._closing = threading.Event()
         self._lock = threading.RLock()
 
@@ -90,7 +92,11 @@ class Fleet:
             return self._last_act, None
 
     def _reload(self) -> None:
-        servers = read_trusted(self._journal, self._means.file).servers
+        configuration = read_trusted(self._journal, self._means.file)
+        if ignored := [key for key in configuration.ignored if key not in self._reported_keys]:
+            log.warning("%s: %s", configuration.path, describe_ignored(ignored))
+            self._reported_keys.update(ignored)
+        servers = configuration.servers
         for name, upstream in list(self._upstreams.items()):
             if servers.get(name) != upstream.server:
                 with self._lock:

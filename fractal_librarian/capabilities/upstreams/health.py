@@ -34,11 +34,14 @@ class Health(Value):
     tools: int
     held: tuple[Held, ...]
     unusable: dict[str, str]
+    unmatched: tuple[str, ...]
+    """Names that the entry switches off, but that the server does not list."""
 
 
 def health_of(upstream: Upstream, shelf: Shelf, *, checked: bool) -> Health:
     server, offer = upstream.server, upstream.offer
     before = {tool.name: tool for tool in fetch(shelf.accepted(server.name), Listing).tools}
+    listed = {tool.name for tool in upstream.listing.tools}
     state = State.FAILING if upstream.fault else State.OK if checked else State.UNCHECKED
     return Health(
         name=server.name,
@@ -48,6 +51,7 @@ def health_of(upstream: Upstream, shelf: Shelf, *, checked: bool) -> Health:
         tools=len(offer.capabilities),
         held=tuple(_held(server.name, before.get(tool.name), tool) for tool in offer.held),
         unusable=offer.unusable,
+        unmatched=tuple(name for name in server.switched_off if listed and name not in listed),
     )
 
 

@@ -100,7 +100,7 @@ class McpLink:
                 raise self._explain(connection, connection.cause)
             wait([connection.client], POLL_SECONDS)
         listing = self.pool.portal.start_task_soon(connection.list_tools)
-        return tools_of(self._await(connection, listing, waiting), self.secrets)
+        return tools_of(self._await(connection, listing, waiting))
 
     def _send(self, connection: Connection, tool: Tool, arguments: Json, call: Call) -> Ending:
         session = connection.client.result().session

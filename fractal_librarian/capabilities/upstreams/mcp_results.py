@@ -16,19 +16,19 @@ from mcp_types import (
 
 from fractal_librarian.broker.replies import Attachment, Done, Failed
 from fractal_librarian.capabilities.upstreams.links import Tool
-from fractal_librarian.journal import Json
+from fractal_librarian.journal import Json, to_json
 from fractal_librarian.journal.secrecy import Secrets
 
 _LONGEST_ERROR = 2000
 
 
-def tools_of(listed: list[object], secrets: Secrets) -> list[Tool]:
+def tools_of(listed: list[object]) -> list[Tool]:
     """A tool with a malformed schema is kept, so that the operator is told why it is unusable."""
     tools = []
     for raw in listed:
         with suppress(ValueError, RecursionError):
             if isinstance(raw, dict):
-                tools.append(_tool(json.loads(secrets.json_without(raw))))
+                tools.append(_tool(json.loads(to_json(raw))))
     return tools
 
 

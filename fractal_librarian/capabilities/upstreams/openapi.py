@@ -24,9 +24,9 @@ from fractal_librarian.capabilities.upstreams.web_client import (
     WebClient,
     same_origin,
     unauthorised,
-    without_secrets,
 )
 from fractal_librarian.journal import Json
+from fractal_librarian.journal.secrecy import Secrets
 
 _WEB = ("http://", "https://")
 _LONGEST_ERROR = 1000
@@ -46,6 +46,7 @@ class OpenApiLink:
         base_url: str | None,
         headers: Mapping[str, str],
         timeout: float,
+        secrets: Secrets,
     ) -> None:
         """`document` is a URL or a file. Without `base_url`, its first server is called."""
         self._server = server
@@ -53,6 +54,7 @@ class OpenApiLink:
         self._base_url = base_url
         self._headers = dict(headers)
         self._web = WebClient(server, timeout)
+        self._secrets = secrets
         self._service: _Service | None = None
 
     def tools(self) -> list[Tool]:
@@ -87,18 +89,18 @@ class OpenApiLink:
             message = f"{self._server} answered with a redirect, and none is followed."
             return Failed("redirect", message, http_status=answer.status)
         if answer.status >= 400:
-            said = without_secrets(answer.text, call)[:_LONGEST_ERROR]
+            said = self._secrets.without(answer.text)[:_LONGEST_ERROR]
             message = f"{self._server} answered {answer.status}: {said}"
             return Failed("upstream_error", message, http_status=answer.status)
         if not answer.content:
             return Done({"http_status": answer.status})
         if is_json(answer.media_type) and (value := answer.json()) is not None:
             result = value if isinstance(value, dict) else {"value": value}
-            return Done(without_secrets(result, call))
+            return Done(self._secrets.without(result))
         if not re.match("image/|audio/|video/|.*/pdf", answer.media_type) and (
             "\0" not in answer.text
         ):
-            return Done({"text": without_secrets(answer.text, call)})
+            return Done({"text": self._secrets.without(answer.text)})
         kind = answer.media_type or "application/octet-stream"
         attached = Attachment(kind, base64.b64encode(answer.content).decode())
         return Done({"mime_type": kind, "size": len(answer.content)}, attachments=(attached,))

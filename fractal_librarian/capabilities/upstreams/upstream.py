@@ -1,6 +1,5 @@
 """One configured server: its link, its latest listing, and what of that is on offer."""
 
-import json
 import threading
 import time
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from fractal_librarian.capabilities.upstreams.links import Link, Tool, UpstreamE
 from fractal_librarian.capabilities.upstreams.listings import Listing, Shelf, fetch, keep
 from fractal_librarian.capabilities.upstreams.offering import Offer, offer_of
 from fractal_librarian.journal import Journal, Json
+from fractal_librarian.journal.secrecy import Secrets
 
 if TYPE_CHECKING:
     from fractal_librarian.capabilities.upstreams.pool import Pool
@@ -60,8 +60,10 @@ class Upstream:
         self._listed_at: float | None = None
         self._lock = threading.RLock()
         self._linking = threading.Lock()
-        for secret in secrets_of(server):
-            journal.secrets.add(secret)
+        # Only a server's own secrets are taken out of its replies. Another's can be there only
+        # as the user's data, such as a file that it read.
+        self._secrets = Secrets(own := secrets_of(server))
+        journal.secrets.add(*own)
 
     @property
     def stamp(self) -> int:
@@ -79,15 +81,15 @@ class Upstream:
         try:
             self._take(self._linked().tools())
         except UpstreamError as error:
-            self.fault = self._journal.secrets.remove_from(str(error)).rstrip(".") + "."
+            self.fault = self._secrets.remove_from(str(error)).rstrip(".") + "."
 
     def close(self) -> None:
         if self._link:
             self._link.close()
 
     def _take(self, tools: list[Tool]) -> None:
-        said = self._journal.secrets.json_without([tool.model_dump() for tool in tools])
-        listing = Listing(tools=json.loads(said), at=datetime.now(UTC))
+        cleaned = tuple(tool.without(self._secrets) for tool in tools)
+        listing = Listing(tools=cleaned, at=datetime.now(UTC))
         with self._lock:
             self.fault, self._listed_at = None, time.monotonic()
             if self._accepted is None:
@@ -100,7 +102,8 @@ class Upstream:
         with self._journal.reading() as reader:
             accepted = accepted_of(reader, self.server.name)
         if (listing.tools, accepted) != (self.listing.tools, self._accepted):
-            self.offer = offer_of(self.server.name, listing.tools, accepted or {}, self._run)
+            enabled = [tool for tool in listing.tools if self.server.enables(tool.name)]
+            self.offer = offer_of(self.server.name, enabled, accepted or {}, self._run)
             self._on_offer(self)
         # Last, since whoever waits for a first listing takes this to mean that it is on offer.
         self.listing, self._accepted = listing, accepted
@@ -115,7 +118,7 @@ class Upstream:
             self._require_accepted(tool)
             return link.call(tool, arguments, call)
         except UpstreamError as error:
-            said = self._journal.secrets.remove_from(str(error)).rstrip(".")
+            said = self._secrets.remove_from(str(error)).rstrip(".")
             raise Failed("unreachable", f"{self.server.name}: {said}.", _ELSEWHERE) from None
 
     def _require_accepted(self, tool: Tool) -> None:
@@ -138,7 +141,7 @@ class Upstream:
         if server.unset:
             names = ", ".join(f"${{{name}}}" for name in server.unset)
             raise UpstreamError(f"Its entry needs {names}. Set that where the librarian starts")
-        access = (server.headers, means.call_seconds)
+        access = (server.headers, means.call_seconds, self._secrets)
         if server.kind is Kind.OPENAPI:
             from fractal_librarian.capabilities.upstreams.openapi import OpenApiLink
 
@@ -152,7 +155,7 @@ class Upstream:
         return McpLink(
             server,
             means.pool,
-            journal.secrets,
+            self._secrets,
             command=partial(command_of, server, home=journal.path.parent, file=means.file),
             on_listing=self._take,
             require_accepted=self._require_accepted,

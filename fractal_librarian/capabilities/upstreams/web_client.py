@@ -110,7 +110,3 @@ def unauthorised(server: str, call: Call) -> Setback:
 
 def same_origin(one: str, other: str) -> bool:
     return urlsplit(one)[:2] == urlsplit(other)[:2]
-
-
-def without_secrets(value: object, call: Call) -> Any:
-    return json.loads(call.broker.journal.secrets.json_without(value))

@@ -11,6 +11,7 @@ from typing import Annotated
 from cyclopts import App, Parameter, validators
 
 from fractal_librarian import journal as record
+from fractal_librarian.capabilities.results import with_copies
 from fractal_librarian.journal import Reader, to_json
 from fractal_librarian.journal.backup import back_up
 from fractal_librarian.journal.erasure import Erasure
@@ -130,10 +131,11 @@ def backup(file: Path, /, *, as_json: AsJson = False) -> None:
 
 @app.command
 def redact(receipts: list[str], /, *, reason: str = "redacted", as_json: AsJson = False) -> None:
-    """Erase the arguments and the results behind these receipts, on record."""
+    """Erase the arguments and the results behind these receipts, and all pages read of them."""
     journal = open_journal()
     with journal.reading() as reader:
         entries = [entry for receipt in receipts for entry in timeline.behind(reader, receipt)]
+        entries = with_copies(reader, entries)
     _report(record.redact(journal, entries, reason), as_json)
 
 

@@ -4,7 +4,11 @@ from pathlib import Path
 
 from cyclopts import App
 
-from fractal_librarian.capabilities.upstreams.configuration import Kind
+from fractal_librarian.capabilities.upstreams.configuration import (
+    Kind,
+    describe_ignored,
+    read_configuration,
+)
 from fractal_librarian.capabilities.upstreams.health import Health, health_of, proposal_of
 from fractal_librarian.capabilities.upstreams.listings import Shelf
 from fractal_librarian.capabilities.upstreams.trust import vouch_for
@@ -38,12 +42,15 @@ def show(*, mcp_config: Path | None = None, cached: bool = False, as_json: AsJso
     found = (upstreams.cached if cached else upstreams.checked)(open_journal(), file)
     servers = [health_of(upstream, Shelf(home()), checked=not cached) for upstream in found]
     ok = not any(server.fault for server in servers)
+    ignored = read_configuration(file).ignored
     if as_json:
         listed = [server.model_dump(mode="json") for server in servers]
-        confinement = probe().mechanism
-        print_json({"ok": ok, "file": str(file), "confinement": confinement, "servers": listed})
+        about = {"file": str(file), "confinement": probe().mechanism, "ignored_keys": ignored}
+        print_json({"ok": ok, **about, "servers": listed})
     else:
         say(f"From {file}:")
+        if ignored:
+            say(describe_ignored(ignored))
         _show(servers)
     return Exit.DONE if ok else Exit.FAILED
 
@@ -115,6 +122,8 @@ def _show(servers: list[Health]) -> None:
             say("", f"{server.name}: {server.fault}")
         for name, reason in server.unusable.items():
             say("", f"{server.name}.{name} cannot be used: {reason}")
+        for name in server.unmatched:
+            say("", f"{server.name} has no tool {name} to switch off. Check the spelling.")
         for held in server.held:
             say("", f"{held.name} is held, as it {'is new' if held.new else 'has changed'}:")
             say(*"\n".join(held.changes).split("\n"))

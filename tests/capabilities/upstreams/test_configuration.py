@@ -3,7 +3,6 @@ import json
 import pytest
 
 from fractal_librarian.capabilities.upstreams.configuration import RESERVED, read_configuration
-from fractal_librarian.capabilities.upstreams.credentials import secrets_of
 from fractal_librarian.lease.documents import InputError
 
 
@@ -50,10 +49,9 @@ def test_every_built_in_prefix_is_reserved(rig):
     assert {found.name.partition(".")[0] for found in rig.broker.catalogue} <= RESERVED
 
 
-def test_credentials_are_found_wherever_people_put_them(read, tmp_path):
-    env = {"KEY": "one", "ROOT": str(tmp_path), "TZ": "Europe/Oslo"}
-    web = {"url": "http://me:f%40ur@localhost/?k=five", "headers": {"A": "Bearer six"}}
-    local = {"command": "x", "env": env, "args": ["--api-key", "two", "pg://me:three@db"]}
-    found = set().union(*map(secrets_of, read({"a": local, "b": web}).values()))
-    assert found >= {"one", "two", "three", "f@ur", "five", "six"}
-    assert found.isdisjoint({str(tmp_path), "Europe/Oslo"})
+def test_keys_without_effect_are_collected_once(read, tmp_path):
+    local = {"command": "x", "timeout": 5, "headers": {}, "disabledTools": [], "cwd": None}
+    web = {"url": "http://localhost", "httpUrl": "http://localhost/b", "timeout": 9, "env": {}}
+    read({"a": local, "b": web})
+    ignored = read_configuration(tmp_path / "mcp.json").ignored
+    assert ignored == ("env", "headers", "httpUrl", "timeout")

@@ -12,6 +12,7 @@ from fractal_librarian.broker.operations import Broker
 from fractal_librarian.capabilities.upstreams import federation
 from fractal_librarian.capabilities.upstreams.federation_listing import CHAIN_HEADER, librarian_id
 from fractal_librarian.capabilities.upstreams.links import UpstreamError
+from fractal_librarian.journal.secrecy import Secrets
 from fractal_librarian.lease import acts
 from fractal_librarian.lease.facts import Called, Effect
 from fractal_librarian.service.web.app import make_app
@@ -39,7 +40,7 @@ def join(near, name, far, **terms):
     """Make `far` an upstream of `near`, and give the mission that serves it there."""
     mission = far.grant(bind=AS_TEXT, **terms)
     headers = {"Authorization": f"Bearer {mission.token}"}
-    link = federation.connect(near.journal, name, f"{far.url}/mcp", headers, 30)
+    link = federation.connect(near.journal, name, f"{far.url}/mcp", headers, 30, Secrets())
     offer(near, name, link.tools(), link.call)
     return mission
 
@@ -140,11 +141,11 @@ def test_pointing_at_ourselves_or_with_a_bad_token_is_refused(machine):
     with pytest.raises(UpstreamError, match="this very librarian"):
         join(own, "me", own)
     with pytest.raises(UpstreamError, match="not a mission's token"):
-        federation.connect(own.journal, "me", own.url, {}, 30).tools()
+        federation.connect(own.journal, "me", own.url, {}, 30, Secrets()).tools()
 
 
 def test_a_stranger_is_no_librarian_and_silence_is_an_error(rig):
     with in_background(FastAPI()) as url:
-        assert federation.connect(rig.journal, "x", url, {}, 30) is None
+        assert federation.connect(rig.journal, "x", url, {}, 30, Secrets()) is None
     with pytest.raises(UpstreamError, match="cannot be reached"):
-        federation.connect(rig.journal, "x", url, {}, 30)
+        federation.connect(rig.journal, "x", url, {}, 30, Secrets())

@@ -132,3 +132,18 @@ def test_without_a_mechanism_a_server_runs_and_is_said_to_be_unconfined(
     ran = librarian("upstreams", "--mcp-config", stage.file)
     assert ran.status == 0
     assert "unconfined" in ran.out
+
+
+def test_tools_that_the_file_switches_off_are_not_offered(rig, librarian, caplog):
+    stage = Stage(rig)
+    entry = {**stage.entry, "autoApprove": ["echo"]}
+    stage.configure(
+        s={**entry, "disabledTools": ["die"], "excludeTools": ["hang", "hnag"]},
+        t={**entry, "includeTools": ["echo", "die"], "excludeTools": ["die"]},
+    )
+    with stage.serving():
+        assert [n for n in ("echo", "die", "hang") if stage.offers(f"s.{n}")] == ["echo"]
+        assert [n for n in ("echo", "die", "hang") if stage.offers(f"t.{n}")] == ["echo"]
+    shown = librarian("upstreams", "--cached").out
+    assert (caplog.text.count("autoApprove"), shown.count("autoApprove")) == (1, 1)
+    assert "s has no tool hnag" in shown

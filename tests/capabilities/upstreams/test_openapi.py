@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from fractal_librarian.capabilities.upstreams.links import UpstreamError
 from fractal_librarian.capabilities.upstreams.openapi import OpenApiLink
 from fractal_librarian.capabilities.upstreams.web_client import LARGEST_ANSWER
+from fractal_librarian.journal.secrecy import Secrets
 from fractal_librarian.service.web.server import in_background
 from tests.capabilities.upstreams.linked import offer
 
@@ -68,8 +69,7 @@ def shop():
 
 @pytest.fixture
 def agent(rig, shop):
-    link = OpenApiLink("shop", f"{shop}/openapi.json", None, {"X-Key": KEY}, 30)
-    rig.journal.secrets.add(KEY)
+    link = OpenApiLink("shop", f"{shop}/openapi.json", None, {"X-Key": KEY}, 30, Secrets([KEY]))
     offer(rig, "shop", link.tools(), link.call)
     yield rig.grant(bind={"shop.*": {"*": "text"}})
     link.close()
@@ -119,7 +119,7 @@ def test_an_image_comes_as_an_attachment(agent):
 
 def test_a_yaml_file_of_version_3_0_serves_without_its_broken_operation(rig, shop):
     (file := rig.root / "shop.yaml").write_text(YAML.replace("ORIGIN", shop))
-    link = OpenApiLink("shop", str(file), None, {}, 30)
+    link = OpenApiLink("shop", str(file), None, {}, 30, Secrets([KEY]))
     (tool,) = link.tools()
     offer(rig, "shop", [tool], link.call)
     agent = rig.grant()
@@ -138,11 +138,13 @@ def test_a_yaml_file_of_version_3_0_serves_without_its_broken_operation(rig, sho
 def test_an_unusable_document_says_why(tmp_path, text, said):
     (file := tmp_path / "api.json").write_text(text)
     with pytest.raises(UpstreamError, match=said):
-        OpenApiLink("shop", str(file), None, {}, 30).tools()
+        OpenApiLink("shop", str(file), None, {}, 30, Secrets([KEY])).tools()
 
 
 def test_a_fetched_document_cannot_send_our_headers_elsewhere(shop):
     with in_background(FastAPI(servers=[{"url": shop}])) as other:
-        link = OpenApiLink("shop", f"{other}/openapi.json", None, {"X-Key": KEY}, 30)
+        link = OpenApiLink(
+            "shop", f"{other}/openapi.json", None, {"X-Key": KEY}, 30, Secrets([KEY])
+        )
         with pytest.raises(UpstreamError, match="another host"):
             link.tools()
