@@ -49,6 +49,8 @@ class Capability:
     pace: Pace = Pace.QUICK
     bulk: str | None = None
     """The capability that does this for many files at once."""
+    may_prove: bool = False
+    """Whether it can give a proof, and so may stand in `done_when`."""
 
     @cached_property
     def signature(self) -> str:

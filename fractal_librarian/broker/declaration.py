@@ -10,11 +10,13 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_mod
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails
 
+from fractal_librarian.broker.bound_arguments import bind_arguments
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.contracts import Capability, Pace, Prepared
 from fractal_librarian.broker.corrections import wrong_arguments
 from fractal_librarian.broker.replies import Done, Ending, Reply, Running, Setback
 from fractal_librarian.broker.schemas import properties_of, types_of
+from fractal_librarian.broker.shapes import Shape
 from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.paths import Claims
@@ -45,6 +47,8 @@ def capability(
         if inspect.iscoroutinefunction(function):
             raise TypeError(f"{name} must be a plain def: it gets a thread, and no event loop")
         typed = _TypedFunction(name, function)
+        # Of our own only the checks give proofs, but a plugin may put one in any Done.
+        built_in = function.__module__.startswith("fractal_librarian.")
         return Capability(
             name=name,
             summary=" ".join(summary.split()),
@@ -56,6 +60,7 @@ def capability(
             prepare=typed.prepare,
             pace=Pace(pace),
             bulk=bulk,
+            may_prove=effect == Effect.CHECK or (typed.returns_done and not built_in),
         )
 
     return declare
@@ -74,7 +79,8 @@ class _TypedFunction:
         parameters = inspect.signature(function).parameters
         if untyped := [p for p in (*parameters, "return") if p not in hints]:
             raise TypeError(f"{name} needs a type annotation for: {', '.join(untyped)}")
-        self._function = function
+        self._name, self._function = name, function
+        self.returns_done = Done in (hints["return"], get_origin(hints["return"]))
         self._call_names = [p for p in parameters if hints[p] is Call]
         # Fields are aliased, so that an argument may be called "schema", "copy" or "json".
         fields: dict[str, Any] = {
@@ -95,16 +101,18 @@ class _TypedFunction:
         self.output_schema = output
 
     def prepare(self, arguments: Json, lease: Lease) -> Prepared:
+        bound = bind_arguments(lease, self._name, Shape.of(self.input_schema), arguments)
         claims = Claims(lease)
         faults = self._booleans_as_numbers(arguments)
         try:
-            checked = self._model.model_validate(arguments, context=claims)
+            checked = self._model.model_validate(bound.arguments, context=claims)
         except ValidationError as error:
             faults += [_fault(detail, lease) for detail in error.errors()]
         if faults:
             raise wrong_arguments(arguments, self.input_schema, faults)
         values = {field.removeprefix("arg_"): value for field, value in checked}
-        return Prepared(lambda call: self._run(call, values), tuple(claims.found))
+        judged = (*claims.found, *bound.claims)
+        return Prepared(lambda call: self._run(call, values), judged, bound.unbound)
 
     def _booleans_as_numbers(self, arguments: Json) -> list[str]:
         """Pydantic would take `true` for 1."""

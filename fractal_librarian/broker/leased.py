@@ -4,7 +4,6 @@ from fractal_librarian.broker.contracts import Capability
 from fractal_librarian.broker.shapes import Shape
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.binding import Bindings, stated_effect
-from fractal_librarian.lease.explanation import meaning
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.terms import Lease
 
@@ -15,13 +14,15 @@ def effect_under(lease: Lease, found: Capability) -> Effect:
 
 
 def terms_under(lease: Lease, found: Capability) -> Json:
-    """For inspect: the effect, and how each text argument of an upstream tool is bound."""
+    """For inspect: the effect, the rules for its arguments, and the strings that lack one."""
     terms: Json = {"effect": effect_under(lease, found)}
-    if found.effect is Effect.UNKNOWN and (places := Shape.of(found.input_schema).texts()):
-        bindings = Bindings(lease, found.name)
-        terms["bindings"] = {
-            place: "not bound: a call that gives it is denied" if it is None else meaning(it)
-            for place in places
-            for it in [bindings.of(place)]
-        }
-    return terms
+    bindings, shape = Bindings(lease, found.name), Shape.of(found.input_schema)
+    said = {
+        rule.argument: rule.describe()
+        for rule in bindings.restrictive
+        if not rule.exact or shape.types_at(rule.argument)
+    }
+    for place in shape.texts() if found.effect is Effect.UNKNOWN else ():
+        rule = bindings.of(place)
+        said[place] = rule.describe() if rule else "not bound: a call that gives it is denied"
+    return terms | {"bindings": said} if said else terms

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.contracts import Capability, Pace, Prepared
 from fractal_librarian.broker.corrections import unknown_name
 from fractal_librarian.broker.envelopes import Sent, as_recorded, read_invoke, unwrap
+from fractal_librarian.broker.lease_check import binding_faults
 from fractal_librarian.broker.leased import effect_under
 from fractal_librarian.broker.replies import Invalid, Setback, refusal
 from fractal_librarian.broker.schemas import normalise, properties_of
@@ -69,7 +70,10 @@ def read_order(catalogue: Catalogue, lease: Lease, sent: Sent) -> Order:
         schema = found.input_schema
         arguments = normalise(unwrap(name, arguments, properties_of(schema)), schema)
         body["arguments"] = arguments
-        return Order(body, found.prepare(arguments, lease), found, effect)
+        work = found.prepare(arguments, lease)
+        if fault := next(binding_faults(lease, catalogue, found), None):
+            work = replace(work, unbound=(f"any call of {name} until it is amended: {fault[:-1]}",))
+        return Order(body, work, found, effect)
     except Invalid as flaw:
         flaw.error["contract"] = contract = found.contract(lease)
         if not arguments:

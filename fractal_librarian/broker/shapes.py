@@ -11,6 +11,7 @@ from fractal_librarian.lease.binding import KEY, dotted
 
 _MOST_PLACES = 200
 _DEEPEST = 6
+_ANY_TYPE = {"string", "number", "boolean", "object"}
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,38 @@ class Shape:
     def item(self) -> "Shape":
         return self._of(self._all("items", "prefixItems", "additionalItems"))
 
+    def is_open(self, key: str, *, nested: bool) -> bool:
+        """Whether an undeclared name may stand here."""
+        return self.takes(key) or (nested and self.is_map and "object" in self._types())
+
+    def types_at(self, place: str, *, nested: bool = False) -> set[str]:
+        """The JSON types of a dotted place, or of its items. None, if there is no such place."""
+        found: set[str] = set()
+        shape = self
+        for _ in range(_DEEPEST):
+            types = shape._types()
+            if not place:
+                found |= types - {"array", "null"}
+            elif shape.is_open(place.partition(".")[0], nested=nested):
+                found |= _ANY_TYPE
+            for key in shape.declared:
+                if place == key or place.startswith(f"{key}."):
+                    found |= shape.field(key).types_at(place[len(key) + 1 :], nested=True)
+            if not nested or "array" not in types:
+                break
+            shape = shape.item()
+        return found
+
+    def _types(self) -> set[str]:
+        types = {name for part in self.parts for name in types_of(part)}
+        return {"number" if name == "integer" else name for name in types} or _ANY_TYPE
+
     def texts(self) -> dict[str, "Shape"]:
         """The places that take free text, by the names that `[bind]` gives them."""
         found: dict[str, Shape] = {}
         places: list[tuple[str, Shape, int]] = [("", self, 0)]
         for place, shape, depth in places:
-            if place and shape._takes_text():
+            if place and shape.takes_text():
                 found[place] = shape
             if depth < _DEEPEST and len(places) < _MOST_PLACES:
                 places += [(name, inner, depth + 1) for name, inner in shape._inner(place)]
@@ -73,7 +100,7 @@ class Shape:
             yield dotted(place, KEY), self._of([])
             yield dotted(place, "*"), self._of(self._for_other(""))
 
-    def _takes_text(self) -> bool:
+    def takes_text(self) -> bool:
         leads_on = {"$ref", "anyOf", "oneOf", "allOf"}
         leaves = [p for p in self.parts if "type" in p or not leads_on & p.keys()]
         free = [p for p in leaves if not {"enum", "const", "properties"} & p.keys()]

@@ -12,6 +12,7 @@ from fractal_librarian.journal import Journal, Reader, Role, Writer
 from fractal_librarian.journal.reserve import using_reserve
 from fractal_librarian.journal.views import DamagedRow
 from fractal_librarian.lease import facts, tokens
+from fractal_librarian.lease.binding import unenforceable
 from fractal_librarian.lease.documents import InputError, nearest
 from fractal_librarian.lease.quantities import parse_duration
 from fractal_librarian.lease.roots import ready_roots, root_faults
@@ -34,6 +35,8 @@ class Issued:
 def grant(journal: Journal, lease: Lease) -> Issued:
     """Freeze the lease, whose roots are real paths, as a new mission."""
     private = (real_path(journal.path.parent),)
+    if faults := list(unenforceable(lease)):
+        raise InputError("\n".join(faults))
     ready_roots(lease, private)
     expires_at = datetime.now(UTC) + timedelta(seconds=parse_duration(lease.expires_in))
     fact = facts.Granted(
@@ -85,8 +88,9 @@ def amend(
             raise InputError("A veto watches from the grant on. Grant a new mission to arm it.")
         added = new.but(**{key: _added(old, new, key) for key in ROOT_KEYS})
         # Old and new roots may clash. A drive that is unplugged already bars no amendment.
-        known = set(root_faults(old, mission.standing.private))
-        if faults := [f for f in root_faults(new, mission.standing.private) if f not in known]:
+        known = {*root_faults(old, mission.standing.private), *unenforceable(old)}
+        found = (*root_faults(new, mission.standing.private), *unenforceable(new))
+        if faults := [fault for fault in found if fault not in known]:
             raise InputError("\n".join(faults))
         ready_roots(added, mission.standing.private)
         kept = {
@@ -100,6 +104,7 @@ def amend(
         writer.append(mission.id, Role.OPERATOR, fact, {"reason": reason} if reason else None)
         settled = {
             StopKind.EXPIRY: expires_at > datetime.now(UTC),
+            StopKind.UNENFORCEABLE: not any(unenforceable(new)),
             StopKind.BUDGET: _raised(old.budget, new.budget),
         }
         _lift(writer, mission, [s.kind for s in mission.standing.stops if settled.get(s.kind)])

@@ -7,6 +7,7 @@ from enum import StrEnum
 from posixpath import normpath
 
 from fractal_librarian.journal import Json
+from fractal_librarian.lease.binding import unenforceable
 from fractal_librarian.lease.facts import Effect, Status
 from fractal_librarian.lease.standing import Standing
 from fractal_librarian.lease.stops import Stop, StopKind
@@ -57,7 +58,7 @@ class Request:
     fingerprint: str = ""
     claims: tuple[Claim, ...] = ()
     unbound: tuple[str, ...] = ()
-    """String arguments to which the lease gives no meaning, or not that value."""
+    """Arguments that break a rule of `[bind]`, or that need one and have none."""
     well_formed: bool = True
     roots: Survey = ALL_WELL
     bearing: Bearing | None = None
@@ -95,6 +96,7 @@ def decide(lease: Lease, standing: Standing, request: Request) -> Decision:
     on_duty = not on_desk(request.name)
     return (
         (halt(standing, request.now) if on_duty else None)
+        or (_judge_lease(lease) if on_duty else None)
         or judge_name(lease, request.name)
         or _judge_arguments(request)
         or (judge_roots(lease, request.roots) if on_duty else None)
@@ -156,6 +158,14 @@ def judge_name(lease: Lease, name: str) -> Decision | None:
             return Decision(Status.DENIED, Rule.DENY, f"The lease denies {name}.")
         case Permission.UNLISTED:
             return Decision(Status.DENIED, Rule.ALLOW, f"The lease does not allow {name}.")
+    return None
+
+
+def _judge_lease(lease: Lease) -> Decision | None:
+    """A grant refuses such a rule, but a stored mission may have one."""
+    if fault := next(unenforceable(lease), None):
+        what = f"A rule of the lease cannot be enforced: {fault}"
+        return _stopping(StopKind.UNENFORCEABLE, Rule.STOP, what)
     return None
 
 

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator
 
 from fractal_librarian.journal import Json
+from fractal_librarian.lease.binding import ArgumentRule, listing, overlap, rules_of, unenforceable
 from fractal_librarian.lease.quantities import parse_duration, spell_duration, spell_size
-from fractal_librarian.lease.terms import Lease
+from fractal_librarian.lease.terms import DESK, Lease, on_desk
 
 _STOPS = {
     "out_of_scope_path": "a path outside these folders",
@@ -13,16 +14,13 @@ _STOPS = {
     "authentication": "refused access",
     "corruption": "damaged data",
 }
-_BOUND = {
-    "read": "a path to read",
-    "create": "a path to create",
-    "write": "a path to change",
-    "text": "plain text",
-}
 
 
 def explain(lease: Lease) -> Iterator[str]:
     yield f"Goal: {lease.goal}"
+    if faults := list(unenforceable(lease)):
+        yield f"It may do no work, since a rule cannot be enforced: {' '.join(faults)}"
+        return
     for roots, sentence in (
         (lease.sources, "It may read {}, and never change it."),
         (lease.destinations, "It may add files to {}, and never overwrite or delete one."),
@@ -38,18 +36,19 @@ def explain(lease: Lease) -> Iterator[str]:
         (lease.done_when, "It is complete only with a passing proof from {}."),
     ):
         if names:
-            yield sentence.format(_listing(list(names)))
+            yield sentence.format(listing(list(names)))
     if lease.veto != "off":
         when = "In half of the missions, drawn at grant, its" if lease.veto == "random" else "Its"
         yield f"{when} first change is denied until it has checked something."
     yield from _shell(lease)
     yield from _bindings(lease)
+    yield from _exempt(lease)
     yield f"It lasts {spell_duration(parse_duration(lease.expires_in))}{_budget(lease)}."
     stops = [what for switch, what in _STOPS.items() if getattr(lease.stop, switch)]
     if limit := lease.stop.repeated_refusals:
         stops.append(f"{limit} refusals of the same call")
     if stops:
-        yield f"It stops at {_listing(stops, 'or')}."
+        yield f"It stops at {listing(stops, 'or')}."
 
 
 def changes(old: Lease, new: Lease) -> Json:
@@ -80,31 +79,41 @@ def _shell(lease: Lease) -> Iterator[str]:
 
 
 def _bindings(lease: Lease) -> Iterator[str]:
-    for tools, bindings in lease.bind.items():
-        said = [
-            f"{'any other text argument' if argument == '*' else argument} is {meaning(binding)}"
-            for argument, binding in sorted(bindings.items(), key=lambda pair: pair[0] == "*")
-        ]
-        if said:
-            yield f"In calls of {tools}, {'; '.join(said)}."
-    if lease.bind:
-        yield "A text argument with no binding denies the call."
+    rules = rules_of(lease)
+    for tools in lease.bind:
+        own = sorted((r for r in rules if r.tools == tools), key=lambda r: r.argument == "*")
+        if own:
+            yield f"In calls of {tools}, {'; '.join(_clause(rule, rules) for rule in own)}."
+    if any(rule.needs_value for rule in rules):
+        yield "These rules hold for each item of a list, and for an argument that is left out."
+    if rules:
+        yield "An upstream tool's text argument with no binding denies the call."
     for tools, effect in lease.effects.items():
-        yield f"The effect of {tools} is recorded as {effect}."
+        yield f"The effect of {tools} is recorded as {effect}, if it is an upstream tool."
 
 
-def meaning(binding: str | tuple[str, ...]) -> str:
-    if isinstance(binding, str):
-        return _BOUND[binding]
-    return f"only {_listing([repr(value) for value in binding], 'or')}" if binding else "refused"
+def _clause(rule: ArgumentRule, rules: list[ArgumentRule]) -> str:
+    subject = rule.argument if rule.exact else f"any text in {rule.argument}"
+    if rule.argument == "*":
+        subject, rules = "any other text argument", [r for r in rules if r.tools != rule.tools]
+    exceptions = [
+        f"{other.argument} of {other.tools}"
+        for other in rules
+        if rule.restrictive and rule.yields_to(other) and other.describe() != rule.describe()
+    ]
+    but = f" (except {listing(exceptions)})" if exceptions else ""
+    return f"{subject} is {rule.describe()}{but}"
+
+
+def _exempt(lease: Lease) -> Iterator[str]:
+    patterns = (*lease.deny, *lease.ask, *(r.tools for r in rules_of(lease) if r.restrictive))
+    families = [f"{prefix}*" for prefix in DESK]
+    if any(overlap(p, family) and not on_desk(p) for p in patterns for family in families):
+        yield f"Only a pattern that begins with their name limits {listing(families)}."
 
 
 def _budget(lease: Lease) -> str:
     calls, size = lease.budget.calls, lease.budget.bytes_written
     limits = [] if calls is None else [f"{calls:,} calls"]
     limits += [] if size is None else [f"{spell_size(size)} written"]
-    return f", with at most {_listing(limits)}" if limits else ""
-
-
-def _listing(words: list[str], last: str = "and") -> str:
-    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else words[0]
+    return f", with at most {listing(limits)}" if limits else ""

@@ -66,7 +66,7 @@ def _combined(keys: tuple[str, ...], old: object, sign: str, given: object, orig
         if sign == "+=":
             return old + [item for item in items if item not in old]
         if absent := [item for item in items if item not in old]:
-            held = ", ".join(old) or "nothing"
+            held = ", ".join(map(str, old)) or "nothing"
             raise InputError(f"{origin}: {keys[-1]} does not hold {absent[0]}. It holds {held}.")
         return [item for item in old if item not in items]
     if keys[0] == "budget" and isinstance(old, int):

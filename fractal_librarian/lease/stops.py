@@ -16,6 +16,7 @@ class StopKind(StrEnum):
     LOOP = "loop"
     BUDGET = "budget"
     EXPIRY = "expiry"
+    UNENFORCEABLE = "unenforceable"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ CONDITIONS = {
     StopKind.CORRUPTION: Condition(True, "the operator", f"Examine the disk, then: {_RESUME}"),
     StopKind.BUDGET: Condition(True, "the operator", _MORE),
     StopKind.EXPIRY: Condition(True, "the operator", f"{_AMEND} --extend 1d"),
+    StopKind.UNENFORCEABLE: Condition(True, "the operator", f"{_AMEND} --set KEY-=VALUE"),
 }
 
 

@@ -4,6 +4,7 @@ import hashlib
 import re
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from math import isfinite
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StringConstraints
@@ -13,6 +14,9 @@ from fractal_librarian.lease.quantities import parse_duration, parse_size, ungro
 
 DESK = ("mission.", "mentor.", "jobs.", "results.", "forge.")
 """Capabilities under these prefixes need no `allow`, spend no budget and outlast a stop."""
+
+RUNTIME = "runtime."
+"""The prefix of a runtime's own tools, which the hook judges."""
 
 ROOT_KEYS = ("sources", "destinations", "workspaces")
 PATTERN_KEYS = ("allow", "ask", "deny", "done_when")
@@ -62,6 +66,17 @@ def _label(value: object) -> object:
     return str(value) if type(value) in (int, float) else value
 
 
+def _binding(value: object) -> object:
+    if isinstance(value, dict):
+        raise ValueError('is a table. Quote a name that has a dot, as in [bind."shell.run"]')
+    if not isinstance(value, list | tuple):
+        if value not in (*Access, "text"):
+            raise ValueError('must be "read", "create", "write", "text" or a list, such as ["a"]')
+    elif not all(isinstance(v, str | int) or (type(v) is float and isfinite(v)) for v in value):
+        raise ValueError("a list holds only strings, finite numbers and booleans")
+    return value
+
+
 Label = Annotated[
     str,
     Field(min_length=1, max_length=200),
@@ -75,7 +90,8 @@ _ONE_OR_MORE = BeforeValidator(_listed, json_schema_input_type=list[str] | str)
 Folder = Annotated[str, StringConstraints(min_length=1, strip_whitespace=False)]
 Folders = Annotated[tuple[Folder, ...], _ONE_OR_MORE]
 Patterns = Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], _ONE_OR_MORE]
-Binding = Access | Literal["text"] | tuple[str, ...]
+Scalar = str | bool | int | float
+Binding = Annotated[Access | Literal["text"] | tuple[Scalar, ...], BeforeValidator(_binding)]
 StatedEffect = Literal["read", "check", "mutate", "unknown"]
 
 
@@ -165,7 +181,7 @@ class Lease(Terms):
     stop: StopRules = Field(default_factory=StopRules)
     shell: Shell = Field(default_factory=Shell)
     bind: dict[str, dict[str, Binding]] = Field(default_factory=dict)
-    """For upstream tools: what each string argument is, or the values that it may have."""
+    """By capability and argument: a path, plain text, or the values that it may have."""
     effects: dict[str, StatedEffect] = Field(default_factory=dict)
     """For upstream tools: what a call does. One that is left out counts as a change."""
 
@@ -178,18 +194,23 @@ class Lease(Terms):
 
     def permission(self, name: str) -> Permission:
         """What the lease says of a capability's name, whatever the arguments."""
-        # A sweeping pattern such as "*" must not cut an agent off from its own status or mentor.
-        prefix = name[: name.index(".") + 1] if on_desk(name) else ""
         for patterns, permission in ((self.deny, Permission.DENY), (self.ask, Permission.ASK)):
-            if any(p.startswith(prefix) and fnmatchcase(name, p) for p in patterns):
+            if any(restricts(pattern, name) for pattern in patterns):
                 return permission
-        if prefix or any(fnmatchcase(name, pattern) for pattern in self.allow):
+        if on_desk(name) or any(fnmatchcase(name, pattern) for pattern in self.allow):
             return Permission.ALLOW
         return Permission.UNLISTED
 
     def offers(self, name: str) -> bool:
         """Whether an agent may be told of this capability."""
         return self.permission(name) in (Permission.ALLOW, Permission.ASK)
+
+
+def restricts(pattern: str, name: str) -> bool:
+    """Whether a pattern of `deny`, `ask` or `[bind]` applies to a capability."""
+    # A sweeping pattern such as "*" must not cut an agent off from its own status or mentor.
+    prefix = name[: name.index(".") + 1] if on_desk(name) else ""
+    return pattern.startswith(prefix) and fnmatchcase(name, pattern)
 
 
 def on_desk(name: str) -> bool:

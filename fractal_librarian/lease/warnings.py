@@ -1,15 +1,16 @@
 """What in a valid lease is wider than it looks, or cannot work. A warning never refuses."""
 
 import difflib
+import fnmatch
 import os
 import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
+from fractal_librarian.lease.binding import rules_of
 from fractal_librarian.lease.decision import within
-from fractal_librarian.lease.terms import PATTERN_KEYS, Lease, Permission, on_desk
+from fractal_librarian.lease.terms import RUNTIME, Access, Lease, Permission, on_desk
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Surroundings:
 
 
 def warnings(lease: Lease, around: Surroundings) -> list[str]:
-    return [*_folders(lease, around), *_names(lease, around), *_proofs(lease), *_reach(lease)]
+    about_names = (*_names(lease, around), *_bindings(lease, around))
+    return [*_folders(lease, around), *about_names, *_budget(lease), *_reach(lease)]
 
 
 def _folders(lease: Lease, around: Surroundings) -> Iterator[str]:
@@ -60,26 +62,44 @@ def _names(lease: Lease, around: Surroundings) -> Iterator[str]:
     if "*" in lease.allow or "*.*" in lease.allow:
         yield "allow has *, which takes in every capability, even those added later. List them."
     families = sorted({f"{name.partition('.')[0]}.*" for name in names})
-    for key in PATTERN_KEYS:
+    for key in ("allow", "ask", "deny"):
         for pattern in getattr(lease, key):
-            matched = [name for name in names if fnmatchcase(name, pattern)]
-            if not matched and not on_desk(pattern) and not pattern.startswith("runtime."):
-                choices = names if key == "done_when" else names + families
-                close = difflib.get_close_matches(pattern.lower(), choices, 1, 0.7)
+            matched = fnmatch.filter(names, pattern)
+            if not matched and not on_desk(pattern) and not pattern.startswith(RUNTIME):
+                close = difflib.get_close_matches(pattern.lower(), names + families, 1, 0.7)
                 hint = f"Did you mean {close[0]}?" if close else "Is it an upstream server's?"
-                yield f"{key} has {pattern}, which matches no capability here. {hint}"
+                files = " It hides no file." if key == "deny" else ""
+                yield f"{key} has {pattern}, which matches no capability here.{files} {hint}"
             elif key in ("allow", "ask") and matched and not any(map(lease.offers, matched)):
                 yield f"{key} has {pattern}, but deny takes all of it away."
 
 
-def _proofs(lease: Lease) -> Iterator[str]:
-    for name in lease.done_when:
-        if "*" in name:
-            yield f"done_when has the pattern {name}, which no proof is named. Give a full name."
-        elif not lease.offers(name):
-            yield f"done_when needs {name}, which is not allowed, so the mission cannot complete."
-    if "archive.verify" in lease.done_when and not (lease.destinations or lease.workspaces):
-        yield "done_when needs archive.verify, but there is no folder to archive into."
+def _bindings(lease: Lease, around: Surroundings) -> Iterator[str]:
+    offered = [name for name in around.capabilities if lease.offers(name)]
+    for rule in rules_of(lease):
+        if not rule.restrictive:
+            if rule.argument == "*":
+                yield (
+                    f"bind takes any other argument of {rule.tools} as text: "
+                    "a path there goes unchecked."
+                )
+            continue
+        known = rule.tools.startswith(RUNTIME) or fnmatch.filter(around.capabilities, rule.tools)
+        used = fnmatch.filter(offered, rule.tools) if known else lease.offers(rule.tools)
+        if not known and (close := difflib.get_close_matches(rule.tools, offered, 1, 0.8)):
+            yield f"{rule} matches no capability here. Did you mean {close[0]}?"
+        elif not known and used:
+            yield f"{rule} matches no capability here. Is it an upstream server's?"
+        if used and rule.access is Access.WRITE and not lease.workspaces:
+            yield (
+                f'{rule} is "write", which needs a workspace, so every such call is denied. '
+                'For new files in a destination, bind it as "create".'
+            )
+        if used and rule.access not in (None, Access.READ) and lease.budget.bytes_written:
+            yield f"What an upstream server writes at {rule} is not counted in bytes_written."
+
+
+def _budget(lease: Lease) -> Iterator[str]:
     if lease.budget.calls == 0:
         yield "budget.calls is 0, so the first call stops the mission. For no limit, leave it out."
     if lease.budget.bytes_written == 0 and lease.destinations:
@@ -94,9 +114,6 @@ def _reach(lease: Lease) -> Iterator[str]:
         )
     if lease.shell.network and lease.permission("shell.run") is not Permission.DENY:
         yield "shell.network lets programs send what they read anywhere, and reach local servers."
-    for tools, bindings in lease.bind.items():
-        if bindings.get("*") == "text":
-            yield f"bind takes any other argument of {tools} as text: a path there goes unchecked."
     for switch, value in lease.stop:
         if not value:
             yield f"stop.{switch} is off, so the mission goes on where it would have stopped."

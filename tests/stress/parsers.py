@@ -128,7 +128,9 @@ PARSERS = {
     "tasks": Parser(of_text(tasks.read), _PROSE),
     "labels": Parser(of_text(parse_vvn), texts("iv_Ada_OOv1r0p0_2026m03d27"), (InputError,)),
     "hook": Parser(
-        lambda data: tools.meaning_of(tools.read_payload(data)),
+        lambda data: tools.meaning_of(
+            tools.read_payload(data), Lease(name="n", goal="g", allow=())
+        ),
         samples.PAYLOADS,
         (tools.MalformedError,),
     ),

@@ -9,6 +9,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from fractal_librarian.base.text import gist
+from fractal_librarian.broker.lease_check import require_sound, warnings_under
 from fractal_librarian.journal import Journal, Json
 from fractal_librarian.lab.dialogue import Unavailable
 from fractal_librarian.lab.providers import Spec, connect
@@ -18,7 +19,7 @@ from fractal_librarian.lease.documents import validate
 from fractal_librarian.lease.file import read_lease
 from fractal_librarian.lease.overrides import override
 from fractal_librarian.lease.terms import Lease
-from fractal_librarian.service.commands.lease.writing import Settings, warnings_here
+from fractal_librarian.service.commands.lease.writing import Settings
 from fractal_librarian.service.commands.output import (
     AsJson,
     Exit,
@@ -29,7 +30,7 @@ from fractal_librarian.service.commands.output import (
 )
 from fractal_librarian.service.running import running
 from fractal_librarian.service.settings import read_settings, with_settings
-from fractal_librarian.service.wiring import open_journal
+from fractal_librarian.service.wiring import load_catalogue, open_journal
 
 _LONGEST_LINE = 300
 
@@ -120,7 +121,9 @@ def _choices(journal: Journal, mission: str, given: Json) -> tuple[Spec, Options
 
 def _terms(file: Path, settings: tuple[str, ...], spec: Spec) -> Lease:
     lease = with_settings(_naming(override(read_lease(file), settings, Path.cwd()), spec))
-    for doubt in warnings_here(lease, file):
+    catalogue = load_catalogue()
+    require_sound(lease, catalogue)
+    for doubt in warnings_under(lease, catalogue, file):
         tell(f"Warning: {doubt}")
     return lease
 

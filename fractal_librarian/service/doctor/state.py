@@ -6,12 +6,15 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from fractal_librarian.broker import lease_check
+from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.journal import Journal, audit
 from fractal_librarian.lease.admission import current
 from fractal_librarian.lease.quantities import spell_size
 from fractal_librarian.lease.standing import missions
 from fractal_librarian.lease.volumes import mounted_at
 from fractal_librarian.service.doctor.findings import Finding, failure, warning, well
+from fractal_librarian.service.wiring import load_catalogue
 
 RESTORE = "If it is damaged, restore a backup as docs/deploy.md says."
 
@@ -62,8 +65,13 @@ def needs(journal: Journal) -> list[Finding]:
 def _needs(journal: Journal) -> Iterator[Finding]:
     with journal.reading() as reader:
         live = [mission.id for mission in missions(reader) if not mission.standing.ended]
+    catalogue = load_catalogue() if live else Catalogue()
     for name in live:
-        standing = current(journal, name).standing
+        mission = current(journal, name)
+        standing = mission.standing
+        for problem in lease_check.problems(mission.lease, catalogue):
+            mend = f"librarian lease amend {name} --set KEY=VALUE"
+            yield warning("missions", f"The lease of {name} cannot work: {problem}", mend)
         for stop in standing.stops:
             yield warning("missions", f"{name} is stopped. {stop.what}", stop.explain(name)["how"])
         for call in standing.waiting:

@@ -15,7 +15,7 @@ from fractal_librarian.lease.decision import Decision, Request, Rule, judge_spen
 from fractal_librarian.lease.facts import Effect, Spent, Status
 from fractal_librarian.lease.standing import Mission, State, load
 from fractal_librarian.lease.streaks import judge_refusal
-from fractal_librarian.lease.terms import Access
+from fractal_librarian.lease.terms import RUNTIME, Access
 from fractal_librarian.lease.tokens import mission_of
 from fractal_librarian.service.hook import answers, opening, tools
 from fractal_librarian.service.hook.answers import Answer
@@ -49,9 +49,10 @@ def clear(journal: Journal, token: str, payload: bytes) -> Answer:
         if answers.opens(payload):
             return answers.inform(opening.context(found))
         call = tools.read_payload(payload)
-        if call.tool in tools.PASSING:
+        found = admission.current(journal, mission)
+        if tools.passes(call, found.lease):
             return answers.allow("This tool needs no clearance.")
-        return _clear(journal, admission.current(journal, mission), call)
+        return _clear(journal, found, call)
     except MalformedError as flaw:
         return answers.undecided(str(flaw))
     except Exception as error:
@@ -62,7 +63,7 @@ def clear(journal: Journal, token: str, payload: bytes) -> Answer:
 def _clear(journal: Journal, mission: Mission, call: ToolCall) -> Answer:
     flawed = None
     try:
-        meaning = tools.meaning_of(call)
+        meaning = tools.meaning_of(call, mission.lease)
     except MalformedError as flaw:
         meaning = Meaning("", Effect.UNKNOWN)
         flawed = Decision(Status.INVALID, Rule.CONTRACT, f"{call.tool} cannot be judged: {flaw}.")
@@ -75,6 +76,7 @@ def _clear(journal: Journal, mission: Mission, call: ToolCall) -> Answer:
         effect=meaning.effect,
         fingerprint=fingerprint([call.tool, given, call.cwd, [c.real for c in meaning.claims]]),
         claims=meaning.claims,
+        unbound=meaning.unbound,
         roots=mission.survey(),
         bearing=bearing_of(call.tool, {"cwd": call.cwd, **call.input}, None)
         if mission.standing.watch
@@ -103,9 +105,9 @@ def _objection(mission: Mission, call: ToolCall, meaning: Meaning) -> Decision |
     if meaning.name == tools.SHELL and not lease.shell.unconfined:
         reason = f"{call.tool} is an unconfined shell, and the lease lacks [shell] unconfined."
         return Decision(Status.DENIED, Rule.ALLOW, reason)
-    if meaning.name.startswith(tools.OTHER):
+    if meaning.name.startswith(RUNTIME):
         # No root binds such a tool, so a sweeping "*" must not let it in.
-        named = [p for p in (*lease.allow, *lease.ask) if p.startswith(tools.OTHER)]
+        named = [p for p in (*lease.allow, *lease.ask) if p.startswith(RUNTIME)]
         if not any(fnmatchcase(meaning.name, pattern) for pattern in named):
             return Decision(Status.DENIED, Rule.ALLOW, f"The lease does not name {meaning.name}.")
     for claim in meaning.claims:

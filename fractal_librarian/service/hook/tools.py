@@ -3,19 +3,22 @@
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from fractal_librarian.broker.bound_arguments import bind_arguments
+from fractal_librarian.broker.replies import Invalid
+from fractal_librarian.broker.shapes import Shape
 from fractal_librarian.journal import Json
+from fractal_librarian.lease.binding import JUDGED_AS, Bindings
 from fractal_librarian.lease.decision import Claim
 from fractal_librarian.lease.facts import Effect, Operation
 from fractal_librarian.lease.spelling import real_path
-from fractal_librarian.lease.terms import Access
+from fractal_librarian.lease.terms import RUNTIME, Access, Lease
 
 SERVER = "librarian"
 """The name of our MCP server in a client's configuration."""
 
-OTHER = "runtime."
 SHELL = "shell.run"
 
 PASSING = frozenset(
@@ -25,7 +28,6 @@ PASSING = frozenset(
 )
 """The broker judges our own three itself, and the rest only keep the conversation's books."""
 
-_SEARCHES = {"Glob": "files.list", "LS": "files.list", "Grep": "files.read"}
 _WILD = re.compile(r"[*?\[({\\]")
 _BRACES = re.compile(r"\{([^{}]*)\}")
 _MOST_PATTERNS = 256
@@ -51,6 +53,7 @@ class Meaning:
     """The bytes that it would write."""
     descends: bool = False
     """It reads all that lies beneath its claims."""
+    unbound: tuple[str, ...] = ()
 
 
 def read_payload(payload: bytes) -> ToolCall:
@@ -68,24 +71,65 @@ def read_payload(payload: bytes) -> ToolCall:
     raise MalformedError("the hook's input needs a tool_name and a tool_input")
 
 
-def meaning_of(call: ToolCall) -> Meaning:
+def passes(call: ToolCall, lease: Lease) -> bool:
+    """Whether the tool needs no decision. A lease can still limit it by its full name."""
+    named = RUNTIME + call.tool in (*lease.deny, *lease.ask, *lease.bind)
+    return call.tool in PASSING and not named
+
+
+def meaning_of(call: ToolCall, lease: Lease) -> Meaning:
+    """What the call does, held to the lease's `[bind]` rules."""
+    meaning = _plain_meaning(call)
+    rules = Bindings(lease, meaning.name).restrictive
+    if not rules:
+        return meaning
+    own = meaning.name.startswith(RUNTIME)
+    arguments = call.input if own else _as_capability(call, meaning)
+    # With no schema, a rule is the only sign that the tool has an argument. One for every
+    # provider, as under "*", is no such sign for a built-in.
+    named = (r for r in rules if r.exact and (own or not r.tools.startswith("*")))
+    keys = (*arguments, *(rule.argument.partition(".")[0] for rule in named))
+    shape = Shape.of({"properties": {key: {} for key in keys}})
+    try:
+        bound = bind_arguments(lease, meaning.name, shape, arguments)
+    except Invalid as flaw:
+        raise MalformedError(str(flaw).rstrip(".")) from flaw
+    claims = [c for found in bound.claims for c in _claims(call, found.typed, found.access)]
+    return replace(
+        meaning,
+        claims=(*meaning.claims, *claims),
+        descends=meaning.descends or bool(claims),
+        unbound=bound.unbound,
+    )
+
+
+def _as_capability(call: ToolCall, meaning: Meaning) -> Json:
+    """The arguments of the capability that the tool counts as. None cannot be known."""
+    if meaning.name == SHELL:
+        return {"argv": None}
+    arguments: Json = {"path": [claim.real for claim in meaning.claims]}
+    if meaning.effect is Effect.MUTATE:
+        arguments["text"] = call.input["content"] if call.tool == "Write" else None
+    return arguments
+
+
+def _plain_meaning(call: ToolCall) -> Meaning:
+    name = JUDGED_AS.get(call.tool, RUNTIME + call.tool)
     match call.tool:
         case "Read" | "NotebookRead":
-            return Meaning("files.read", Effect.READ, _claims(call, _file(call), Access.READ))
+            return Meaning(name, Effect.READ, _claims(call, _file(call), Access.READ))
         case "Write":
             claims = _claims(call, _file(call), Access.CREATE)
             if any(os.path.lexists(claim.real) for claim in claims):
                 claims = _claims(call, _file(call), Access.WRITE)
-            return Meaning("files.write", Effect.MUTATE, claims, _size(call.input, "content"))
+            return Meaning(name, Effect.MUTATE, claims, _size(call.input, "content"))
         case "Edit" | "MultiEdit" | "NotebookEdit":
             claims = _claims(call, _file(call), Access.WRITE)
-            return Meaning("files.write", Effect.MUTATE, claims, _edited(call, claims[0].real))
-        case tool if tool in _SEARCHES:
+            return Meaning(name, Effect.MUTATE, claims, _edited(call, claims[0].real))
+        case "Glob" | "LS" | "Grep":
             found = [c for folder in _searched(call) for c in _claims(call, folder, Access.READ)]
-            return Meaning(_SEARCHES[tool], Effect.READ, tuple(found), descends=True)
-        case "Bash" | "PowerShell" | "Monitor":
-            return Meaning(SHELL, Effect.UNKNOWN)
-    return Meaning(OTHER + call.tool, Effect.UNKNOWN)
+            return Meaning(name, Effect.READ, tuple(found), descends=True)
+    return Meaning(name, Effect.UNKNOWN)
 
 
 def _text(given: Any, key: str, default: str | None = None) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 
+from fractal_librarian.broker.lease_check import problems, require_sound, warnings_under
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.journal import Journal, Value
 from fractal_librarian.lease import acts
@@ -15,7 +16,6 @@ from fractal_librarian.lease.quantities import parse_duration
 from fractal_librarian.lease.roots import root_faults
 from fractal_librarian.lease.spelling import real_path
 from fractal_librarian.lease.terms import Lease
-from fractal_librarian.lease.warnings import Surroundings, warnings
 from fractal_librarian.service.settings import with_settings
 
 _ORIGIN = "The lease"
@@ -46,13 +46,17 @@ def check(broker: Broker, text: str) -> Checked:
         lease = read(broker.journal, text)
     except InputError as error:
         return Checked(problems=str(error).splitlines())
-    around = Surroundings.here([found.name for found in broker.catalogue])
+    private = (real_path(broker.journal.path.parent),)
     return Checked(
-        problems=list(root_faults(lease, (real_path(broker.journal.path.parent),))),
-        warnings=warnings(lease, around),
+        problems=[*root_faults(lease, private), *problems(lease, broker.catalogue)],
+        warnings=warnings_under(lease, broker.catalogue),
         explanation=list(explain(lease)),
         lease=lease,
     )
+
+
+def grant(broker: Broker, text: str) -> acts.Issued:
+    return acts.grant(broker.journal, require_sound(read(broker.journal, text), broker.catalogue))
 
 
 def extend(

@@ -53,7 +53,14 @@ class Attempt:
         return reply.status in (Status.INVALID, Status.DENIED)
 
 
-_NOT_THE_CALLS_FAULT = ("missing_hardware", "authentication", "corruption", "budget", "expiry")
+_NOT_THE_CALLS_FAULT = (
+    "missing_hardware",
+    "authentication",
+    "corruption",
+    "budget",
+    "expiry",
+    "unenforceable",
+)
 
 
 def place(event: Event) -> int:

@@ -6,16 +6,17 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from fractal_librarian.broker.lease_check import require_sound, warnings_under
 from fractal_librarian.journal.reserve import using_reserve
 from fractal_librarian.lease import acts, approvals
 from fractal_librarian.lease.explanation import changes
 from fractal_librarian.lease.overrides import override
 from fractal_librarian.lease.quantities import parse_duration
 from fractal_librarian.service.commands.lease import standing
-from fractal_librarian.service.commands.lease.writing import Settings, warnings_here
+from fractal_librarian.service.commands.lease.writing import Settings
 from fractal_librarian.service.commands.output import AsJson, Failure, print_json, say
 from fractal_librarian.service.settings import home
-from fractal_librarian.service.wiring import open_journal
+from fractal_librarian.service.wiring import load_catalogue, open_journal
 
 
 def approve(mission: str, receipt: str | None = None, /, *, as_json: AsJson = False) -> None:
@@ -67,10 +68,11 @@ def amend(
     """Change or extend a mission's lease, on record. Its token stays the same."""
     journal, more = open_journal(), _time(extend)
     old = standing.look_up(journal, mission)
+    catalogue = load_catalogue()
     acts.amend(
         journal,
         old.id,
-        lambda lease: override(lease, settings, Path.cwd()),
+        lambda lease: require_sound(override(lease, settings, Path.cwd()), catalogue, lease),
         extend=more,
         reason=reason,
     )
@@ -87,8 +89,8 @@ def amend(
         say(f"  {key}: {was} -> {now}")
     if new.standing.expires_at != old.standing.expires_at:
         say(f"  expiry: {standing.spell_expiry(old)} -> {standing.spell_expiry(new)}")
-    known = warnings_here(old.lease)
-    for doubt in (doubt for doubt in warnings_here(new.lease) if doubt not in known):
+    known = warnings_under(old.lease, catalogue)
+    for doubt in (doubt for doubt in warnings_under(new.lease, catalogue) if doubt not in known):
         say(f"Warning: {doubt}")
     for stop in lifted:
         say(f"Lifted: {stop.what}")

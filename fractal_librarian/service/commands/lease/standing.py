@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime
 
 from fractal_librarian.base.text import counted, gist
+from fractal_librarian.broker.lease_check import problems
 from fractal_librarian.journal import Journal, Json
 from fractal_librarian.lease import acts
 from fractal_librarian.lease.admission import current
@@ -13,7 +14,7 @@ from fractal_librarian.lease.explanation import explain
 from fractal_librarian.lease.quantities import spell_size
 from fractal_librarian.lease.standing import Mission, State, Waiting, missions
 from fractal_librarian.service.commands.output import AsJson, print_json, print_table, say
-from fractal_librarian.service.wiring import open_journal
+from fractal_librarian.service.wiring import load_catalogue, open_journal
 
 
 def list_missions(*, as_json: AsJson = False) -> None:
@@ -58,6 +59,8 @@ def show(mission: str, /, *, as_json: AsJson = False) -> None:
         say(f"Waiting: {spell_call(call)}")
         say(f"  To let it run once: librarian lease approve {call['receipt']}")
         say(f"  To refuse it: librarian lease decline {call['receipt']} --reason WHY")
+    for problem in [] if found.standing.ended else problems(found.lease, load_catalogue()):
+        say(f"Problem: {problem}")
     for missing in seen["to_prove"]:
         say(f"Still to prove: {missing}.")
 

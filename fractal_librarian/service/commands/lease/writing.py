@@ -7,6 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from fractal_librarian.broker.lease_check import problems, require_sound, warnings_under
 from fractal_librarian.journal import Json
 from fractal_librarian.lease import acts, drafting
 from fractal_librarian.lease.explanation import explain
@@ -15,7 +16,6 @@ from fractal_librarian.lease.overrides import override
 from fractal_librarian.lease.roots import root_faults
 from fractal_librarian.lease.schema import schema_text
 from fractal_librarian.lease.terms import Lease
-from fractal_librarian.lease.warnings import Surroundings, warnings
 from fractal_librarian.service.commands.output import AsJson, Exit, Failure, print_json, say
 from fractal_librarian.service.rehearsal import rehearse
 from fractal_librarian.service.settings import home, with_settings
@@ -73,7 +73,9 @@ def check(
         return Exit.DONE if answer["allowed"] else Exit.FAILED
     if arguments is not None:
         raise Failure("Check one file at a time. Arguments go with --call NAME.")
-    faults, doubts = list(root_faults(lease, private)), warnings_here(lease, file)
+    catalogue = load_catalogue()
+    faults = [*root_faults(lease, private), *problems(lease, catalogue)]
+    doubts = warnings_under(lease, catalogue, file)
     if as_json:
         found = {"explanation": list(explain(lease)), "warnings": doubts, "problems": faults}
         print_json({"ok": not faults, **found, "lease": lease.model_dump(mode="json")})
@@ -95,7 +97,9 @@ def grant(
 ) -> None:
     """Freeze a lease as a new mission, and print its token."""
     lease = with_settings(override(_lease_from(file, again), settings, Path.cwd()))
-    doubts = [] if as_json else warnings_here(lease, file)
+    catalogue = load_catalogue()
+    require_sound(lease, catalogue)
+    doubts = [] if as_json else warnings_under(lease, catalogue, file)
     issued = acts.grant(open_journal(), lease)
     if as_json:
         return print_json({"mission": issued.mission, "token": issued.token})
@@ -108,10 +112,6 @@ def grant(
 def schema(*, as_json: AsJson = True) -> None:
     """Print the JSON Schema of a lease file, for editors."""
     print(schema_text(), end="")
-
-
-def warnings_here(lease: Lease, file: Path | None = None) -> list[str]:
-    return warnings(lease, Surroundings.here([found.name for found in load_catalogue()], file))
 
 
 def _lease_from(file: Path | None, again: str | None) -> Lease:

@@ -137,7 +137,7 @@ def check_lease(caller: Operating, lease: LeaseText) -> leases.Checked:
 
 @router.post("/leases/grant")
 def grant_lease(caller: Operating, lease: LeaseText) -> acts.Issued:
-    return acts.grant(caller.journal, leases.read(caller.journal, lease.text))
+    return leases.grant(caller.broker, lease.text)
 
 
 def _verbatim(value: Value) -> Response:

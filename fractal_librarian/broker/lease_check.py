@@ -1,0 +1,123 @@
+"""Checks a lease against the catalogue: what cannot be enforced, and what cannot work."""
+
+import fnmatch
+import glob
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from fractal_librarian.broker.catalogue import Catalogue
+from fractal_librarian.broker.contracts import Capability
+from fractal_librarian.broker.shapes import Shape
+from fractal_librarian.lease.binding import (
+    ArgumentRule,
+    Bindings,
+    listing,
+    not_a_capability,
+    overlap,
+    rules_of,
+    unenforceable,
+)
+from fractal_librarian.lease.completion import proves_an_archive
+from fractal_librarian.lease.documents import InputError, nearest
+from fractal_librarian.lease.facts import Effect
+from fractal_librarian.lease.terms import RUNTIME, Lease, restricts
+from fractal_librarian.lease.warnings import Surroundings, warnings
+
+_MOST_NAMED = 5
+
+
+def problems(lease: Lease, catalogue: Catalogue) -> list[str]:
+    """Why the lease's rules cannot be granted, each with its fix."""
+    offered = [found for found in catalogue if lease.offers(found.name)]
+    used = (r for r in rules_of(lease) if any(restricts(r.tools, f.name) for f in offered))
+    found = chain(
+        unenforceable(lease),
+        _file_names(lease, catalogue),
+        filter(None, (_fault(rule, catalogue) for rule in used)),
+        _effects(lease, catalogue),
+        _proofs(lease, catalogue),
+    )
+    return list(dict.fromkeys(found))
+
+
+def require_sound(lease: Lease, catalogue: Catalogue, old: Lease | None = None) -> Lease:
+    """Raises InputError at a problem. One that `old` had too does not bar an amendment."""
+    known = problems(old, catalogue) if old else []
+    if faults := [fault for fault in problems(lease, catalogue) if fault not in known]:
+        raise InputError("\n".join(faults))
+    return lease
+
+
+def binding_faults(lease: Lease, catalogue: Catalogue, called: Capability) -> Iterator[str]:
+    """For a call, since a server may be listed or may change after the grant."""
+    for rule in Bindings(lease, called.name).restrictive:
+        types = Shape.of(called.input_schema).types_at(rule.argument)
+        if (not types or rule.misfit(types)) and (fault := _fault(rule, catalogue)):
+            yield fault
+
+
+def warnings_under(lease: Lease, catalogue: Catalogue, file: Path | None = None) -> list[str]:
+    around = Surroundings.here([found.name for found in catalogue], file)
+    return [*warnings(lease, around), *_unbound_tools(lease, catalogue)]
+
+
+def _unbound_tools(lease: Lease, catalogue: Catalogue) -> Iterator[str]:
+    """A warning for the upstream tools that are allowed, but whose strings have no binding."""
+    lacking = []
+    for found in catalogue:
+        if found.effect is Effect.UNKNOWN and lease.offers(found.name):
+            bindings = Bindings(lease, found.name)
+            places = [p for p in Shape.of(found.input_schema).texts() if not bindings.of(p)]
+            if places:
+                lacking.append(f"{found.name} ({', '.join(places[:_MOST_NAMED])})")
+    if lacking:
+        more = [f"{len(lacking) - _MOST_NAMED} more"] if len(lacking) > _MOST_NAMED else []
+        yield (
+            f"These are allowed, but a call that gives an unbound argument is denied: "
+            f"{listing(lacking[:_MOST_NAMED] + more)}. "
+            "`librarian upstreams bindings` proposes [bind] tables."
+        )
+
+
+def _fault(rule: ArgumentRule, catalogue: Catalogue) -> str | None:
+    # A pattern that takes in a runtime's tools may be meant for one, whose schema we lack.
+    if not (rule.restrictive and rule.exact) or overlap(rule.tools, f"{RUNTIME}*"):
+        return None
+    shapes = [Shape.of(f.input_schema) for f in catalogue if restricts(rule.tools, f.name)]
+    types = {name for shape in shapes for name in shape.types_at(rule.argument)}
+    if not types:
+        names = sorted({name for shape in shapes for name in shape.declared})
+        hint = nearest(rule.argument, names) if names else "Remove the line."
+        return f"{rule} names no argument of {rule.tools}. {hint}"
+    fix = rule.misfit(types)
+    return fix and f"{rule} does not fit the argument's type, {' or '.join(sorted(types))}. {fix}"
+
+
+def _file_names(lease: Lease, catalogue: Catalogue) -> Iterator[str]:
+    """`*.pem` and `secrets.txt` are spelt like capabilities, so only the disk can tell."""
+    names = [found.name for found in catalogue]
+    for key, patterns in (("deny", lease.deny), ("ask", lease.ask)):
+        for pattern in (p for p in patterns if not fnmatch.filter(names, p)):
+            for root in lease.roots:
+                if any(glob.iglob(pattern, root_dir=root, include_hidden=True)):
+                    yield not_a_capability(key, pattern)
+
+
+def _effects(lease: Lease, catalogue: Catalogue) -> Iterator[str]:
+    for tools in lease.effects:
+        effects = {f.effect for f in catalogue if fnmatch.fnmatchcase(f.name, tools)}
+        declared = effects and Effect.UNKNOWN not in effects and not overlap(tools, f"{RUNTIME}*")
+        if declared or tools.startswith(RUNTIME):
+            yield f"effects has {tools}, but only an upstream tool's can be stated. Remove it."
+
+
+def _proofs(lease: Lease, catalogue: Catalogue) -> Iterator[str]:
+    provers = sorted(found.name for found in catalogue if found.may_prove)
+    for name in lease.done_when:
+        if name not in provers:
+            yield f"done_when has {name}, which gives no proof. {nearest(name, provers)}"
+        elif not lease.offers(name):
+            yield f"done_when needs {name}, which is not allowed. Allow it, and do not deny it."
+    if proves_an_archive(lease) and not (lease.destinations or lease.workspaces):
+        yield "done_when needs an archive, but there is no folder for one. Add a destination."

@@ -1,0 +1,227 @@
+"""What `lease check` reads back is enforced, and what cannot be enforced is refused."""
+
+import ast
+import json
+import random
+import re
+from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
+
+import pytest
+
+from fractal_librarian.broker.lease_check import problems, warnings_under
+from fractal_librarian.broker.replies import Done
+from fractal_librarian.capabilities.upstreams.links import Tool
+from fractal_librarian.journal import Role
+from fractal_librarian.lease import acts, facts
+from fractal_librarian.lease.explanation import explain
+from fractal_librarian.lease.terms import Lease
+from fractal_librarian.lease.volumes import identify
+from fractal_librarian.service.hook.clearing import clear
+from tests.capabilities.upstreams.linked import offer
+from tests.rig import Agent
+
+TEXT, FLAG = {"type": "string"}, {"type": "boolean"}
+FIELDS = {
+    "repo": TEXT,
+    "file": TEXT,
+    "number": {"type": "integer"},
+    "force": {**FLAG, "default": True},
+    "labels": {"type": "array", "items": TEXT},
+    "options": {"type": "object", "properties": {"draft": FLAG}},
+}
+WORDS = ["true", "a", "b"]
+UPSTREAM = {
+    "repo": WORDS,
+    "labels": WORDS,
+    "number": [0, 1, 12],
+    "force": [False],
+    "options.draft": [False],
+    "file": None,
+}
+VALUES = {
+    "m.merge": UPSTREAM,
+    "m.close": UPSTREAM,
+    "shell.run": {"argv": WORDS},
+    "runtime.Fetch": {"url": WORDS, "depth": [0, 1, 2.5], "options.draft": [False], "file": None},
+}
+"""What a generated rule may list, by tool and argument. None stands for a path."""
+LEFT_OUT = object()
+
+
+@pytest.fixture(autouse=True)
+def server(rig):
+    schema = {"properties": FIELDS}
+    tools = [Tool(name=name, description="Do.", input_schema=schema) for name in ("merge", "close")]
+    offer(rig, "m", tools, lambda _, arguments, __: Done(arguments))
+
+
+def lease_of(rig, **terms):
+    base = {"name": "n", "goal": "g", "allow": ["*"], "workspaces": [str(rig.workspace)]}
+    return Lease.model_validate(base | terms)
+
+
+def hooked(rig, agent, tool, **given):
+    sent = {"tool_name": tool, "tool_input": given, "cwd": str(rig.workspace)}
+    answer = clear(rig.journal, agent.token, json.dumps(sent).encode())
+    return answer["hookSpecificOutput"]["permissionDecision"] == "allow"
+
+
+def allowed(rig, agent, name, places):
+    arguments = {}
+    for place, value in places.items():
+        if value is not LEFT_OUT:
+            outer, _, inner = place.partition(".")
+            arguments[outer] = {inner: value} if inner else value
+    if name.startswith("runtime."):
+        return hooked(rig, agent, name.removeprefix("runtime."), **arguments)
+    return agent.invoke("mission.check", name=name, arguments=arguments).result["allowed"]
+
+
+def generated(rng):
+    bind = {"m.*": {"*": "text"}}
+    for tools in rng.sample([*VALUES, "m.*", "shell.*", "runtime.*"], 4):
+        arguments = next(VALUES[name] for name in VALUES if fnmatchcase(name, tools))
+        for argument in rng.sample(list(arguments), rng.randint(1, len(arguments))):
+            values = arguments[argument]
+            limit = rng.sample(values, rng.randint(1, len(values))) if values else "write"
+            bind.setdefault(tools, {})[argument] = "text" if rng.random() < 0.15 else limit
+    return {"bind": bind, "deny": rng.sample(list(VALUES), rng.randint(0, 1))}
+
+
+def limits_read_back(sentences, name):
+    """From the English alone: each limited argument of a tool, and the words for its limit."""
+    for sentence in sentences:
+        found = re.fullmatch(r"In calls of (\S+), (.*)\.", sentence)
+        for clause in found[2].split("; ") if found and fnmatchcase(name, found[1]) else ():
+            argument, said, but = re.fullmatch(r"(.+?) is (.+?)( \(except .*\))?", clause).groups()
+            exceptions = re.findall(r"(\S+) of ([^\s,)]+)", but or "")
+            excepted = any(a == argument and fnmatchcase(name, tools) for a, tools in exceptions)
+            if said != "plain text" and not excepted:
+                yield argument, said
+
+
+def kept_and_broken(rig, argument, said):
+    if said == "a path to change":
+        return str(rig.workspace / "a"), [str(rig.source / "a"), 7, None, LEFT_OUT]
+    words = re.split(", | or ", said.removeprefix("only "))
+    kept = ast.literal_eval(words[0]) if words[0][0] == "'" else json.loads(words[0])
+    other = {str: "z", bool: True, int: 99, float: 99}[type(kept)]
+    if argument in ("argv", "labels"):
+        return [kept], [[other], [kept, other], None, LEFT_OUT]
+    return kept, [other, 0 if kept is False else False, None, LEFT_OUT]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_limit_that_is_read_back_denies_a_call_that_breaks_it(rig, seed):
+    terms = generated(random.Random(seed)) | {"allow": ["m.*", "shell.run", "runtime.*"]}
+    lease = lease_of(rig, **terms)
+    assert problems(lease, rig.broker.catalogue) == []
+    sentences, agent = list(explain(lease)), rig.grant(**terms, stop={"repeated_refusals": 0})
+    tried = 0
+    for name in VALUES:
+        limits = {a: kept_and_broken(rig, a, said) for a, said in limits_read_back(sentences, name)}
+        good = {"argv": ["true"]} if name == "shell.run" else {}
+        good |= {argument: kept for argument, (kept, _) in limits.items()}
+        assert allowed(rig, agent, name, good) == (f"It may never use {name}." not in sentences)
+        for argument, (_, broken) in limits.items():
+            for value in broken:
+                tried += 1
+                assert not allowed(rig, agent, name, good | {argument: value}), (name, argument)
+    assert tried
+
+
+def test_an_allowed_default_is_sent_and_a_refused_argument_may_be_left_out(rig):
+    agent = rig.grant(bind={"m.merge": {"force": [True], "number": []}})
+    assert agent.invoke("m.merge").result == {"force": True}
+    assert agent.invoke("m.merge", number=1).error["rule"] == "bind"
+
+
+def test_a_rule_on_a_built_in_holds_for_the_runtime_tools_that_count_as_it(rig):
+    one, other = str(rig.workspace / "one"), str(rig.workspace / "other")
+    bind = {"files.write": {"path": [one], "text": ["x"]}, "shell.run": {"argv": ["ls"]}}
+    agent = rig.grant(bind=bind, shell={"unconfined": True}, deny=["runtime.TodoWrite"])
+    assert agent.invoke("files.write", path=other, text="x").error["rule"] == "bind"
+    assert agent.invoke("files.write", path=one, text="x").status == "ok"
+    assert hooked(rig, agent, "Write", file_path=one, content="x")
+    assert not hooked(rig, agent, "Write", file_path=other, content="x")
+    assert not hooked(rig, agent, "Edit", file_path=one, old_string="x", new_string="y", text="x")
+    assert not hooked(rig, agent, "Bash", command="rm one", argv=["ls"])
+    assert not hooked(rig, agent, "TodoWrite")
+
+
+def test_a_sweeping_rule_spares_the_status_and_says_so(rig):
+    bind = {"*": {"*": ["a"]}}
+    assert rig.grant(bind=bind).invoke("mission.check", name="files.list").status == "ok"
+    assert any("mission.*" in sentence for sentence in explain(lease_of(rig, bind=bind)))
+
+
+@pytest.mark.parametrize(
+    ("terms", "fix"),
+    [
+        *(
+            ({"deny": [path]}, "leave it out of the lease's folders")
+            for path in ("/w/.env", ".env", "~/.ssh", "secrets/", "**/a.key", "*.pem", "WebFetch")
+        ),
+        ({"ask": ["runtime.Bash"]}, "Write shell.run"),
+        ({"bind": {"m.merge": {"number": ["12"]}}}, "as in [12]"),
+        ({"bind": {"m.*": {"force": ["false"]}}}, "as in [false]"),
+        ({"bind": {"m.*": {"forse": [False]}}}, "Did you mean force?"),
+        ({"bind": {"m.*": {"options": ["a"]}}}, "Bind its fields"),
+        ({"bind": {"m.*": {"number": "read"}}}, "Only a string"),
+        ({"bind": {"m.*": {"options.*": [False]}}}, "Name each argument"),
+        ({"bind": {"shell.run": {"command": ["ls"]}}}, "argv"),
+        ({"effects": {"shell.run": "read"}}, "Remove it"),
+        *(
+            ({"done_when": [name]}, "archive.")
+            for name in ("shell.run", "files.read", "m.merge", "archive.*", "no.such")
+        ),
+        ({"done_when": ["archive.verify"], "deny": ["archive.*"]}, "Allow it"),
+        ({"done_when": ["archive.verify"], "workspaces": []}, "Add a destination"),
+    ],
+)
+def test_what_cannot_hold_is_a_problem_that_names_the_fix(rig, terms, fix):
+    (rig.workspace / "key.pem").touch()
+    (problem,) = problems(lease_of(rig, **terms), rig.broker.catalogue)
+    assert fix in problem
+
+
+def test_check_grant_and_amend_refuse_a_problem(rig, librarian):
+    file = rig.root / "lease.toml"
+    file.write_text('name = "a"\ngoal = "b"\nallow = ["shell.run"]\ndone_when = ["shell.run"]')
+    assert not librarian("lease", "check", file, "--json").json["ok"]
+    assert "gives no proof" in librarian("lease", "grant", file).err
+    amended = librarian("lease", "amend", rig.grant().mission, "--set", "done_when=shell.run")
+    assert "gives no proof" in amended.err
+
+
+def test_unbound_upstream_tools_get_a_warning(rig):
+    (warning,) = warnings_under(lease_of(rig, allow=["m.merge"]), rig.broker.catalogue)
+    assert "m.merge (repo, file, labels)" in warning
+
+
+def test_a_granted_rule_on_no_argument_denies_the_tool(rig):
+    error = rig.grant(bind={"m.*": {"forse": [False]}}).invoke("m.merge", force=True).error
+    assert "Did you mean force?" in error["message"]
+
+
+def test_a_stored_mission_with_a_path_under_deny_stops_until_it_is_amended(rig, librarian):
+    secret = rig.workspace / ".env"
+    secret.write_text("x")
+    lease = lease_of(rig, deny=[str(secret)])
+    granted = facts.Granted(
+        lease=lease,
+        digest=lease.digest(),
+        expires_at=datetime.now(UTC) + timedelta(days=1),
+        private=(str(rig.home),),
+        roots=identify(lease),
+    )
+    with rig.journal.writing() as writer:
+        writer.append("old-1", Role.OPERATOR, granted)
+    agent = Agent(rig.broker, "old-1", "")
+    assert "cannot be enforced" in librarian("lease", "show", "old-1").out
+    assert agent.invoke("files.read", path=secret).error["code"] == "unenforceable"
+    acts.resume(rig.journal, "old-1")
+    assert agent.invoke("files.read", path=secret).status == "stopped"
+    librarian("lease", "amend", "old-1", "--set", f"deny-={secret}")
+    assert agent.invoke("files.read", path=secret).status == "ok"
