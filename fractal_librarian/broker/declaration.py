@@ -48,7 +48,7 @@ def capability(
             raise TypeError(f"{name} must be a plain def: it gets a thread, and no event loop")
         typed = _TypedFunction(name, function)
         # Of our own only the checks give proofs, but a plugin may put one in any Done.
-        built_in = function.__module__.startswith("fractal_librarian.")
+        built_in = str(function.__module__).startswith("fractal_librarian.")
         return Capability(
             name=name,
             summary=" ".join(summary.split()),

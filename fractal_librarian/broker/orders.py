@@ -72,7 +72,7 @@ def read_order(catalogue: Catalogue, lease: Lease, sent: Sent) -> Order:
         body["arguments"] = arguments
         work = found.prepare(arguments, lease)
         if fault := next(binding_faults(lease, catalogue, found), None):
-            work = replace(work, unbound=(f"any call of {name} until it is amended: {fault[:-1]}",))
+            work = replace(work, unbound=(f"any call of {name} until it is amended ({fault})",))
         return Order(body, work, found, effect)
     except Invalid as flaw:
         flaw.error["contract"] = contract = found.contract(lease)

@@ -40,7 +40,7 @@ def bound(rig):
     ],
 )
 def test_an_unbound_string_denies_wherever_it_stands(bound, arguments, named):
-    error = bound({"path": "read"}).invoke("fs.do", **arguments).error
+    error = bound({"path": "text"}).invoke("fs.do", **arguments).error
     assert error["message"] == f"The lease has no binding that allows {named}."
 
 
@@ -61,6 +61,7 @@ def test_no_pattern_turns_a_path_into_text(rig, bound):
     bound({})
     lines = {"fs.*": {"path": "write"}, "fs.do": {"*": "text"}}
     for arguments in ({"path": rig.source / "a"}, {"options": {"path": rig.source / "a"}}):
+        arguments.setdefault("path", rig.workspace / "a")
         assert rig.grant(bind=lines).invoke("fs.do", **arguments).error["rule"] == "sources"
 
 
