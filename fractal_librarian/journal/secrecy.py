@@ -9,7 +9,7 @@ from fractal_librarian.journal.entries import to_json
 TOKEN_PREFIX = "flt_"
 _TOKEN = TOKEN_PREFIX + "[A-Za-z0-9_-]{32,}"
 # Removing a short word or number, such as "true" or "admin", would damage ordinary text.
-_TOO_COMMON = re.compile(r".{,5}|[A-Za-z]{,7}|\d{,7}")
+_TOO_COMMON = re.compile(r".{,5}|[A-Za-z]{,7}|\d{,7}|disabled|required|optional")
 
 
 class Secrets:

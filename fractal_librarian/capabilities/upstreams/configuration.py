@@ -117,8 +117,9 @@ def _decoded(text: str, path: Path) -> Any:
     def without_twins(pairs: list[tuple[str, Any]]) -> Json:
         found: Json = {}
         for key, value in pairs:
-            if found.setdefault(key, value) != value:
+            if key in found and found[key] != value:
                 raise InputError(f"{path} gives {key!r} twice. Keep one of the two.")
+            found[key] = value
         return found
 
     if not text.strip() or text.lstrip().startswith("```"):
@@ -152,6 +153,9 @@ def _server(name: str, entry: object, path: Path, origin: str) -> Server:
         raise InputError(f'{origin}: must be an object, with "command" or "url".')
     folder = path.parent.parent if path.parent.name in (".vscode", ".cursor") else path.parent
     given = {key: value for key, value in entry.items() if value is not None}
+    for table in ("env", "headers"):
+        if isinstance(pairs := given.get(table), dict):
+            given[table] = {key: value for key, value in pairs.items() if value is not None}
     server = _expanded(validate(Server, given | {"name": name, "filled": {}}, origin), folder)
     if server.off or server.unset:
         return server

@@ -18,17 +18,23 @@ from fractal_librarian.capabilities.upstreams.configuration import Server
 # These three match a name as `_words` writes it.
 _SECRET_NAME = re.compile(
     r"(?:key|token|secret|password|passwd|passphrase|passcode|credential|cookie)s?\b"
-    r"|\b(?:pass|pwd?|pat|auth|authorization|bearer|creds?|jwt|sig|signature)\b"
+    r"|\b(?:pass|pwd?|pat|auth|authorization|bearer|creds?|jwt|sig|signature|session id)\b"
 )
 _SETTING_NAME = re.compile(
     r"\b(?:file|path|dir|url|uri|endpoint|host|domain|region|name|user|username|email|type|mode"
     r"|method|provider|scheme|scopes?|prefix|limit|ttl|timeout|version|model|commit)$"
     r"|\b(?:project|space|primary|partition|sort|public) key$|^(?:no|max) "
 )
-_IDENTIFIER_NAME = re.compile(r"(?<!session )\bids?$")
+_IDENTIFIER_NAME = re.compile(r"\bids?$")
 
 _FLAG = re.compile(r"--?[\w.-]+")
-_LOGIN = re.compile(r"(?<=://)([^/\s]*)@")
+_LOGIN = re.compile(
+    r"""( (?<=://) [^/\s]*
+        | (?<=://) [\w.-]*+ : (?!\d+/) \S{,200}  # a password with a slash that was not escaped
+        | ^ [\w.-]++ : \S{,200} (?=@tcp\()       # as Go's MySQL driver takes it
+        ) @""",
+    re.VERBOSE,
+)
 _ADDRESS = re.compile(r"://[^\s?#;\"']*")
 _ASSIGNMENT = re.compile(r"([\w.-]+)(?:=|: *)(.+)", re.DOTALL)
 _PAIR = re.compile(
@@ -67,6 +73,10 @@ def _find(name: str, value: str, depth: int = 0) -> Iterator[str]:
         if _PATH.match(value) and not _looks_generated(value):
             return
         yield value[scheme.end() :] if (scheme := _SCHEME.match(value)) else value
+        if "cookie" in words:
+            yield from re.findall(r"=([^;\s]+)", value)
+    if name in ("-u", "--user"):
+        yield value.partition(":")[2]
     # A password may hold the characters that end a value inside a longer text.
     if (whole := _ASSIGNMENT.fullmatch(value)) and _names_a_secret(_words(whole[1])):
         yield from _find(whole[1], whole[2], depth + 1)

@@ -49,6 +49,10 @@ def test_every_built_in_prefix_is_reserved(rig):
     assert {found.name.partition(".")[0] for found in rig.broker.catalogue} <= RESERVED
 
 
+def test_a_variable_that_is_null_is_left_out(read):
+    assert read({"a": {"command": "x", "env": {"A": None, "B": 1}}})["a"].env == {"B": "1"}
+
+
 def test_keys_without_effect_are_collected_once(read, tmp_path):
     local = {"command": "x", "timeout": 5, "headers": {}, "disabledTools": [], "cwd": None}
     web = {"url": "http://localhost", "httpUrl": "http://localhost/b", "timeout": 9, "env": {}}

@@ -68,6 +68,7 @@ def test_a_secret_is_found_wherever_it_is_configured(name, value):
         ("ENGINE", "Meta-Llama-3.1-8B-Instruct-Q4_K_M"),
         ("APP_CREDENTIALS", "/in/a/container.json"),
         ("PASSWORD", "admin"),
+        ("AUTH", "disabled"),
     ],
 )
 def test_a_setting_is_left_wherever_it_is_configured(name, value):
@@ -90,6 +91,11 @@ def test_a_setting_is_left_wherever_it_is_configured(name, value):
         ({"headers": {"A": f"Bearer {WORDS}"}}, WORDS, "[secret]"),
         ({"args": ["--header", f"Authorization:Bearer {WORDS}"]}, WORDS, "[secret]"),
         ({"args": ["-e", "PASSWORD=a b;c&d/e"]}, "a b;c&d/e a+b%3Bc%26d%2Fe", "[secret] [secret]"),
+        ({"args": ["pg://me:half/half@db"]}, "half/half", "[secret]"),
+        ({"url": "http://localhost:8080/package@1"}, "8080/package", "8080/package"),
+        ({"env": {"DSN": f"me:{WORDS}@tcp(db)/shop"}}, WORDS, "[secret]"),
+        ({"args": ["--user", f"me:{WORDS}"]}, WORDS, "[secret]"),
+        ({"headers": {"Cookie": f"a=1; sid={WORDS}"}}, WORDS, "[secret]"),
         ({"args": ["server", RANDOM]}, RANDOM, "[secret]"),
         ({"args": ["-e", "GITHUB_TOKEN", "example/forge"]}, "example/forge", "example/forge"),
         ({"args": ["--oauth", "--read-only"]}, "--read-only", "--read-only"),
