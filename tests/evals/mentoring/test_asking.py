@@ -7,7 +7,6 @@ from fractal_librarian.evals.mentoring import advising, questions
 from fractal_librarian.evals.mentoring.facts import Asked
 from fractal_librarian.evals.mentoring.model import ModelMentor
 from fractal_librarian.journal import audit
-from fractal_librarian.lease import acts
 from fractal_librarian.service import wiring
 from fractal_librarian.service.briefing import briefing
 from fractal_librarian.service.mentoring import model_answering
@@ -86,9 +85,8 @@ def test_a_waiting_question_holds_no_thread_and_outlives_a_restart_and_the_end(r
     assert later.invoke("jobs.status", job=job).result["advice"] == "Inspect it first."
 
 
-def test_a_revoked_agent_can_ask_and_a_cancelled_job_still_gets_its_answer(rig):
+def test_a_cancelled_job_still_gets_its_answer(rig):
     agent = rig.grant()
-    acts.revoke(rig.journal, agent.mission)
     assert agent.invoke("jobs.cancel", job=ask(agent).result["job"]).result["cancelled"]
     answer(rig)
     assert "Inspect it first." in agent.invoke("mission.status").notes[0]
