@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -18,10 +19,11 @@ from fractal_librarian.journal import Json, Value, to_json
 from fractal_librarian.lease.confinement import Confinement, Mechanism, Unconfinable, probe, running
 from fractal_librarian.lease.decision import within
 from fractal_librarian.lease.facts import Effect
-from fractal_librarian.lease.quantities import parse_duration
+from fractal_librarian.lease.quantities import parse_duration, spell_size
 
 _LONGEST_ARGV = 100_000
 _SHOWN_OF_EACH_END = 1200
+_KILLED = 128 + signal.SIGKILL
 _ASK_MENTOR = "Do not try to install it. Use discover to find another way, or invoke mentor.ask."
 _TELL_OPERATOR = "No program can run. Use discover to find another way, or tell the operator."
 
@@ -87,7 +89,7 @@ def run(call: Call, argv: Argv) -> Ran:
         raise Failed("no_confinement", str(error), _TELL_OPERATOR) from error
     meter.require_budget(cut_short=ended.exit_code != 0)
     ran = Ran(
-        exit_code=ended.exit_code,
+        exit_code=_KILLED if ended.limit_passed else ended.exit_code,
         stdout=ended.stdout,
         stderr=ended.stderr,
         confinement=probe().mechanism,
@@ -111,6 +113,8 @@ def _confinement(call: Call, meter: Meter) -> Confinement:
         hidden=call.mission.standing.private,
         network=lease.shell.network,
         largest_file=meter.largest_file,
+        memory=lease.shell.memory,
+        processes=lease.shell.processes,
     )
 
 
@@ -121,6 +125,14 @@ def _failure(call: Call, program: str, ended: running.Ended, forged: list[str]) 
     if ended.timed_out:
         message = f"The program was killed at its time limit of {call.lease.shell.time_limit}."
         return Failed("time_limit", message, "Do the work in smaller parts, or invoke mentor.ask.")
+    if ended.limit_passed == "memory":
+        limit = spell_size(call.lease.shell.memory)
+        message = f"The program was killed for using more than its memory limit of {limit}."
+        return Failed("memory_limit", message, "Work on less data at once, or invoke mentor.ask.")
+    if ended.limit_passed == "processes":
+        limit = f"{call.lease.shell.processes:,} processes"
+        message = f"The program was killed for passing its limit of {limit}, or of their threads."
+        return Failed("process_limit", message, "Run fewer things at once, or invoke mentor.ask.")
     if (fault := ended.start_fault) and fault.startswith("execvp "):
         message = f"There is no program {program[:100]!r} that can run here."
         split = 'Give each word apart, as in ["ls", "-l"]. If that fails, invoke mentor.ask.'

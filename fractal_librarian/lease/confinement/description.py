@@ -26,3 +26,7 @@ class Confinement:
     """All that is not read-only or hidden stays as usual, local sockets included."""
     largest_file: int | None = None
     """Bytes beyond which no file can be written."""
+    memory: int | None = None
+    """Bytes that the program and all that it starts may use together, before it is killed."""
+    processes: int | None = None
+    """Processes that it may have at one time, before it is killed."""

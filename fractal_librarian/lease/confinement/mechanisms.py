@@ -19,10 +19,9 @@ _LAUNCH = "import sys; sys.path.append(sys.argv[1]); from launcher.main import m
 _PROBE_SECONDS = 30
 _LANDLOCK_SCOPES_SIGNALS = 6
 
-_UNBOUNDED = "Memory, processor time and the number of processes are not limited."
 _LANDLOCK_GAPS = (
-    "A program can change the mode, times and attributes of any file that this account owns.",
     "A program can learn whether any path exists, and its size.",
+    "An upstream server can list the names in the state folder.",
     "A program can see this account's shared memory, and change its processes' priority or limits.",
 )
 _SIGNALS = "A program can signal this account's other processes, and so outlive its call."
@@ -93,8 +92,8 @@ def _try(mechanism: Mechanism) -> str | None:
 
 def _left_open(mechanism: Mechanism) -> tuple[str, ...]:
     if mechanism is Mechanism.BUBBLEWRAP:
-        return (_UNBOUNDED,)
+        return ()
     from fractal_librarian.lease.confinement.launcher.landlock import version
 
     signals = (_SIGNALS,) if version() < _LANDLOCK_SCOPES_SIGNALS else ()
-    return (*_LANDLOCK_GAPS, *signals, _UNBOUNDED)
+    return (*_LANDLOCK_GAPS, *signals)

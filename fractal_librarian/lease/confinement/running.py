@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fractal_librarian.lease.confinement.description import Confinement
+from fractal_librarian.lease.confinement.launcher.plan import LIMIT_SIGNALS
 from fractal_librarian.lease.confinement.mechanisms import wrap
 
 ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "TERM": "dumb"}
@@ -23,6 +24,11 @@ class Ended:
     stdout: str
     stderr: str
     timed_out: bool
+
+    @property
+    def limit_passed(self) -> str | None:
+        """Which of `memory` and `processes` the program was killed for."""
+        return next((n for n, signal in LIMIT_SIGNALS.items() if self.exit_code == -signal), None)
 
     @property
     def start_fault(self) -> str | None:

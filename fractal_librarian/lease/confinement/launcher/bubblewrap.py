@@ -9,6 +9,7 @@ from .plan import Plan, hold, inside
 SCRATCH = "/tmp"
 
 _SCRATCH_BYTES = 2**30
+_SHARED_MEMORY_BYTES = 2**28
 # Never from PATH, which may lead through a folder that a program can write.
 _PLACES = ("/usr/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/sw/bin/bwrap")
 
@@ -22,7 +23,9 @@ def command(plan: Plan, argv: list[str]) -> list[str]:
     # Outer folders first. At one depth the sort keeps the order, so the stricter mount is on top.
     for path, how in sorted(_mounts(plan), key=lambda mount: mount[0].rstrip("/").count("/")):
         words += [*how, path]
-    for path in (*_masked(plan), "/proc", *(() if "/" in plan.writable else ("/",))):
+    # Bubblewrap keeps / and /dev in memory, with no limit on their size.
+    in_memory = ["/dev"] * (not plan.whole_machine) + ["/"] * ("/" not in plan.writable)
+    for path in (*_masked(plan), "/proc", *in_memory):
         words += ["--remount-ro", path]
     # Without the network, internet sockets reach only the sandbox's own loopback.
     rules = _piped(seccomp.program(internet=True, local=plan.whole_machine))
@@ -34,6 +37,7 @@ def _mounts(plan: Plan) -> Iterator[tuple[str, list[str]]]:
         yield "/", ["--dev-bind", "/"]
     else:
         yield "/dev", ["--dev"]
+        yield "/dev/shm", ["--size", str(_SHARED_MEMORY_BYTES), "--tmpfs"]
         yield SCRATCH, ["--size", str(_SCRATCH_BYTES), "--tmpfs"]
     yield "/proc", ["--proc"]
     for path in plan.system:

@@ -2,12 +2,14 @@
 
 import ctypes
 import os
+import select
 from typing import NoReturn
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
-_PR_SET_SECCOMP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 22, 36, 38
-_SECCOMP_MODE_FILTER = 2
+_PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
+_SECCOMP = 317 if os.uname().machine == "x86_64" else 277
+_SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _CAPABILITY_VERSION_3 = 0x20080522
 
 
@@ -33,9 +35,18 @@ def drop_privileges() -> None:
     call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)())
 
 
-def install_filter(program: bytes) -> None:
+def install_filter(program: bytes, *, listen: bool) -> int:
+    """With `listen`, gives the descriptor on which the calls that it passes on arrive."""
     whole = _Filter(len(program) // 8, program)
-    call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.byref(whole), 0, 0)
+    flags = (_NEW_LISTENER | _WAIT_KILLABLE) * listen
+    return call("syscall", _SECCOMP, _SET_MODE_FILTER, flags, ctypes.byref(whole))
+
+
+def has_input(descriptor: int) -> bool:
+    """Waits for input. False once none can come."""
+    waiting = select.poll()
+    waiting.register(descriptor, select.POLLIN)
+    return not waiting.poll()[0][1] & (select.POLLHUP | select.POLLNVAL)
 
 
 def execute(argv: list[str]) -> NoReturn:

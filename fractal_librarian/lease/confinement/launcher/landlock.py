@@ -4,12 +4,15 @@ A Landlock rule grants a whole tree and knows no exceptions. So a folder that ho
 gets no rule itself, and each of its other entries gets one. That is narrower than asked, not wider.
 """
 
+import errno
 import os
+import socket
 import stat
 import struct
+import threading
 from contextlib import suppress
 
-from . import kernel, seccomp
+from . import kernel, metadata, seccomp
 from .plan import Plan, hold, inside
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -21,6 +24,7 @@ _TRUNCATE, _CONTROL_DEVICE, _SCOPE_SIGNAL = 1 << 14, 1 << 15, 2
 _READ = _EXECUTE | _READ_FILE | _READ_FOLDER
 _OF_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _CONTROL_DEVICE
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+_CACHES = (".npm", ".cache", ".config", ".local/share/uv")
 
 
 def version() -> int:
@@ -30,12 +34,17 @@ def version() -> int:
         return 0
 
 
-def enter(plan: Plan, scratch: str) -> None:
+def enter(plan: Plan, scratch: str, to_launcher: socket.socket) -> None:
+    """Confine this process. The launcher calls `supervise` with the other end of the socket."""
     if (known := version()) < _GUARDS_TRUNCATION:
         raise OSError("this needs Linux 6.2 or later, with Landlock switched on")
     everything = (_CONTROL_DEVICE << 1 if known >= _GUARDS_DEVICES else _CONTROL_DEVICE) - 1
     handled = struct.pack("QQQ", everything, 0, _SCOPE_SIGNAL if known >= _SCOPES_SIGNALS else 0)
     rules = kernel.call("syscall", _CREATE_RULESET, handled, len(handled), 0)
+    if plan.whole_machine:
+        _make_caches(plan)
+        # Else the folders above a hidden one, such as the home folder, could not be listed.
+        _grant(rules, hold("/"), "/", _READ_FOLDER, [])
     for path in (*map(os.path.realpath, plan.system), *plan.read_only, *plan.writable):
         _grant(rules, hold(path), path, _READ, plan.hidden)
     for path in plan.writable:
@@ -45,7 +54,38 @@ def enter(plan: Plan, scratch: str) -> None:
     os.chdir(plan.start_folder(scratch))
     kernel.drop_privileges()
     kernel.call("syscall", _RESTRICT_SELF, rules, 0)
-    kernel.install_filter(seccomp.program(internet=plan.network, local=plan.whole_machine))
+    sockets = seccomp.program(internet=plan.network, local=plan.whole_machine)
+    kernel.install_filter(sockets, listen=False)
+    try:
+        listener = kernel.install_filter(seccomp.metadata_program(pass_on=True), listen=True)
+    except OSError as error:
+        if error.errno != errno.EBUSY:  # there can be one listener, and some containers have it
+            raise
+        kernel.install_filter(seccomp.metadata_program(pass_on=False), listen=False)
+    else:
+        socket.send_fds(to_launcher, [b"."], [listener])
+        os.close(listener)
+
+
+def supervise(plan: Plan, scratch: str, from_program: socket.socket) -> None:
+    """Make the changes of metadata that the program asks for, where it may write."""
+    writable = [*plan.writable, *filter(None, [scratch])]
+    for listener in socket.recv_fds(from_program, 1, 1)[1]:
+        arguments = (listener, writable, plan.fenced)
+        threading.Thread(target=metadata.serve, args=arguments, daemon=True).start()
+
+
+def _make_caches(plan: Plan) -> None:
+    """Make the folders that npx and uvx need, where the program itself could add no entry."""
+    for name in _CACHES:
+        path = os.path.realpath(os.path.expanduser(f"~/{name}"))
+        above = os.path.dirname(path)
+        while not os.path.exists(above):
+            above = os.path.dirname(above)
+        closed = any(inside(fence, [above]) for fence in plan.fenced)
+        if closed and not inside(path, plan.fenced):
+            with suppress(OSError):
+                os.makedirs(path, 0o700)
 
 
 def _grant(rules: int, held: int, path: str, rights: int, fenced: list[str]) -> None:

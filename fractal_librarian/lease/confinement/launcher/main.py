@@ -1,17 +1,22 @@
-"""Starts the program confined, and stays outside to end all that it leaves behind."""
+"""Starts the program confined, and stays outside to hold it to its limits and end it all."""
 
 import os
 import resource
 import signal
+import socket
 import sys
+import time
 from contextlib import suppress
 from typing import NoReturn
 
-from . import bubblewrap, kernel, landlock
-from .plan import Plan
+from . import bubblewrap, kernel, landlock, usage
+from .plan import LIMIT_SIGNALS, Plan
 
 _AWAITED = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 _LOOK_SECONDS = 0.1
+_MEASURE_SECONDS = 0.02
+_REST_PER_SECOND_MEASURED = 4
+_NICENESS = 10
 _NOT_STARTED = 125
 
 
@@ -24,27 +29,34 @@ def main() -> NoReturn:
         from tempfile import TemporaryDirectory
 
         scratch = TemporaryDirectory(prefix="librarian-", ignore_cleanup_errors=True)
+    folder = os.path.realpath(scratch.name) if scratch else ""
+    ours, theirs = socket.socketpair()
     if (child := os.fork()) == 0:
         try:
-            _become(plan, argv, os.path.realpath(scratch.name) if scratch else "")
+            _become(plan, argv, folder, theirs)
         except Exception as error:
             print(f"confinement: {error}", file=sys.stderr, flush=True)
         finally:
             os._exit(_NOT_STARTED)
-    status = _await(child, plan.parent)
+    theirs.close()
+    if plan.mechanism == "landlock":
+        landlock.supervise(plan, folder, ours)
+    status = _await(child, plan)
     _end_descendants()
     if scratch:
         scratch.cleanup()
+    if status < 0:
+        signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
+        signal.raise_signal(-status)
     os._exit(status)
 
 
-def _become(plan: Plan, argv: list[str], scratch: str) -> NoReturn:
+def _become(plan: Plan, argv: list[str], scratch: str, to_launcher: socket.socket) -> NoReturn:
     os.setsid()  # leaves the operator's terminal, into which a program could otherwise type
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if plan.largest_file is not None:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (plan.largest_file, plan.largest_file))
+    _set_limits(plan)
     if plan.mechanism == "landlock":
-        landlock.enter(plan, scratch)
+        landlock.enter(plan, scratch, to_launcher)
     else:
         argv, scratch = bubblewrap.command(plan, argv), bubblewrap.SCRATCH
     if not plan.whole_machine:
@@ -59,17 +71,42 @@ def _become(plan: Plan, argv: list[str], scratch: str) -> NoReturn:
         raise OSError(f"execvp {argv[0]}: {error.strerror}") from error
 
 
-def _await(child: int, parent: int) -> int:
-    """The program's exit status, or that of the signal that cuts it short."""
+def _set_limits(plan: Plan) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if plan.largest_file is not None:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (plan.largest_file, plan.largest_file))
+    # The rest covers the time between two measurements.
+    if plan.memory:
+        with suppress(OSError), open("/proc/self/oom_score_adj", "w") as first_to_be_killed:
+            first_to_be_killed.write("1000")
+    if plan.processes:
+        os.nice(_NICENESS)  # so that many busy processes cannot keep the launcher from measuring
+        # This limit counts all of the account's threads, so it starts from those that exist.
+        most = usage.all_threads() + max(2 * plan.processes * usage.THREADS_PER_PROCESS, 4096)
+        present = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+        if present == resource.RLIM_INFINITY or most < present:
+            resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
+
+
+def _await(child: int, plan: Plan) -> int:
+    """The exit status of the program, or the negative signal of a limit that it has passed."""
+    used, measure_at = usage.Usage(plan), 0.0
+    pause = _MEASURE_SECONDS if plan.memory or plan.processes else _LOOK_SECONDS
     # PR_SET_PDEATHSIG would fire when the thread that started us ends, not its process.
-    while os.getppid() == parent:
-        caught = signal.sigtimedwait(_AWAITED, _LOOK_SECONDS)
+    while os.getppid() == plan.parent:
+        caught = signal.sigtimedwait(_AWAITED, pause)
         if caught and caught.si_signo != signal.SIGCHLD:
             return 128 + caught.si_signo
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == child:
                 code = os.waitstatus_to_exitcode(ended[1])
                 return code if code >= 0 else 128 - code
+        if time.monotonic() >= measure_at:
+            began = time.thread_time()
+            if limit := used.exceeded():
+                return -LIMIT_SIGNALS[limit]
+            rest = (time.thread_time() - began) * _REST_PER_SECOND_MEASURED
+            measure_at = time.monotonic() + min(rest, _LOOK_SECONDS)
     return 128 + signal.SIGHUP
 
 
@@ -77,18 +114,21 @@ def _end_descendants() -> None:
     """Each child that dies leaves its own children to us, however they have detached."""
     with suppress(ChildProcessError):
         while True:
-            if os.waitpid(-1, os.WNOHANG)[0]:
-                continue
-            children = list(filter(_is_child, map(int, filter(str.isdigit, os.listdir("/proc")))))
-            for child in children:
-                os.kill(child, signal.SIGKILL)
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # raises if none is left
+            children = [child for child in usage.all_processes() if _kill_if_child(child)]
             for child in children:
                 os.waitpid(child, 0)
 
 
-def _is_child(process: int) -> bool:
+def _kill_if_child(process: int) -> bool:
     try:
         os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except OSError:
         return False
+    # A group is killed in one step, which no forking can outrun. It holds only our descendants,
+    # since the program has a session of its own.
+    if (group := os.getpgid(process)) != os.getpgrp():
+        with suppress(OSError):
+            os.killpg(group, signal.SIGKILL)
+    os.kill(process, signal.SIGKILL)
     return True

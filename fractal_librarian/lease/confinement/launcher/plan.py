@@ -2,7 +2,11 @@
 
 import json
 import os
+import signal
 import stat
+
+LIMIT_SIGNALS = {"memory": signal.SIGUSR1, "processes": signal.SIGUSR2}
+"""The launcher ends by one of these to name a passed limit. A program's end is an exit code."""
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"),
@@ -23,6 +27,8 @@ class Plan:
         self.network: bool = given["network"]
         self.whole_machine: bool = given["whole_machine"]
         self.largest_file: int | None = given["largest_file"]
+        self.memory: int | None = given["memory"]
+        self.processes: int | None = given["processes"]
         self.hidden: list[str] = given["hidden"]
         self.read_only = [p for p in given["read_only"] if not inside(p, self.hidden)]
         self.fenced = self.read_only + self.hidden

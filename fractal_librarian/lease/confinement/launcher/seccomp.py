@@ -1,16 +1,20 @@
-"""A filter for the doors that no rule about files closes: sockets, io_uring and the key ring."""
+"""A filter for what no rule about files covers: sockets, io_uring, the key ring and metadata."""
 
 import errno
 import os
 import struct
 
-# For each processor: its audit number, socket, socketpair, and the calls on the key ring.
+from . import metadata
+
+# For each processor: its audit number, socket, socketpair, ioctl, and the calls on the key ring.
 _CALLS = {
-    "x86_64": (0xC000003E, 41, 53, (248, 249, 250)),
-    "aarch64": (0xC00000B7, 198, 199, (217, 218, 219)),
+    "x86_64": (0xC000003E, 41, 53, 16, (248, 249, 250)),
+    "aarch64": (0xC00000B7, 198, 199, 29, (217, 218, 219)),
 }
 _IO_URING_SETUP = 425
 _X32_CALLS = 0x40000000
+# The ioctls behind chattr: flags (two sizes), extended flags, version (two), and fs-verity.
+_SET_ATTRIBUTES = (0x40086602, 0x40046602, 0x401C5820, 0x40087602, 0x40086604, 0x40806685)
 _AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
 _SOCK_STREAM, _SOCK_SEQPACKET, _SOCK_TYPE_MASK = 1, 5, 0xF
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
@@ -23,6 +27,8 @@ def _step(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) 
 
 _ALLOW = _step(_RETURN, 0x7FFF0000)
 _REFUSE = _step(_RETURN, 0x00050000 | errno.EACCES)
+_UNSUPPORTED = _step(_RETURN, 0x00050000 | errno.ENOSYS)
+_PASS_ON = _step(_RETURN, 0x7FC00000)
 
 
 def _when(value: int, then: bytes, test: int = _IF_EQUAL) -> bytes:
@@ -33,11 +39,25 @@ def _only(*values: int) -> bytes:
     return b"".join(_when(value, _ALLOW) for value in values) + _REFUSE
 
 
+def metadata_program(*, pass_on: bool) -> bytes:
+    """Passes changes of metadata on to the launcher, or refuses them. Goes on top of `program`."""
+    ioctl = _CALLS[os.uname().machine][3]
+    attributes = b"".join(_when(request, _REFUSE) for request in _SET_ATTRIBUTES)
+    steps = (
+        _step(_LOAD, _NUMBER),
+        *(_when(number, _PASS_ON if pass_on else _REFUSE) for number in metadata.CALLS),
+        *(_when(number, _UNSUPPORTED) for number in metadata.UNSUPPORTED),
+        _when(ioctl, _step(_LOAD, _SECOND_ARGUMENT) + attributes + _ALLOW),
+        _ALLOW,
+    )
+    return b"".join(steps)
+
+
 def program(*, internet: bool, local: bool) -> bytes:
     """`local` allows Unix sockets, behind which stand the likes of Docker and the session bus."""
     if (machine := os.uname().machine) not in _CALLS:
         raise OSError(f"there is no system call filter for {machine}")
-    architecture, socket, socketpair, key_ring = _CALLS[machine]
+    architecture, socket, socketpair, _, key_ring = _CALLS[machine]
     families = (_AF_INET, _AF_INET6, _AF_NETLINK) * internet + (_AF_UNIX,) * local
     # One end of a datagram pair could still send to any named socket.
     pairs = _step(_LOAD, _SECOND_ARGUMENT) + _step(_AND, _SOCK_TYPE_MASK)

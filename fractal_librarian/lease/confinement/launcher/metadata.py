@@ -1,0 +1,126 @@
+"""Keeps changes of mode, owner, times and extended attributes to the writable folders.
+
+Landlock does not cover these calls, and a seccomp filter cannot read a path. Refusing them all
+would break `touch`, `git` and `npm`. So the filter passes each one to the launcher, which opens the
+file, checks where it really is, and makes the change through that descriptor. The program's own
+call never runs, so swapping the path after the check gains nothing.
+"""
+
+import ctypes
+import errno
+import os
+import struct
+from contextlib import ExitStack, suppress
+
+from . import kernel
+from .plan import inside
+
+# Each call's number on x86-64 and on ARM64, the plain call that does the same, how its first
+# arguments name the file, and which argument holds its flags. "at" is a folder and a path.
+_TABLE = (
+    (90, None, "chmod", "path", None),
+    (91, 52, "chmod", "descriptor", None),
+    (268, 53, "chmod", "at", None),
+    (452, 452, "chmod", "at", 3),
+    (92, None, "chown", "path", None),
+    (93, 55, "chown", "descriptor", None),
+    (94, None, "chown", "link", None),
+    (260, 54, "chown", "at", 4),
+    (280, 88, "utimensat", "at", 3),
+    (188, 5, "setxattr", "path", None),
+    (189, 6, "setxattr", "link", None),
+    (190, 7, "setxattr", "descriptor", None),
+    (197, 14, "removexattr", "path", None),
+    (198, 15, "removexattr", "link", None),
+    (199, 16, "removexattr", "descriptor", None),
+)
+_X86 = os.uname().machine == "x86_64"
+CALLS = {number: row[2:] for row in _TABLE if (number := row[0] if _X86 else row[1])}
+UNSUPPORTED = (463, 466, 469, *((132, 235, 261) if _X86 else ()))
+"""setxattrat, removexattrat, file_setattr; utime, utimes, futimesat. C libraries use the above."""
+
+_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_REQUEST, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
+_LONGEST_PATH, _LONGEST_VALUE, _TWO_TIMES = 4096, 65536, 32
+
+
+def serve(listener: int, writable: list[str], fenced: list[str]) -> None:
+    """Answer the filter's requests until the launcher ends. Runs in a thread of its own."""
+    kernel.drop_privileges()  # of this thread, which must do no more than the program could
+    while kernel.has_input(listener):
+        request = ctypes.create_string_buffer(_REQUEST.size)
+        with suppress(OSError):  # the caller was killed or interrupted
+            kernel.call("ioctl", listener, _RECEIVE, request)
+            identity, thread, _, number, _, _, *arguments = _REQUEST.unpack(request.raw)
+            error = 0
+            try:
+                _answer(thread, number, arguments, writable, fenced)
+            except OSError as refusal:
+                error = refusal.errno or errno.EACCES
+            except OverflowError:
+                error = errno.EFAULT
+            kernel.call("ioctl", listener, _SEND, _RESPONSE.pack(identity, 0, -error, 0))
+
+
+def _answer(
+    thread: int, number: int, arguments: list[int], writable: list[str], fenced: list[str]
+) -> None:
+    change, form, flags_at = CALLS[number]
+    flags = arguments[flags_at] if flags_at else _AT_SYMLINK_NOFOLLOW * (form == "link")
+    with ExitStack() as opened:
+        memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
+        opened.callback(os.close, memory)
+        target = _open_target(thread, memory, form, arguments, flags)
+        opened.callback(os.close, target)
+        held = f"/proc/self/fd/{target}"
+        place = os.readlink(held)
+        if not inside(place, writable) or inside(place, fenced):
+            raise OSError(errno.EACCES, place)
+        _change(change, held.encode(), memory, arguments[2 if form == "at" else 1 :])
+
+
+def _open_target(thread: int, memory: int, form: str, arguments: list[int], flags: int) -> int:
+    folder, address = _AT_FDCWD, arguments[0]
+    if form == "descriptor":
+        folder, address = ctypes.c_int(arguments[0]).value, 0
+    elif form == "at":
+        folder, address = ctypes.c_int(arguments[0]).value, arguments[1]
+    start = f"/proc/{thread}/cwd" if folder == _AT_FDCWD else f"/proc/{thread}/fd/{folder}"
+    if not (path := os.fsdecode(_text(memory, address)) if address else ""):
+        if not (flags & _AT_EMPTY_PATH or (not address and folder != _AT_FDCWD)):
+            raise OSError(errno.ENOENT, path)
+        return os.open(start, os.O_PATH)
+    if path.startswith("/proc/self/"):  # how C libraries name a descriptor
+        path = path.replace("self", str(thread), 1)
+    no_follow = os.O_NOFOLLOW if flags & _AT_SYMLINK_NOFOLLOW else 0
+    return os.open(os.path.join(start, path), os.O_PATH | no_follow)
+
+
+def _change(change: str, path: bytes, memory: int, given: list[int]) -> None:
+    match change:
+        case "chmod" | "chown":
+            kernel.call(change, path, *given[:2])
+        case "utimensat":
+            times = _bytes(memory, given[0], _TWO_TIMES) if given[0] else None
+            kernel.call(change, _AT_FDCWD, path, times, 0)
+        case "setxattr":
+            if given[2] > _LONGEST_VALUE:
+                raise OSError(errno.E2BIG, path)
+            value = _bytes(memory, given[1], given[2])
+            kernel.call(change, path, _text(memory, given[0]), value, len(value), given[3])
+        case "removexattr":
+            kernel.call(change, path, _text(memory, given[0]))
+
+
+def _bytes(memory: int, address: int, size: int) -> bytes:
+    if len(data := os.pread(memory, size, address)) < size:
+        raise OSError(errno.EFAULT, "short read")
+    return data
+
+
+def _text(memory: int, address: int) -> bytes:
+    text, end, _ = os.pread(memory, _LONGEST_PATH, address).partition(b"\0")
+    if not end:
+        raise OSError(errno.ENAMETOOLONG, "no end")
+    return text

@@ -1,0 +1,103 @@
+"""Measures the processes and the memory of all that the launcher has started.
+
+The kernel's per-process limits cannot do this. The limit on processes does not bind root. Those on
+memory bind each process alone, and count address space, of which Node and Java reserve far more
+than they use. Control groups could, but most accounts and containers may not make one.
+"""
+
+import os
+
+from .plan import Plan
+
+THREADS_PER_PROCESS = 16
+"""The average that is allowed, since threads use up process ids too."""
+
+_BUBBLEWRAP_PROCESSES = 2
+_RESIDENT = (b"RssAnon", b"RssShmem", b"VmSwap")
+_PROPORTIONAL = (b"Pss_Anon", b"Pss_Shmem", b"SwapPss")
+
+Fields = dict[bytes, int]
+
+
+class Usage:
+    def __init__(self, plan: Plan) -> None:
+        self._memory = plan.memory
+        self._processes = plan.processes
+        if self._processes and plan.mechanism == "bubblewrap":
+            self._processes += _BUBBLEWRAP_PROCESSES
+        self._ours: set[int] = set()
+        self._others: set[int] = set()
+
+    def exceeded(self) -> str | None:
+        """The name of a limit that is passed now."""
+        if not (self._memory or self._processes):
+            return None
+        if not self._count_processes():
+            return "processes"
+        statuses = {process: _fields(f"/proc/{process}/status") for process in self._ours}
+        threads = sum(status.get(b"Threads", 0) for status in statuses.values())
+        if self._processes and threads > self._processes * THREADS_PER_PROCESS:
+            return "processes"
+        resident = {process: _bytes(status, _RESIDENT) for process, status in statuses.items()}
+        # The quick sum counts pages shared after a fork many times, so the slow one decides.
+        if self._memory and sum(resident.values()) > self._memory:
+            shares = (_share(process, size) for process, size in resident.items())
+            return "memory" if sum(shares) > self._memory else None
+        return None
+
+    def _count_processes(self) -> bool:
+        """Sort each new process into ours or others. False as soon as too many are ours.
+
+        Orphans are adopted by the launcher, so a process never changes sides.
+        """
+        present = set(all_processes())
+        self._ours &= present
+        self._others &= present
+        for process in sorted(present - self._ours - self._others):
+            parent = _parent(process)
+            if parent == os.getpid() or parent in self._ours:
+                self._ours.add(process)
+                if self._processes and len(self._ours) > self._processes:
+                    return False
+            elif parent == 0 or parent in self._others:
+                self._others.add(process)
+        return True
+
+
+def all_processes() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def all_threads() -> int:
+    """How many the whole machine has."""
+    return int(_read("/proc/loadavg").partition(b"/")[2].partition(b" ")[0] or 0)
+
+
+def _parent(process: int) -> int | None:
+    after_name = _read(f"/proc/{process}/stat").rpartition(b")")[2].split()
+    return int(after_name[1]) if after_name else None
+
+
+def _share(process: int, resident: int) -> int:
+    """A process that hides its pages counts in full. One that has just ended counts as nothing."""
+    if shares := _fields(f"/proc/{process}/smaps_rollup"):
+        return _bytes(shares, _PROPORTIONAL)
+    return min(resident, _bytes(_fields(f"/proc/{process}/status"), _RESIDENT))
+
+
+def _bytes(fields: Fields, names: tuple[bytes, ...]) -> int:
+    return 1024 * sum(fields.get(name, 0) for name in names)
+
+
+def _fields(path: str) -> Fields:
+    lines = (line.split() for line in _read(path).split(b"\n"))
+    return {w[0].rstrip(b":"): int(w[1]) for w in lines if len(w) > 1 and w[1].isdigit()}
+
+
+def _read(path: str) -> bytes:
+    """Nothing, if the process has ended."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
