@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN_DIR ?= $(HOME)/.local/bin
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test wheel open-webui servers chromium lint install lock
+.PHONY: demo test wheel open-webui servers chromium bubblewrap lint install lock
 
 demo: .venv/.installed-demo
 	@.venv/bin/librarian demo
@@ -30,6 +30,12 @@ chromium:
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || { \
 		$(AS_ROOT) apt-get update -qq && $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive \
 		apt-get install -qq --no-install-recommends chromium fonts-dejavu-core; }
+
+# For the sandbox's tests, which otherwise cover Landlock only. Installs Debian's package.
+bubblewrap:
+	@command -v bwrap >/dev/null || { \
+		$(AS_ROOT) apt-get update -qq && $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive \
+		apt-get install -qq --no-install-recommends bubblewrap; }
 
 # The end-to-end test. Set OPEN_WEBUI to an open-webui program that you have, or get one (1.5 GB).
 OPEN_WEBUI ?= .open-webui/bin/open-webui

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fractal_librarian.broker import guidance
 from fractal_librarian.broker.catalogue import Catalogue
-from fractal_librarian.broker.cutting import cut
+from fractal_librarian.broker.cutting import cut, cut_error
 from fractal_librarian.broker.replies import Attachment, Done, Ending, Reply, Running, Setback, Step
 from fractal_librarian.journal import BODY_LIMIT, Entry, Json, Reader, Role, Writer, receipt_of
 from fractal_librarian.journal.entries import digest, to_json
@@ -65,7 +65,10 @@ class Clerk:
             latch(writer, mission.id, stop, seq)
         if notes:
             reply = replace(reply, notes=notes)
-        return _fit(reply) if isinstance(ending, Done) and not ending.whole else reply
+        too_long_is_cut = (
+            not ending.whole if isinstance(ending, Done) else isinstance(ending, Setback)
+        )
+        return _fit(reply) if too_long_is_cut else reply
 
     def original(self, reader: Reader, entry: Entry) -> Json | None:
         """A reply's body as the agent got it, if this process still has that; else as stored."""
@@ -172,11 +175,16 @@ def _stopped(mission: Mission, receipt: str, setback: Setback, begun: Stop | Non
 
 
 def _fit(reply: Reply) -> Reply:
-    if reply.result is None:
+    if reply.result is not None:
+        part, (shorter, length) = "result", cut(reply.result)
+    elif reply.error and reply.status is Status.FAILED:
+        part, (shorter, length) = "error", cut_error(reply.error)
+    else:
         return reply
-    result, length = cut(reply.result)
     if length is None:
         return reply
     more = Step("To read it all", "results.read", {"receipt": reply.receipt})
-    note = f"This result was cut from {length:,} characters. {more}"
-    return replace(reply, result={**result, "cut": True}, notes=(*reply.notes, note))
+    notes = (*reply.notes, f"This {part} was cut from {length:,} characters. {more}")
+    if part == "error":
+        return replace(reply, error={**shorter, "cut": True}, notes=notes)
+    return replace(reply, result={**shorter, "cut": True}, notes=notes)

@@ -4,6 +4,7 @@ from fractal_librarian.journal import Json, to_json
 
 BUDGET = 6000
 """Characters of JSON: about 1,500 tokens."""
+_SHOWN_OF_EACH_END = 1200
 
 
 def cut(result: Json) -> tuple[Json, int | None]:
@@ -16,6 +17,17 @@ def cut(result: Json) -> tuple[Json, int | None]:
         if len(to_json(shorter)) <= BUDGET:
             return shorter, length
     return {"text": text[: BUDGET // 2]}, length
+
+
+def cut_error(error: Json) -> tuple[Json, int | None]:
+    """As `cut`, but a long text keeps its end too, where a program says what went wrong."""
+    if (length := len(to_json(error))) <= BUDGET:
+        return error, None
+    shorter, end = dict(error), _SHOWN_OF_EACH_END
+    for key, text in error.items():
+        if isinstance(text, str) and (left_out := len(text) - 2 * end) > 0:
+            shorter[key] = f"{text[:end]}\n[{left_out:,} characters left out]\n{text[-end:]}"
+    return shorter, None if shorter == error else length
 
 
 def _shorten(value: object, items: int, characters: int) -> object:

@@ -15,14 +15,13 @@ from fractal_librarian.broker.contracts import Pace
 from fractal_librarian.broker.declaration import capability
 from fractal_librarian.broker.replies import Failed
 from fractal_librarian.capabilities.metering import Meter
-from fractal_librarian.journal import Json, Value, to_json
+from fractal_librarian.journal import Value, to_json
 from fractal_librarian.lease.confinement import Confinement, Mechanism, Unconfinable, probe, running
 from fractal_librarian.lease.decision import within
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.quantities import parse_duration, spell_size
 
 _LONGEST_ARGV = 100_000
-_SHOWN_OF_EACH_END = 1200
 _KILLED = 128 + signal.SIGKILL
 _ASK_MENTOR = "Do not try to install it. Use discover to find another way, or invoke mentor.ask."
 _TELL_OPERATOR = "No program can run. Use discover to find another way, or tell the operator."
@@ -96,7 +95,7 @@ def run(call: Call, argv: Argv) -> Ran:
         bytes_written=meter.written,
     )
     if failure := _failure(call, argv[0], ended, forged):
-        failure.error |= _shortened(ran)
+        failure.error |= ran.model_dump(mode="json")
         raise failure
     return ran
 
@@ -143,12 +142,3 @@ def _failure(call: Call, program: str, ended: running.Ended, forged: list[str]) 
         advice = "Read error.stderr, and change the call. If you cannot, invoke mentor.ask."
         return Failed("exit_code", f"The program ended with exit code {ended.exit_code}.", advice)
     return None
-
-
-def _shortened(ran: Ran) -> Json:
-    """An error is sent whole, so it must fit a small context as it is."""
-    shown, end = ran.model_dump(mode="json"), _SHOWN_OF_EACH_END
-    for name in ("stdout", "stderr"):
-        if (left_out := len(text := shown[name]) - 2 * end) > 0:
-            shown[name] = f"{text[:end]}\n[{left_out:,} characters left out]\n{text[-end:]}"
-    return shown

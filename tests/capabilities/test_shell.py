@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import select
 import socket
@@ -148,6 +149,91 @@ def test_the_time_limit_kills_and_keeps_the_output(rig, mechanism):
     reply = sh(rig.grant(shell={"time_limit": "1s"}), "echo begun; sleep 60; :", rig.root)
     assert (reply.error["code"], reply.error["stdout"]) == ("time_limit", "begun\n")
     assert not alive(rig.root)
+
+
+def python(agent, script):
+    if not os.path.exists("/usr/bin/python3"):
+        pytest.skip("needs the system's Python")
+    return agent.invoke("shell.run", argv=["/usr/bin/python3", "-S", "-c", script])
+
+
+def test_the_memory_limit_counts_all_children_together(rig, mechanism):
+    script = """
+import os, time
+print("begun", flush=True)
+os.fork(), os.fork()
+held = b"x" * 30_000_000
+time.sleep(20)
+"""
+    error = python(rig.grant(shell={"memory": "80 MB"}), script).error
+    assert (error["code"], error["stdout"]) == ("memory_limit", "begun\n")
+    assert "80 MB" in error["message"]
+
+
+def test_reserved_and_shared_memory_is_not_held_against_a_program(rig, mechanism):
+    script = """
+import mmap, os, time
+reserved = mmap.mmap(-1, 10**9, mmap.MAP_PRIVATE)
+held = b"x" * 30_000_000
+os.fork(), os.fork()
+time.sleep(0.3)
+"""
+    assert python(rig.grant(shell={"memory": "80 MB"}), script).status == "ok"
+
+
+def test_the_process_limit_is_exact_and_counts_detached_processes(rig, mechanism):
+    agent = rig.grant(shell={"processes": 4})
+    assert sh(agent, "sleep 0.3 & sleep 0.3 & sleep 0.3 & wait").status == "ok"
+    script = """for n in 1 2 3; do (setsid sh -c 'sleep 20; :' "$1" &); done; sleep 20"""
+    error = sh(agent, script, rig.root).error
+    assert error["code"] == "process_limit"
+    assert "4 processes" in error["message"]
+    assert not alive(rig.root)
+
+
+def test_no_folder_in_memory_is_unbounded(rig, mechanism):
+    script = "for f in /dev/f /dev/shm/f; do fallocate -l 300M $f && rm $f && echo $f; done; :"
+    assert sh(rig.grant(), script).result["stdout"] == ""
+
+
+def test_metadata_changes_in_a_workspace_and_nowhere_else(rig, mechanism, photo):
+    script = f"""
+import os
+open("own", "w").close()
+os.symlink({str(photo)!r}, "link")
+os.utime("link", (5, 5), follow_symlinks=False)
+for path in ("own", {str(photo)!r}, "link", {str(rig.source)!r}):
+    for file in (path, os.open(path, os.O_RDONLY)):
+        for change, *given in (
+            (os.setxattr, "user.a", b"1"), (os.setxattr, "user.b", b"2"),
+            (os.removexattr, "user.a"), (os.chown, os.getuid(), -1),
+            (os.utime, (1, 2)), (os.chmod, 0o750),
+        ):
+            try: change(file, *given)
+            except OSError: continue
+            print(path)
+"""
+    before = [path.stat().st_ctime_ns for path in (photo, rig.source)]
+    assert python(rig.grant(), script).result["stdout"] == "own\n" * 12
+    assert [path.stat().st_ctime_ns for path in (photo, rig.source)] == before
+    own = rig.workspace / "own"
+    assert (own.stat().st_mode & 0o777, own.stat().st_mtime) == (0o750, 2)
+    assert (os.listxattr(own), os.getxattr(own, "user.b")) == (["user.b"], b"2")
+    assert (rig.workspace / "link").lstat().st_mtime == 5
+
+
+def test_all_of_a_failures_output_can_be_read(rig, mechanism):
+    agent = rig.grant()
+    reply = sh(agent, "seq 1000; echo reason; seq 1000; echo last; exit 1")
+    assert reply.error["stdout"].endswith("last\n")
+    assert "reason" not in reply.error["stdout"]
+    assert "results.read" in reply.notes[0]
+    text, offset = "", 0
+    while offset is not None:
+        page = agent.invoke("results.read", receipt=reply.receipt, offset=offset).result
+        text, offset = text + page["text"], page["next_offset"]
+    numbers = "".join(f"{n}\n" for n in range(1, 1001))
+    assert json.loads(text)["stdout"] == f"{numbers}reason\n{numbers}last\n"
 
 
 def test_a_cancel_kills_the_program(rig, mechanism, monkeypatch):

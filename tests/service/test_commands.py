@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from fractal_librarian import Client
+from fractal_librarian.service.doctor import parts
 from tests.rig import Agent
 
 
@@ -111,3 +112,10 @@ def test_the_demo_completes_a_mission_and_says_that_it_is_a_script(rig, libraria
 def test_a_misused_command_fails_as_any_other_and_points_to_its_help(librarian, words, message):
     ran = librarian(*words.split(), "--json")
     assert (ran.status, message in ran.err, ran.json["ok"]) == (2, True, False)
+
+
+@pytest.mark.parametrize("restricted", ["0", "1"])
+def test_doctor_names_apparmor_where_it_restricts_namespaces(tmp_path, monkeypatch, restricted):
+    monkeypatch.setenv("LIBRARIAN_CONFINEMENT", "none")
+    (switch := tmp_path / "switch").write_text(f"{restricted}\n")
+    assert ("apparmor_parser -r" in str(parts.confinement(switch))) == (restricted == "1")

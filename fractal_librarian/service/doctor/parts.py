@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import httpx2
 
@@ -15,6 +16,13 @@ from fractal_librarian.service.doctor.findings import Finding, failure, warning,
 from fractal_librarian.service.searching import search_in_force
 from fractal_librarian.service.settings import Search, Server
 from fractal_librarian.service.web.server import url_at
+
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR_FIX = (
+    "Install bubblewrap, unset LIBRARIAN_CONFINEMENT, and give bwrap an AppArmor profile: "
+    "echo 'abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' "
+    "| sudo tee /etc/apparmor.d/bwrap && sudo apparmor_parser -r /etc/apparmor.d/bwrap"
+)
 
 
 def server(settings: Server) -> Finding:
@@ -35,14 +43,17 @@ def server(settings: Server) -> Finding:
     return failure("server", f"{url} does not answer as a librarian does.", mend)
 
 
-def confinement() -> Finding:
+def confinement(apparmor_switch: Path = _APPARMOR_SWITCH) -> Finding:
     level = probe()
     if level.mechanism is Mechanism.BUBBLEWRAP:
-        return well("confinement", " ".join(["Bubblewrap confines programs.", *level.leaves_open]))
+        return well("confinement", "Bubblewrap confines programs.")
     said = "Only Landlock confines programs."
     if level.mechanism is Mechanism.NONE:
         said = "None: shell.run is refused, and upstream servers run unconfined."
     mend = "On Linux, install bubblewrap, allow user namespaces, and unset LIBRARIAN_CONFINEMENT."
+    if apparmor_switch.exists() and apparmor_switch.read_text().strip() == "1":
+        said += " AppArmor restricts user namespaces here, and bubblewrap needs them."
+        mend = _APPARMOR_FIX
     return warning("confinement", " ".join([said, *level.passed_over, *level.leaves_open]), mend)
 
 

@@ -45,6 +45,31 @@ def test_the_whole_machine_is_as_usual_but_for_the_fenced_folders(tmp_path):
     assert (ran.stdout, (root / "state/f").read_text()) == ("keptnew", "state")
 
 
+def test_a_server_uses_its_caches_in_a_home_that_holds_a_source(tmp_path, monkeypatch):
+    home = tmp_path.resolve()
+    monkeypatch.setenv("HOME", str(home))
+    photos, state = home / "Pictures", home / ".local/share/state"
+    for folder in (photos, state):
+        folder.mkdir(parents=True)
+        (folder / "f").write_text("kept")
+    before = (photos / "f").stat().st_ctime_ns
+    view = Confinement(read_only=(str(photos),), hidden=(str(state),), whole_machine=True)
+    script = """
+        mkdir -p .npm/a .cache/a .local/share/uv/a && touch .npm/a/f && chmod +x .npm/a/f && ls
+        chmod 0 Pictures/f; touch Pictures/f Pictures/new; cat .local/share/state/f
+    """
+    assert sh(view, script, home).stdout == "Pictures\n"
+    assert [path.stat().st_ctime_ns for path in photos.iterdir()] == [before]
+
+
+def test_no_cache_is_made_in_a_home_that_is_a_source(tmp_path, monkeypatch):
+    home = tmp_path.resolve()
+    monkeypatch.setenv("HOME", str(home))
+    view = Confinement(read_only=(str(home),), whole_machine=True)
+    assert sh(view, "mkdir .npm; echo ran", home).stdout == "ran\n"
+    assert list(home.iterdir()) == []
+
+
 def test_a_killed_server_takes_its_programs_with_it():
     with subprocess.Popen([sys.executable, "-c", SERVER], stdout=subprocess.PIPE) as server:
         assert server.stdout.readline() == b"up\n"

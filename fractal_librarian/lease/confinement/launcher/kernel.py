@@ -8,7 +8,8 @@ from typing import NoReturn
 _libc = ctypes.CDLL(None, use_errno=True)
 
 _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
-_SECCOMP = 317 if os.uname().machine == "x86_64" else 277
+_SECCOMP, _KCMP = (317, 312) if os.uname().machine == "x86_64" else (277, 272)
+_KCMP_VM = 1
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _CAPABILITY_VERSION_3 = 0x20080522
 
@@ -40,6 +41,14 @@ def install_filter(program: bytes, *, listen: bool) -> int:
     whole = _Filter(len(program) // 8, program)
     flags = (_NEW_LISTENER | _WAIT_KILLABLE) * listen
     return call("syscall", _SECCOMP, _SET_MODE_FILTER, flags, ctypes.byref(whole))
+
+
+def share_memory(one: int, other: int) -> bool:
+    """Whether two processes have one address space, as they do between vfork and exec."""
+    try:
+        return call("syscall", _KCMP, one, other, _KCMP_VM, 0, 0) == 0
+    except OSError:
+        return False
 
 
 def has_input(descriptor: int) -> bool:

@@ -6,7 +6,9 @@ than they use. Control groups could, but most accounts and containers may not ma
 """
 
 import os
+from contextlib import suppress
 
+from . import kernel
 from .plan import Plan
 
 THREADS_PER_PROCESS = 16
@@ -34,15 +36,14 @@ class Usage:
             return None
         if not self._count_processes():
             return "processes"
-        statuses = {process: _fields(f"/proc/{process}/status") for process in self._ours}
+        statuses = dict(map(_status, self._ours))
         threads = sum(status.get(b"Threads", 0) for status in statuses.values())
         if self._processes and threads > self._processes * THREADS_PER_PROCESS:
             return "processes"
-        resident = {process: _bytes(status, _RESIDENT) for process, status in statuses.items()}
+        resident = sum(_bytes(status, _RESIDENT) for status in statuses.values())
         # The quick sum counts pages shared after a fork many times, so the slow one decides.
-        if self._memory and sum(resident.values()) > self._memory:
-            shares = (_share(process, size) for process, size in resident.items())
-            return "memory" if sum(shares) > self._memory else None
+        if self._memory and resident > self._memory and sum(map(_share, statuses)) > self._memory:
+            return "memory"
         return None
 
     def _count_processes(self) -> bool:
@@ -78,11 +79,23 @@ def _parent(process: int) -> int | None:
     return int(after_name[1]) if after_name else None
 
 
-def _share(process: int, resident: int) -> int:
-    """A process that hides its pages counts in full. One that has just ended counts as nothing."""
+def _status(process: int) -> tuple[int, Fields]:
+    """A process whose first thread has ended shows its memory only under another thread's id."""
+    status = _fields(f"/proc/{process}/status")
+    if b"RssAnon" not in status and status.get(b"Threads", 0) > 1:
+        with suppress(OSError):
+            thread = int(os.listdir(f"/proc/{process}/task")[-1])
+            return thread, _fields(f"/proc/{thread}/status")
+    return process, status
+
+
+def _share(process: int) -> int:
+    """Its memory, with shared pages divided among their users. If it hides that, all of it."""
+    if kernel.share_memory(process, _parent(process) or 0):
+        return 0
     if shares := _fields(f"/proc/{process}/smaps_rollup"):
         return _bytes(shares, _PROPORTIONAL)
-    return min(resident, _bytes(_fields(f"/proc/{process}/status"), _RESIDENT))
+    return _bytes(_fields(f"/proc/{process}/status"), _RESIDENT)
 
 
 def _bytes(fields: Fields, names: tuple[bytes, ...]) -> int:
