@@ -65,10 +65,8 @@ class Clerk:
             latch(writer, mission.id, stop, seq)
         if notes:
             reply = replace(reply, notes=notes)
-        too_long_is_cut = (
-            not ending.whole if isinstance(ending, Done) else isinstance(ending, Setback)
-        )
-        return _fit(reply) if too_long_is_cut else reply
+        may_cut = isinstance(ending, Setback) or (isinstance(ending, Done) and not ending.whole)
+        return _fit(reply) if may_cut else reply
 
     def original(self, reader: Reader, entry: Entry) -> Json | None:
         """A reply's body as the agent got it, if this process still has that; else as stored."""

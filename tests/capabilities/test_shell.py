@@ -181,6 +181,13 @@ time.sleep(0.3)
     assert python(rig.grant(shell={"memory": "80 MB"}), script).status == "ok"
 
 
+@pytest.mark.parametrize("command", ["node -e 0", "keytool -help", "git init"])
+def test_common_tools_run_under_a_small_memory_limit(rig, mechanism, command):
+    if not os.path.exists(f"/usr/bin/{command.split()[0]}"):
+        pytest.skip("not installed")
+    assert sh(rig.grant(shell={"memory": "300 MB"}), command).status == "ok"
+
+
 def test_the_process_limit_is_exact_and_counts_detached_processes(rig, mechanism):
     agent = rig.grant(shell={"processes": 4})
     assert sh(agent, "sleep 0.3 & sleep 0.3 & sleep 0.3 & wait").status == "ok"

@@ -11,7 +11,12 @@ from fractal_librarian.lease.confinement.description import Confinement
 from fractal_librarian.lease.confinement.launcher.plan import LIMIT_SIGNALS
 from fractal_librarian.lease.confinement.mechanisms import wrap
 
-ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "TERM": "dumb"}
+ENVIRONMENT = {
+    "PATH": "/usr/local/bin:/usr/bin:/bin",
+    "LANG": "C.UTF-8",
+    "TERM": "dumb",
+    "GIT_CONFIG_NOSYSTEM": "1",  # git gives up if /etc/gitconfig exists and cannot be read
+}
 
 _LOOK_SECONDS = 0.05
 _GRACE_SECONDS = 10

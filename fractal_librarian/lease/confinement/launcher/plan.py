@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import stat
+from glob import glob
 
 LIMIT_SIGNALS = {"memory": signal.SIGUSR1, "processes": signal.SIGUSR2}
 """The launcher ends by one of these to name a passed limit. A program's end is an exit code."""
@@ -15,7 +16,8 @@ SYSTEM = (
     *("/etc/localtime", "/etc/os-release", "/etc/mime.types", "/etc/magic", "/etc/fonts"),
     *("/etc/hosts", "/etc/resolv.conf", "/etc/services", "/etc/protocols", "/etc/ssl/certs"),
     *("/etc/ssl/cert.pem", "/etc/pki/tls/certs", "/etc/pki/ca-trust", "/etc/ca-certificates"),
-    *("/etc/ImageMagick-6", "/etc/ImageMagick-7"),
+    *("/etc/ImageMagick-6", "/etc/ImageMagick-7", "/etc/ssl/openssl.cnf"),
+    *("/etc/java-*/security", "/etc/java-*/*.properties", "/etc/java-*/*.cfg"),
 )
 
 
@@ -34,7 +36,8 @@ class Plan:
         self.fenced = self.read_only + self.hidden
         writable = ["/"] if self.whole_machine else given["writable"]
         self.writable = [p for p in writable if not inside(p, self.fenced)]
-        self.system = [] if self.whole_machine else [p for p in SYSTEM if os.path.exists(p)]
+        system = (path for pattern in SYSTEM for path in glob(pattern) if os.path.exists(path))
+        self.system = [] if self.whole_machine else list(system)
 
     def start_folder(self, scratch: str) -> str:
         return os.getcwd() if self.whole_machine else next(iter(self.writable), scratch)
