@@ -1,5 +1,6 @@
 """`results.*`: the whole of a result that was cut."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 
 from fractal_librarian.broker.call import Call
@@ -11,7 +12,6 @@ from fractal_librarian.capabilities.files import Offset
 from fractal_librarian.journal import Entry, Reader, to_json
 from fractal_librarian.lease.facts import Called, Effect, Replied
 
-_PAGE = BUDGET * 2 // 3  # the text is escaped once more on its way out
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,17 @@ def read(call: Call, receipt: str, offset: Offset = 0) -> Done[Page]:
         message = "This result held a secret, so the journal has only an altered copy."
         raise Failed("not_kept", message, "If it is safe to repeat, make the first call again.")
     text = body.get("truncated") or to_json(body.get("result", body.get("error")))
-    end = call.broker.journal.secrets.safe_cut(text, offset + _PAGE)
+    end = call.broker.journal.secrets.safe_cut(text, offset + _page_length(text, offset))
     if end >= len(text):
         return Done(Page(len(text), None, text[offset:]), whole=True)
     more = Step("For more", "results.read", {"receipt": entry.receipt, "offset": end})
     return Done(Page(len(text), end, text[offset:end]), more, whole=True)
+
+
+def _page_length(text: str, offset: int) -> int:
+    """Return how many characters fit in one reply, once they are escaped as a JSON string."""
+    lengths = range(1, BUDGET)
+    return bisect_right(lengths, BUDGET, key=lambda n: len(to_json(text[offset : offset + n])))
 
 
 def with_copies(reader: Reader, entries: list[Entry]) -> list[Entry]:
