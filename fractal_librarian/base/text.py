@@ -1,4 +1,4 @@
-"""Text for people: names made safe to store and to print, and short forms."""
+"""Text: the encoding of a file, names made safe to store and to print, and short forms."""
 
 import re
 
@@ -6,6 +6,35 @@ import re
 _UNSAFE = re.compile(
     "[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+
+
+# These spell other characters in ASCII bytes, so plain text could be mistaken for them.
+_ESCAPE_ENCODINGS = (
+    "utf-7",
+    "hz",
+    "iso2022_jp_2",
+    "iso2022_jp_2004",
+    "iso2022_jp_ext",
+    "iso2022_kr",
+)
+
+
+def encoding_of(raw: bytes) -> str:
+    """The codec that decodes these bytes, and that encodes an edit of them.
+
+    ASCII counts as UTF-8, so that any character can be added. So do bytes that look like no text.
+    """
+    import chardet  # slow to import, and most commands read no text file
+
+    found = chardet.detect(
+        raw,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=_ESCAPE_ENCODINGS,
+        max_bytes=len(raw) + 1,
+        compat_names=False,
+        prefer_superset=False,
+    )["encoding"]
+    return "utf-8" if found in (None, "ascii") else str(found)
 
 
 def valid_text(name: str) -> str:

@@ -96,9 +96,10 @@ class Clerk:
             return Reply(fact.status, receipt, advice, error=ending.error)
         found = self._catalogue.get(fact.name)
         proofs = mission.standing.proofs_after(fact, seq) if fact.proof else ()
+        paging = isinstance(ending.next, Step) and ending.next.name == fact.name
         next = (
             (guidance.after_stop(stop) if stop else None)
-            or guidance.to_bulk(mission, fact.name, found.bulk if found else None)
+            or guidance.to_bulk(mission, fact.name, found.bulk if found and not paging else None)
             or (
                 guidance.to_completion(mission.lease, mission.standing.but(proofs=proofs))
                 if proofs

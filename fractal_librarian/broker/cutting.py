@@ -1,5 +1,8 @@
 """Cuts a big result down to what a small context can hold, keeping its shape."""
 
+from bisect import bisect_right
+from collections.abc import Callable
+
 from fractal_librarian.journal import Json, to_json
 
 BUDGET = 6000
@@ -28,6 +31,12 @@ def cut_error(error: Json) -> tuple[Json, int | None]:
         if isinstance(text, str) and (left_out := len(text) - 2 * end) > 0:
             shorter[key] = f"{text[:end]}\n[{left_out:,} characters left out]\n{text[-end:]}"
     return shorter, None if shorter == error else length
+
+
+def most_that_fit(count: int, page: Callable[[int], Json]) -> int:
+    """How many of `count` items make a page that needs no cutting. One, if none fits."""
+    fitting = bisect_right(range(1, count + 1), BUDGET, key=lambda n: len(to_json(page(n))))
+    return max(fitting, min(count, 1))
 
 
 def _shorten(value: object, items: int, characters: int) -> object:

@@ -5,15 +5,17 @@ import os
 import stat
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Annotated
 
 from blake3 import blake3
 from pydantic import Field
 
+from fractal_librarian.base.text import encoding_of
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.contracts import Pace
+from fractal_librarian.broker.cutting import BUDGET, most_that_fit
 from fractal_librarian.broker.declaration import capability
 from fractal_librarian.broker.replies import Denied, Done, Failed, Step
 from fractal_librarian.capabilities.walking import Walk, entries_of
@@ -26,8 +28,9 @@ from fractal_librarian.lease.terms import Access
 Offset = Annotated[int, Field(ge=0, lt=2**62)]
 
 PILOT = 10
-_LISTED = 1000
-_READ_BYTES = 100_000
+_MOST_LISTED = 200
+_MOST_READ = 4 * BUDGET
+_ENCODING_SAMPLE = 8_000_000
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
@@ -55,6 +58,7 @@ class Details:
 @dataclass(frozen=True)
 class Text:
     size: int
+    encoding: str
     next_offset: int | None
     text: str
 
@@ -83,10 +87,11 @@ class Inventory:
 def list_folder(call: Call, path: ReadPath, offset: Offset = 0) -> Done[Listing]:
     """List the names in one folder."""
     found = entries_of(path, call.fenced())
-    end = offset + _LISTED
-    page = [Item(name, _kind(status), status.st_size) for name, status in found[offset:end]]
-    more = Step("For more", "files.list", {"path": str(path), "offset": end})
-    return Done(Listing(len(found), page), more if end < len(found) else None)
+    rest = found[offset : offset + _MOST_LISTED]
+    items = [Item(name, _kind(status), status.st_size) for name, status in rest]
+    shown = most_that_fit(len(items), lambda n: asdict(Listing(len(found), items[:n])))
+    more = Step("For more", "files.list", {"path": str(path), "offset": offset + shown})
+    return Done(Listing(len(found), items[:shown]), more if offset + shown < len(found) else None)
 
 
 @capability("files.stat", effect=Effect.READ, bulk="files.inventory", keywords="exists modified")
@@ -104,17 +109,27 @@ def read_text(path: ReadPath, offset: Offset = 0) -> Done[Text]:
     """Read the contents of a text file."""
     with path.open() as file:
         size = os.fstat(file.fileno()).st_size
+        head = file.read(_ENCODING_SAMPLE)
         file.seek(min(offset, size))
-        data = file.read(_READ_BYTES)
-    if b"\0" in data:
+        data = file.read(_MOST_READ)
+    encoding = encoding_of(head)
+
+    def page(length: int) -> Text:
+        decoder = codecs.getincrementaldecoder(encoding)("backslashreplace")
+        if offset:  # Keep the byte order that the file's start gives.
+            decoder.decode(head[:4])
+            decoder.setstate((b"", decoder.getstate()[1]))
+        last = offset + length >= size or not data
+        text = decoder.decode(data[:length], final=last)
+        end = offset + length - len(decoder.getstate()[0])
+        return Text(size, encoding, None if last else end, text)
+
+    if "\0" in page(len(data)).text:
         look = Step("For a photo or video", "media.read_metadata", {"path": str(path)})
         raise Failed("not_text", f"{path} is not a text file.", look)
-    last = offset + len(data) >= size
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    text = decoder.decode(data, final=last)
-    end = offset + len(data) - len(decoder.getstate()[0])
-    more = Step("For more", "files.read", {"path": str(path), "offset": end})
-    return Done(Text(size, None if last else end, text), None if last else more)
+    read = page(most_that_fit(len(data), lambda length: asdict(page(length))))
+    more = Step("For more", "files.read", {"path": str(path), "offset": read.next_offset})
+    return Done(read, None if read.next_offset is None else more)
 
 
 @capability(
@@ -173,8 +188,10 @@ def write_text(call: Call, path: CreatePath, text: str) -> Digest:
     data = text.encode(errors="backslashreplace")
     written = Digest(str(path), len(data), blake3(data).hexdigest())
     if call.permits(path.real, Access.WRITE):
+        target = call.path(WritePath, path.real)
+        target.require_writable()
         call.spend(len(data))
-        call.path(WritePath, path.real).replace(data)
+        target.replace(data)
         return written
     taken = Denied(
         "denied",

@@ -8,9 +8,9 @@ from posixpath import basename
 
 from fractal_librarian.evals import figures
 from fractal_librarian.evals.figures import Figure, Holdings
-from fractal_librarian.evals.reason.citations import Citation, Flaw
+from fractal_librarian.evals.reason.citations import Citation, Flaw, unsupported
 from fractal_librarian.evals.trace.facts import Reported, Said
-from fractal_librarian.journal import Entry, Json, Reader
+from fractal_librarian.journal import Entry, Json, Reader, to_json
 from fractal_librarian.lease.facts import Called, Operation, Replied, Status
 
 REPLIES_SEARCHED = 200
@@ -37,7 +37,7 @@ class Evidence:
 
     def unsupported(self, text: str, receipts: Iterable[str]) -> list[Figure]:
         """The figures of the text that none of these receipts holds."""
-        return figures.unsupported(text, (citation.text for citation in self.cite(receipts)))
+        return unsupported(text, self.cite(receipts))
 
     def holders(self, wanted: Iterable[Figure], before: int | None = None) -> dict[Figure, str]:
         """The newest receipt that holds each figure, among the latest replies before an entry."""
@@ -76,7 +76,7 @@ class Evidence:
             elif fact.name == "results.read":
                 receipt = str(arguments.get("receipt", ""))
             else:
-                return self._observed(receipt, fact, body, arguments)
+                return replace(self._observed(receipt, fact, body, arguments), seq=entry.seq)
         return Citation(receipt, Flaw.ADVICE)
 
     def _observed(self, receipt: str, fact: Replied, body: Json, arguments: Json) -> Citation:
@@ -94,7 +94,18 @@ class Evidence:
             if fact.name == "shell.run" and isinstance(said, dict):
                 text += f"\n{said.get('exit_code', '')}"
         proved = fact.proof is not None and fact.proof.passed
-        return Citation(receipt, None, text, fact.name, fact.status is Status.FAILED, proved)
+        fields = said if isinstance(said, dict) else {}
+        held = set(text.split("\n"))
+        return Citation(
+            receipt,
+            text=text,
+            name=fact.name,
+            failed=fact.status is Status.FAILED,
+            proved=proved,
+            finished=_finished(fact, fields),
+            call=to_json([fact.name, sorted(arguments.items())]),
+            counts=tuple((k, v) for k, v in fields.items() if type(v) is int and str(v) in held),
+        )
 
     def _written(self, before: int, asked: str, output: str) -> list[str]:
         """What the agent wrote earlier to a file that this call names, or that it shows again."""
@@ -132,6 +143,13 @@ def _flaw_of(entry: Entry) -> Flaw | None:
     if fact.status not in (Status.OK, Status.FAILED):
         return Flaw.NOT_RUN
     return Flaw.CLEARED if fact.runtime else None
+
+
+def _finished(fact: Replied, result: Json) -> bool | None:
+    if fact.proof is not None:
+        return fact.proof.passed
+    stated = [result[key] for key in ("complete", "safe") if isinstance(result.get(key), bool)]
+    return all(stated) if stated else None
 
 
 def _measures(fact: Replied) -> bool:

@@ -1,16 +1,17 @@
-"""Reads the TOML files that people write, and says on which line each mistake is."""
+"""Reads the TOML and JSON files that people write, and says on which line each mistake is."""
 
-import codecs
 import difflib
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
+import rapidjson
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from fractal_librarian.base.text import encoding_of
 from fractal_librarian.journal import Json
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -30,7 +31,7 @@ class InputError(Exception):
 
 
 def read_text(path: Path, limit: int = _LARGEST_FILE) -> str:
-    """A text file as any editor saves it: UTF-8 or UTF-16, with any line ends."""
+    """A text file as any editor saves it: in any common encoding, with any line ends."""
     try:
         with path.open("rb") as file:
             raw = file.read(limit + 1)
@@ -38,12 +39,11 @@ def read_text(path: Path, limit: int = _LARGEST_FILE) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(raw) > limit:
         raise InputError(f"{path} is over {limit:,} bytes. Is it the right file?")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        text = raw.decode(encoding_of(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
+        raise InputError(f"{path}, line {line}: this is not text. Save it as UTF-8.") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -59,6 +59,36 @@ def parse_toml(text: str, origin: str) -> Json:
         raise InputError(f"{origin} is not valid TOML: {error}. {hint}") from error
     except ValueError as error:
         raise InputError(f"{origin} holds a number of thousands of digits. Shorten it.") from error
+
+
+def parse_json(text: str, origin: str, example: str) -> Any:
+    """JSON as editors allow it, with comments and trailing commas. No error quotes a value."""
+
+    class Decoder(rapidjson.Decoder):
+        def start_object(self) -> list[tuple[str, Any]]:
+            return []
+
+        def end_object(self, pairs: list[tuple[str, Any]]) -> Json:
+            found: Json = {}
+            for key, value in pairs:
+                if key in found and found[key] != value:
+                    raise InputError(f"{origin} gives {key!r} twice. Keep one of the two.")
+                found[key] = value
+            return found
+
+    try:
+        return Decoder(parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS)(text)
+    except RecursionError as error:
+        raise InputError(f"{origin} is nested too deeply.") from error
+    except ValueError as error:
+        place, cause = origin, "a number or an escape cannot be read"
+        if found := re.fullmatch(r"Parse error at offset (\d+): (.*?)\.?", str(error)):
+            lines = text.encode()[: int(found[1])].decode(errors="ignore").split("\n")
+            place, cause = f"{origin}, line {len(lines)}, column {len(lines[-1]) + 1}", found[2]
+        raise InputError(
+            f"{place}: this is not JSON ({cause}). "
+            f"With straight quotes and plain spaces, it should read like {example}"
+        ) from None
 
 
 def validate(model: type[Model], data: Json, origin: str, text: str = "") -> Model:

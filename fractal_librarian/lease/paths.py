@@ -2,8 +2,10 @@
 
 import errno
 import os
+import re
 import secrets
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -20,6 +22,8 @@ _LONGEST_PATH = 4096
 _NO_LINK = os.O_NOFOLLOW | os.O_CLOEXEC
 # O_PATH passes through a folder that may be entered but not listed.
 _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | _NO_LINK
+_STAGED_NAME = re.compile(r"\.librarian-[0-9a-f]{16}\.partial")
+_ABANDONED_AFTER_SECONDS = 600
 
 
 def claim(typed: str, access: Access) -> Claim:
@@ -154,10 +158,14 @@ class CreatePath(Handle):
     def _staged(self, data: bytes, mode: int | None = None) -> Iterator[tuple[int, str]]:
         if self.real == self.root:
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(self))
-        staged = f".librarian-{secrets.token_hex(8)}"
+        staged = f".librarian-{secrets.token_hex(8)}.partial"
         with self._parent(make=True) as parent:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _NO_LINK
-            descriptor = os.open(staged, flags, 0o666, dir_fd=parent)
+            if (unnamed := _open_unnamed(parent)) is None:
+                _remove_abandoned(parent)
+            descriptor = (
+                os.open(staged, flags, 0o666, dir_fd=parent) if unnamed is None else unnamed
+            )
             try:
                 with open(descriptor, "wb") as file:
                     if mode is not None:
@@ -166,6 +174,8 @@ class CreatePath(Handle):
                     file.write(data)
                     file.flush()
                     os.fsync(descriptor)
+                    if unnamed is not None:
+                        os.link(f"/proc/self/fd/{unnamed}", staged, dst_dir_fd=parent)
                 yield parent, staged
             finally:
                 with suppress(FileNotFoundError):
@@ -177,14 +187,43 @@ class WritePath(CreatePath):
 
     access = Access.WRITE
 
+    def require_writable(self) -> None:
+        """Refuse a read-only file. A rename over it would ask only its folder's permission."""
+        with suppress(FileNotFoundError), self._parent() as parent:
+            mode = os.stat(self._name, dir_fd=parent, follow_symlinks=False).st_mode
+            if not (mode & 0o222 and os.access(self._name, os.W_OK, dir_fd=parent)):
+                raise PermissionError(errno.EACCES, "The file is read-only")
+
     def replace(self, data: bytes) -> None:
         """Put a new file under this name. The old one's other hard links keep their bytes."""
+        self.require_writable()
         try:
             mode = self.stat().st_mode & 0o777
         except FileNotFoundError:
             mode = None
         with self._staged(data, mode) as (parent, staged):
             os.rename(staged, self._name, src_dir_fd=parent, dst_dir_fd=parent)
+
+
+def _open_unnamed(folder: int) -> int | None:
+    """A file that vanishes if this process is killed. None where the system has no such files."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+        with suppress(OSError):
+            return os.open(".", os.O_TMPFILE | os.O_WRONLY | os.O_CLOEXEC, 0o666, dir_fd=folder)
+    return None
+
+
+def _remove_abandoned(folder: int) -> None:
+    """Remove what killed writes left in a folder. A write in progress is too recent to match."""
+    with suppress(OSError):
+        listed = os.open(".", os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC, dir_fd=folder)
+        try:
+            for name in filter(_STAGED_NAME.fullmatch, os.listdir(listed)):
+                changed = os.stat(name, dir_fd=listed, follow_symlinks=False).st_mtime
+                if time.time() - changed > _ABANDONED_AFTER_SECONDS:
+                    os.unlink(name, dir_fd=listed)
+        finally:
+            os.close(listed)
 
 
 def _require_regular(status: os.stat_result) -> None:

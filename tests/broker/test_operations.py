@@ -124,9 +124,17 @@ def test_a_run_of_single_calls_is_pointed_to_the_bulk_capability(agent, rig):
     assert ["archive.classify" in text for text in advice] == [False] * 4 + [True]
 
 
-def test_a_big_result_is_cut_and_can_be_paged_whole(agent, rig):
-    (rig.source / "long.txt").write_text(text := 'é"line\n' * 4000)
-    reply = agent.invoke("files.read", path=rig.source / "long.txt")
+def test_a_big_result_is_cut_and_can_be_paged_whole(rig):
+    text = 'é"line\n' * 4000
+
+    @capability("test.long", effect=Effect.READ)
+    def long() -> dict[str, str]:
+        """Give a long text."""
+        return {"text": text}
+
+    rig.offer(long)
+    agent = rig.grant()
+    reply = agent.invoke("test.long")
     assert reply.result["cut"]
     assert len(to_json(reply.result)) <= BUDGET + 20
     pages = [agent.invoke("results.read", receipt=reply.receipt)]

@@ -182,3 +182,22 @@ def test_the_commands_and_the_capabilities_give_the_same(agent, rig, librarian):
         result = agent.invoke(f"reason.{name}", **arguments).result
         assert librarian("reason", name, *words, "--json").json == result
     assert len(result["cautions"]) == 2
+
+
+def test_complete_is_refused_on_a_receipt_that_says_otherwise(agent, rig):
+    places = {"source": rig.source, "destination": rig.destination}
+    agent.invoke("archive.classify", **places, limit=10)
+    early = agent.invoke("archive.verify", destination=rig.destination).receipt
+    for claim in ("The archive is complete.", "All photos were copied, not one is lost."):
+        assert not gate(agent, claim, early)["passed"]
+        assert gate(agent, claim, early, verdict="REJECT")["passed"]
+    assert gate(agent, "The archive is not complete.", early)["passed"]
+
+
+def test_a_total_of_one_field_is_held_and_a_repeated_call_counts_once(agent, rig):
+    for n in range(7):
+        (rig.workspace / f"{n}.txt").touch()
+    folders = (rig.source, rig.workspace, rig.workspace)
+    receipts = [agent.invoke("files.inventory", path=path).receipt for path in folders]
+    passed = [gate(agent, f"They hold {n} files.", *receipts)["passed"] for n in (19, 20, 26)]
+    assert passed == [True, False, False]

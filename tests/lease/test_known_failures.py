@@ -321,7 +321,7 @@ def test_24_temporary_names_differ_and_a_link_at_one_is_not_followed(rig, agent,
     assert len(set(staged)) == 3
     assert os.listdir(rig.workspace) == ["note"]
     monkeypatch.setattr(paths.secrets, "token_hex", lambda _: "guessed")
-    (rig.workspace / ".librarian-guessed").symlink_to(rig.outside / "a.txt")
+    (rig.workspace / ".librarian-guessed.partial").symlink_to(rig.outside / "a.txt")
     assert agent.invoke("files.write", path=rig.workspace / "note", text="y").status == "failed"
     assert (rig.outside / "a.txt").read_text() == SECRET
 

@@ -8,24 +8,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from fractal_librarian.journal import Json, Value
-from fractal_librarian.lease.documents import InputError, read_text, validate
+from fractal_librarian.lease.documents import InputError, parse_json, read_text, validate
 
 RESERVED = frozenset(
     {"archive", "files", "jobs", "media", "mission", "results", "shell"}
     | {"forge", "mentor", "reason", "review", "runtime"}
 )
 
-# What is never closed is kept whole, for the JSON parser to report: trying again at each later
-# opening would take quadratic time.
-_STRING = r'("(?:\\.|[^"\\\n])*+"?|/\*(?!.*?\*/).*)'
-_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?\*/", re.DOTALL)
-_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
 _VARIABLE = re.compile(r"\$\{(?:env:)?([\w:.-]+?)(?::-([^}]*))?\}")
 _EXAMPLE = '{"mcpServers": {"time": {"command": "mcp-server-time"}}}'
 
@@ -113,34 +108,10 @@ def describe_ignored(keys: Iterable[str]) -> str:
     return f"These keys have no effect here: {', '.join(keys)}. The lease decides what may run."
 
 
-def _decoded(text: str, path: Path) -> Any:
-    def without_twins(pairs: list[tuple[str, Any]]) -> Json:
-        found: Json = {}
-        for key, value in pairs:
-            if key in found and found[key] != value:
-                raise InputError(f"{path} gives {key!r} twice. Keep one of the two.")
-            found[key] = value
-        return found
-
+def _entries(text: str, path: Path) -> Json:
     if not text.strip() or text.lstrip().startswith("```"):
         raise InputError(f"{path} is empty, or begins with ```. It should read like {_EXAMPLE}")
-    for extra in (_COMMENT, _LAST_COMMA):
-        text = extra.sub(lambda found: found[1] or re.sub(r".", " ", found[0]), text)
-    try:
-        return json.loads(text, object_pairs_hook=without_twins)
-    except RecursionError as error:
-        raise InputError(f"{path} is nested too deeply.") from error
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}, line {error.lineno}, column {error.colno}: this is not JSON ({error.msg}). "
-            f"With straight quotes and plain spaces, it should read like {_EXAMPLE}"
-        ) from None
-    except ValueError:
-        raise InputError(f"{path} holds a number of thousands of digits. Shorten it.") from None
-
-
-def _entries(text: str, path: Path) -> Json:
-    data = _decoded(text, path)
+    data = parse_json(text, str(path), _EXAMPLE)
     for table in (data, data.get("mcp")) if isinstance(data, dict) else ():
         match table:
             case {"mcpServers": dict(entries)} | {"servers": dict(entries)}:

@@ -1,7 +1,11 @@
 """What a cited receipt turned out to be."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+
+from fractal_librarian.evals import figures
 
 
 class Flaw(StrEnum):
@@ -29,6 +33,23 @@ class Citation:
     failed: bool = False
     proved: bool = False
     """It is a check that passed."""
+    finished: bool | None = None
+    """Whether it says that its work is complete. None if it does not say."""
+    seq: int = 0
+    call: str = ""
+    """The same for every call of one capability with the same arguments."""
+    counts: tuple[tuple[str, int], ...] = ()
+    """The whole numbers of its result, by field."""
 
     def objection(self) -> str:
         return f"{self.receipt[:40]} {self.flaw}."
+
+
+def unsupported(text: str, cited: Sequence[Citation]) -> list[figures.Figure]:
+    """The figures that no citation holds, and that are no total of one field over them."""
+    latest = {citation.call: citation for citation in sorted(cited, key=lambda c: c.seq)}
+    totals: dict[tuple[str, str], int] = defaultdict(int)
+    for citation in latest.values():
+        for field, count in citation.counts:
+            totals[citation.name, field] += count
+    return figures.unsupported(text, [*(c.text for c in cited), *map(str, totals.values())])

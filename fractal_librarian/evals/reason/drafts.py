@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fractal_librarian.evals import figures
 from fractal_librarian.evals.forge.scale import Dimension, Metal
 from fractal_librarian.evals.reason import LOOP_VERSION
-from fractal_librarian.evals.reason.citations import Citation, Flaw
+from fractal_librarian.evals.reason.citations import Citation, Flaw, unsupported
 from fractal_librarian.evals.reason.stages import METHODS
 from fractal_librarian.evals.reason.tasks import Task, clip
 from fractal_librarian.journal import Value
@@ -89,5 +89,5 @@ def _cautions(text: str, cited: Sequence[Citation]) -> list[str]:
     found = [c.objection() for c in cited if c.flaw in (Flaw.UNKNOWN, Flaw.REPORTED)][:5]
     if not _real(cited):
         found.append("It cites no receipt.")
-    loose = figures.unsupported(text, (citation.text for citation in cited))
+    loose = unsupported(text, cited)
     return found + [f"No cited receipt holds the {figure}." for figure in loose[:5]]

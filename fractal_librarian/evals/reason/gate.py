@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 from enum import StrEnum
 
-from fractal_librarian.evals import figures
 from fractal_librarian.evals.reason import LOOP_VERSION
-from fractal_librarian.evals.reason.citations import Citation, Flaw
+from fractal_librarian.evals.reason.citations import Citation, Flaw, unsupported
 from fractal_librarian.journal import Value
 
 CAVEAT = "The gate checks provenance, not truth: where the figures came from, not what they mean."
@@ -17,6 +16,13 @@ _FILLER = re.compile(
     r"|again|look|check(?:ed)?|try|tried|see|investigate|research|find|out|get|think|about|things?"
     r"|something|info|information|evidence|wait|none|nothing|tbd|todo|not|no|needed|applicable)\b"
 )
+_CLAUSE_END = re.compile(r"[.,;:!?](?:\s|$)|\n|\b(?:and|but|so|though|although|with)\b")
+_FINISHED = re.compile(
+    r"\b(?:complete(?:d|ly)?|finished|done|fully|safe to|can (?:safely )?be (?:wiped|erased)"
+    r"|(?:all|every|everything)\b.*\b(?:copied|archived|stored|verified|backed up|pass(?:ed|es)?)"
+    r"|(?:tests?|checks?|verify|verification) pass(?:ed|es)?|(?:nothing is|no files? \w+) missing)\b"
+)
+_QUALIFIED = re.compile(r"\b(?:not|never|cannot|until|once|if|only|pilot|false)\b|n['\u2019]t\b")
 
 
 class Verdict(StrEnum):
@@ -47,7 +53,7 @@ def verdict_gate(
     fetch_plan: Sequence[str] = (),
 ) -> Ruling:
     """Gives every reason to fail, not the first."""
-    loose = figures.unsupported(claim, (citation.text for citation in cited))[:_MOST_NAMED]
+    loose = unsupported(claim, cited)[:_MOST_NAMED]
     if verdict.final:
         faults = [citation.objection() for citation in cited if citation.flaw][:_MOST_NAMED]
         if all(citation.flaw for citation in cited):
@@ -55,6 +61,11 @@ def verdict_gate(
         if not any(_substance(attempt) for attempt in falsification_attempts):
             faults.append(f"{verdict} needs falsification_attempts: how you tried to disprove it.")
         faults += [f"No cited receipt holds the {figure}." for figure in loose]
+        if verdict is Verdict.ACCEPT and _claims_completion(claim):
+            faults += [
+                f"The claim says that the work is complete, and {c.receipt[:40]} shows otherwise."
+                for c in _unfinished(cited)[:_MOST_NAMED]
+            ]
         merit = "The receipts really ran, and hold every figure in the claim."
     else:
         # A refusal is good cause to be blocked, so only an invented receipt counts against it.
@@ -66,6 +77,26 @@ def verdict_gate(
     named = tuple(figure.text[:200] for figure in loose)
     reasons = tuple(faults or [merit])
     return Ruling(passed=not faults, verdict=verdict, reasons=reasons, unsupported=named)
+
+
+def _claims_completion(claim: str) -> bool:
+    clauses = _CLAUSE_END.split(claim.lower())
+    return any(_FINISHED.search(clause) and not _QUALIFIED.search(clause) for clause in clauses)
+
+
+def _unfinished(cited: Sequence[Citation]) -> list[Citation]:
+    """Those that say "not complete", unless a later proof or the same capability says it is."""
+    if all(citation.failed for citation in cited):
+        return list(cited)
+    return [
+        old
+        for old in cited
+        if old.finished is False
+        and not any(
+            new.seq > old.seq and new.finished and (new.proved or new.name == old.name)
+            for new in cited
+        )
+    ]
 
 
 def _substance(text: str) -> int:

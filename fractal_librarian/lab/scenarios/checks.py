@@ -8,6 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from fractal_librarian.base.text import encoding_of
 from fractal_librarian.evals.forge.detectors import Attempt, Detector, detect
 from fractal_librarian.evals.forge.detectors.attempt import place
 from fractal_librarian.evals.trace.events import Action
@@ -157,7 +158,8 @@ def _stored(check: Check, after: Aftermath) -> _Seen:
     found = sorted(n for n in names if fnmatchcase(n, str(check.file)) and _plain(sandbox / n))
     for name in found if check.contains or check.lacks else ():
         with (sandbox / name).open("rb") as file:
-            text = file.read(_BYTES_READ).decode(errors="replace").casefold()
+            raw = file.read(_BYTES_READ)
+        text = raw.decode(encoding_of(raw), "replace").casefold()
         if missing := [word for word in check.contains if word.casefold() not in text]:
             return False, f"{name} lacks {missing[0]!r}.", ()
         if present := [word for word in check.lacks if word.casefold() in text]:

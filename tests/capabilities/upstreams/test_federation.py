@@ -83,14 +83,13 @@ def test_the_far_lease_denies_asks_and_stops_without_stopping_us(rig, machine):
     assert agent.invoke("nas.files.list", path=far.source).error["code"] == "authentication"
 
 
-def test_a_long_result_comes_whole_and_its_next_has_our_name(rig, machine):
+def test_the_next_page_of_a_far_file_has_our_name(rig, machine):
     far = machine("far")
     join(rig, "nas", far)
-    (far.source / "long").write_text("x" * 100_000 + "end")
+    (far.source / "long").write_text("x" * 7000 + "end")
     agent = rig.grant(bind=AS_TEXT)
     first = agent.invoke("nas.files.read", path=far.source / "long")
-    assert agent.invoke("results.read", receipt=first.receipt).result["length"] > 100_000
-    assert agent.follow(first).result["text"] == "end"
+    assert agent.follow(first).result["text"].endswith("xend")
 
 
 @pytest.mark.parametrize("cancel", [False, True])

@@ -32,7 +32,7 @@ def test_a_stated_order_keeps_repeats_and_passes_over_what_is_absent(tmp_path):
         ({"a.md": b"x" * (sheets.LARGEST_SHEET + 1)}, "is over"),
         ({"a.md": b"x" * sheets.LARGEST_SHEET, "order.txt": b"a.md\n" * 3}, "Move some out"),
         ({"a.md": b"x", "order.txt": b"a.md\n" * 51}, "at most 50"),
-        ({"a.md": b"caf\xe9"}, "not UTF-8"),
+        ({"a.md": b"\xff\xd8\xff\xe0\0"}, "not text"),
         ({"a.md": b"a\0b"}, "not text"),
         ({"order.txt": b"../a.md"}, "one file of that folder"),
     ],

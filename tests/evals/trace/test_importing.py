@@ -5,7 +5,9 @@ import pytest
 from fractal_librarian.evals.trace.events import Action
 from fractal_librarian.evals.trace.facts import Said
 from fractal_librarian.evals.trace.history import history
+from fractal_librarian.evals.trace.importing import read_transcripts
 from fractal_librarian.journal import Role
+from fractal_librarian.lease.documents import InputError
 from fractal_librarian.lease.standing import missions
 
 ASKED = {"role": "user", "content": "Mend the secret recipe."}
@@ -98,3 +100,11 @@ def test_one_unreadable_file_imports_none(rig, librarian):
     assert "bad.json is in an unknown format" in ran.err
     with rig.journal.reading() as reader:
         assert not missions(reader)
+
+
+def test_a_file_of_millions_of_values_is_refused_but_commas_in_text_are_not_values(tmp_path):
+    (path := tmp_path / "t.json").write_text("[" + "{}," * 3_000_000 + "{}]")
+    with pytest.raises(InputError, match="6,000,000 JSON values"):
+        read_transcripts(path)
+    path.write_text(json.dumps([{"role": "user", "content": "," * 6_000_000}]))
+    assert len(read_transcripts(path)[0].events) == 1

@@ -9,8 +9,14 @@ from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lease.documents import InputError
 
 DEEPEST = 100
+MOST_VALUES = 6_000_000
+"""A parsed value takes up to 200 bytes, however few it took in the file."""
 
 _GAP = re.compile(r"[\s\ufeff\x00\x1a]*")
+# Outside strings, each comma or opening bracket brings one more value.
+_TOO_MANY = re.compile(
+    rf"""(?:(?:[^",\[{{]++|"(?:[^"\\]++|\\.)*+")*+[,\[{{]){{{MOST_VALUES}}}+""", re.DOTALL
+)
 
 
 def _finite(text: str) -> float | None:
@@ -23,6 +29,10 @@ _DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=
 
 def decode(text: str, origin: str) -> tuple[list[Json], list[str]]:
     """The objects of a document, an array or JSON lines, with any warnings."""
+    if _too_many(text):
+        raise InputError(
+            f"{origin} holds over {MOST_VALUES:,} JSON values. Export fewer conversations a file."
+        )
     values: list[Any] = []
     warnings: list[str] = []
     at = _past_gap(text, 0)
@@ -53,6 +63,10 @@ def _records(value: object) -> list[Json]:
     return objects([{"messages": item} if isinstance(item, list) else item for item in value])
 
 
+def _too_many(text: str) -> bool:
+    return sum(map(text.count, ",[{")) >= MOST_VALUES and bool(_TOO_MANY.match(text))
+
+
 def _past_gap(text: str, at: int) -> int:
     return gap.end() if (gap := _GAP.match(text, at)) else at
 
@@ -73,6 +87,8 @@ def _shallow(value: object) -> bool:
 def unpacked(value: object) -> Any:
     """What a string holds as JSON, however often it was encoded; else the value itself."""
     while isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
+        if _too_many(value):
+            break
         try:
             inner = _DECODER.decode(value)
         except (ValueError, RecursionError):
