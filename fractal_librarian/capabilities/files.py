@@ -3,6 +3,7 @@
 import codecs
 import os
 import stat
+from bisect import bisect_left
 from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -128,6 +129,9 @@ def read_text(path: ReadPath, offset: Offset = 0) -> Done[Text]:
         look = Step("For a photo or video", "media.read_metadata", {"path": str(path)})
         raise Failed("not_text", f"{path} is not a text file.", look)
     read = page(most_that_fit(len(data), lambda length: asdict(page(length))))
+    if read.next_offset is not None and (whole_lines := read.text.rfind("\n") + 1):
+        # The journal would not recognise a secret that was split over two pages.
+        read = page(bisect_left(range(len(data)), whole_lines, key=lambda n: len(page(n).text)))
     more = Step("For more", "files.read", {"path": str(path), "offset": read.next_offset})
     return Done(read, None if read.next_offset is None else more)
 

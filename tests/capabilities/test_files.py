@@ -62,6 +62,11 @@ def test_later_pages_keep_the_byte_order(rig):
     assert "".join(p["text"] for p in pages(rig.grant(), "files.read", path)) == "é\n" * 5000
 
 
+def test_a_page_ends_with_a_whole_line(rig):
+    (path := rig.source / "a").write_text("KEY=é123456789\n" * 1000)
+    assert {page["text"][-1] for page in pages(rig.grant(), "files.read", path)} == {"\n"}
+
+
 def test_a_picture_is_not_text(rig):
     (path := rig.source / "a").write_bytes(b"\xff\xd8\xff\xe0\0\x10JFIF\0")
     assert rig.grant().invoke("files.read", path=path).error["code"] == "not_text"

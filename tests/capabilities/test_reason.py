@@ -199,5 +199,5 @@ def test_a_total_of_one_field_is_held_and_a_repeated_call_counts_once(agent, rig
         (rig.workspace / f"{n}.txt").touch()
     folders = (rig.source, rig.workspace, rig.workspace)
     receipts = [agent.invoke("files.inventory", path=path).receipt for path in folders]
-    passed = [gate(agent, f"They hold {n} files.", *receipts)["passed"] for n in (19, 20, 26)]
+    passed = [gate(agent, f"Two folders: {n} files.", *receipts)["passed"] for n in (19, 20, 26)]
     assert passed == [True, False, False]

@@ -1,6 +1,5 @@
 """What a cited receipt turned out to be."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -46,10 +45,14 @@ class Citation:
 
 
 def unsupported(text: str, cited: Sequence[Citation]) -> list[figures.Figure]:
-    """The figures that no citation holds, and that are no total of one field over them."""
+    """The figures that no citation holds, and that are no total of one field over them.
+
+    The number of different calls is such a total too, as in "the two folders hold 19 files".
+    """
     latest = {citation.call: citation for citation in sorted(cited, key=lambda c: c.seq)}
-    totals: dict[tuple[str, str], int] = defaultdict(int)
+    totals: dict[tuple[str, str], int] = {}
     for citation in latest.values():
-        for field, count in citation.counts:
-            totals[citation.name, field] += count
-    return figures.unsupported(text, [*(c.text for c in cited), *map(str, totals.values())])
+        for field, count in (*citation.counts, ("", 1)):
+            totals[citation.name, field] = totals.get((citation.name, field), 0) + count
+    sums = [str(total) for (name, _), total in totals.items() if totals[name, ""] > 1]
+    return figures.unsupported(text, [*(citation.text for citation in cited), *sums])

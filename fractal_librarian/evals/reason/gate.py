@@ -20,7 +20,8 @@ _CLAUSE_END = re.compile(r"[.,;:!?](?:\s|$)|\n|\b(?:and|but|so|though|although|w
 _FINISHED = re.compile(
     r"\b(?:complete(?:d|ly)?|finished|done|fully|safe to|can (?:safely )?be (?:wiped|erased)"
     r"|(?:all|every|everything)\b.*\b(?:copied|archived|stored|verified|backed up|pass(?:ed|es)?)"
-    r"|(?:tests?|checks?|verify|verification) pass(?:ed|es)?|(?:nothing is|no files? \w+) missing)\b"
+    r"|(?:tests?|checks?|verify|verification) pass(?:ed|es)?"
+    r"|(?:nothing is|no files? \w+) missing)\b"
 )
 _QUALIFIED = re.compile(r"\b(?:not|never|cannot|until|once|if|only|pilot|false)\b|n['\u2019]t\b")
 

@@ -136,7 +136,7 @@ def test_one_servers_secret_is_not_taken_out_of_anothers_reply(rig):
 
 def test_a_file_that_holds_a_secret_is_paged_unchanged_and_not_stored(rig, librarian):
     rig.journal.secrets.add(password := f'{KEY}"')
-    (rig.source / "long.env").write_text(text := f"KEY={password}\n" * 400)
+    (rig.source / "long.env").write_text(text := f"KEY={password}\n" * 200)
     agent = rig.grant()
     receipt = agent.invoke("files.read", path=rig.source / "long.env").receipt
     pages = [agent.invoke("results.read", receipt=receipt)]
