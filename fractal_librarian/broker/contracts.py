@@ -1,7 +1,7 @@
 """A capability as the catalogue holds it, whoever provides it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from fractal_librarian.broker.schemas import example_of, signature_of
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.decision import Claim
 from fractal_librarian.lease.facts import Effect
-from fractal_librarian.lease.terms import Lease
+from fractal_librarian.lease.terms import Access, Lease
 
 if TYPE_CHECKING:
     from fractal_librarian.broker.call import Call
@@ -51,6 +51,8 @@ class Capability:
     """The capability that does this for many files at once."""
     may_prove: bool = False
     """Whether it can give a proof, and so may stand in `done_when`."""
+    path_arguments: Mapping[str, Access] = field(default_factory=dict)
+    """The arguments that are declared as paths, with the access that each needs."""
 
     @cached_property
     def signature(self) -> str:

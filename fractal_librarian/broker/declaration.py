@@ -19,7 +19,7 @@ from fractal_librarian.broker.schemas import properties_of, types_of
 from fractal_librarian.broker.shapes import Shape
 from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lease.facts import Effect
-from fractal_librarian.lease.paths import Claims
+from fractal_librarian.lease.paths import Claims, CreatePath, ReadPath, WritePath
 from fractal_librarian.lease.terms import Lease
 
 _UNJUDGED_PATH = re.compile(r'"format":"(file-|directory-)?path"')
@@ -61,6 +61,7 @@ def capability(
             pace=Pace(pace),
             bulk=bulk,
             may_prove=effect == Effect.CHECK or (typed.returns_done and not built_in),
+            path_arguments=typed.path_arguments,
         )
 
     return declare
@@ -81,6 +82,12 @@ class _TypedFunction:
             raise TypeError(f"{name} needs a type annotation for: {', '.join(untyped)}")
         self._name, self._function = name, function
         self.returns_done = Done in (hints["return"], get_origin(hints["return"]))
+        self.path_arguments = {
+            p: kind.access
+            for p in parameters
+            for kind in (hints[p], *get_args(hints[p]))
+            if kind in (ReadPath, CreatePath, WritePath)
+        }
         self._call_names = [p for p in parameters if hints[p] is Call]
         # Fields are aliased, so that an argument may be called "schema", "copy" or "json".
         fields: dict[str, Any] = {

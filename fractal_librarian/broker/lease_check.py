@@ -21,7 +21,7 @@ from fractal_librarian.lease.binding import (
 from fractal_librarian.lease.completion import proves_an_archive
 from fractal_librarian.lease.documents import InputError, nearest
 from fractal_librarian.lease.facts import Effect
-from fractal_librarian.lease.terms import RUNTIME, Lease, restricts
+from fractal_librarian.lease.terms import RUNTIME, Access, Lease, restricts
 from fractal_librarian.lease.warnings import Surroundings, warnings
 
 _MOST_NAMED = 5
@@ -35,6 +35,7 @@ def problems(lease: Lease, catalogue: Catalogue) -> list[str]:
         unenforceable(lease),
         _file_names(lease, catalogue),
         filter(None, (_fault(rule, catalogue) for rule in used)),
+        _understated_paths(lease, offered),
         _effects(lease, catalogue),
         _proofs(lease, catalogue),
     )
@@ -102,6 +103,18 @@ def _file_names(lease: Lease, catalogue: Catalogue) -> Iterator[str]:
             for root in lease.roots:
                 if any(glob.iglob(pattern, root_dir=root, include_hidden=True)):
                     yield not_a_capability(key, pattern)
+
+
+def _understated_paths(lease: Lease, offered: list[Capability]) -> Iterator[str]:
+    """Binding a path to "read" does not stop a capability that declares that it writes there."""
+    for found in offered:
+        for argument, access in found.path_arguments.items():
+            rule = Bindings(lease, found.name).of(argument)
+            if rule and rule.access not in (None, access, Access.WRITE) and access != Access.READ:
+                yield (
+                    f"{rule} cannot be enforced: {found.name} needs {access} access to {argument}. "
+                    f"Remove the line, or deny {found.name}."
+                )
 
 
 def _effects(lease: Lease, catalogue: Catalogue) -> Iterator[str]:

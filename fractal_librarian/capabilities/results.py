@@ -13,7 +13,6 @@ from fractal_librarian.journal import Entry, Reader, to_json
 from fractal_librarian.lease.facts import Called, Effect, Replied
 
 
-
 @dataclass(frozen=True)
 class Page:
     length: int

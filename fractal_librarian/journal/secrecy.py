@@ -1,8 +1,10 @@
 """Keeps known secrets out of what is written down."""
 
+import json
 import re
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 from fractal_librarian.journal.entries import to_json
 
@@ -10,6 +12,15 @@ TOKEN_PREFIX = "flt_"
 _TOKEN = TOKEN_PREFIX + "[A-Za-z0-9_-]{32,}"
 # Removing a short word or number, such as "true" or "admin", would damage ordinary text.
 _TOO_COMMON = re.compile(r".{,5}|[A-Za-z]{,7}|\d{,7}|disabled|required|optional")
+
+
+def _encodings(value: str) -> set[str]:
+    """Return the value as a server might print it: plain, or escaped for JSON, Python or a URL."""
+    forms = {value, json.dumps(value)[1:-1], repr(value)[1:-1]}
+    forms |= {quote(value, safe="", errors="replace"), quote_plus(value, errors="replace")}
+    for _ in range(2):  # A page of a result is JSON inside JSON.
+        forms |= {to_json(form)[1:-1] for form in forms}
+    return forms
 
 
 class Secrets:
@@ -22,9 +33,7 @@ class Secrets:
 
     def add(self, *values: str) -> None:
         usable = [value for value in values if not _TOO_COMMON.fullmatch(value)]
-        # A page of a result is JSON inside JSON, so a value may be escaped twice.
-        escaped = [to_json(value)[1:-1] for value in usable]
-        self._values |= {*usable, *escaped, *(to_json(value)[1:-1] for value in escaped)}
+        self._values |= {form for value in usable for form in _encodings(value)}
         longest_first = sorted(self._values, key=len, reverse=True)
         self._pattern = re.compile("|".join([*map(re.escape, longest_first), _TOKEN]))
 

@@ -124,13 +124,16 @@ def approve(journal: Journal, name: str, receipt: str | None = None) -> Waiting:
 
 
 def decline(journal: Journal, name: str, receipt: str | None, reason: str) -> Waiting:
-    """Refuse one waiting call. The agent is given the reason whenever it sends that call."""
+    """Refuse a call that is waiting, or that was approved and has not run yet.
+
+    The agent is given the reason whenever it sends that call.
+    """
     if not 0 < len(reason := reason.strip()) <= _LONGEST_REASON:
         raise InputError(f"Give a reason of 1 to {_LONGEST_REASON:,} characters, for the agent.")
     with journal.writing() as writer:
         mission = unended(writer, name)
-        call = _meant(writer, mission, receipt)
-        fact = facts.Declined(fingerprint=call.fingerprint)
+        call = _approved(writer, mission, receipt) or _meant(writer, mission, receipt)
+        fact = facts.Declined(name=call.name, fingerprint=call.fingerprint)
         writer.append(mission.id, Role.OPERATOR, fact, {"reason": reason})
         return call
 
@@ -155,6 +158,16 @@ def _without_fail(journal: Journal, act: Callable[[Writer], str]) -> str:
         with journal.writing() as writer:
             writer.rebuild(everything=True)
             return act(writer)
+
+
+def _approved(reader: Reader, mission: Mission, receipt: str | None) -> Waiting | None:
+    """Return the call that a receipt names, if it has an approval that is not yet used."""
+    entry = reader.resolve(receipt, mission.id) if receipt else None
+    if entry and isinstance(call := entry.fact, facts.Called | facts.Replied):
+        unused = call.fingerprint in mission.standing.approved
+        found = Waiting(name=call.name, receipt=entry.receipt, fingerprint=call.fingerprint)
+        return found if unused else None
+    return None
 
 
 def _meant(

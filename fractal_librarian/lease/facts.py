@@ -125,9 +125,10 @@ class Approved(Fact):
 
 
 class Declined(Fact):
-    """The operator refused a waiting call. The body holds the reason."""
+    """The operator refused a call that had not run yet. The body holds the reason."""
 
     kind: ClassVar[str] = "declined"
+    name: str
     fingerprint: str
 
 

@@ -221,11 +221,12 @@ def _after_act(standing: Standing, entry: Entry) -> Standing:
             declined = tuple(d for d in standing.declined if d.fingerprint != call)
             approved = (*standing.approved, call)
             return standing.but(waiting=waiting, declined=declined, approved=approved)
-        case facts.Declined(fingerprint=call):
-            waiting = tuple(w for w in standing.waiting if w.fingerprint != call)
-            meant = (w.but(receipt=entry.receipt) for w in standing.waiting if w not in waiting)
+        case facts.Declined(name=name, fingerprint=call):
+            refused = Waiting(name=name, receipt=entry.receipt, fingerprint=call)
             return standing.but(
-                waiting=waiting, declined=(*standing.declined, *meant)[-_REMEMBERED:]
+                waiting=tuple(w for w in standing.waiting if w.fingerprint != call),
+                approved=tuple(other for other in standing.approved if other != call),
+                declined=(*standing.declined, refused)[-_REMEMBERED:],
             )
         case ending if type(ending) in _ENDINGS:
             return standing.but(ended=_ENDINGS[type(ending)], waiting=())

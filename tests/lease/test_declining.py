@@ -37,6 +37,14 @@ def test_a_declined_call_can_be_approved_after_all_by_its_receipt_only(agent, wr
     assert [write().status, write().status] == ["ok", "waiting"]
 
 
+def test_an_approval_can_be_taken_back_until_the_call_runs(agent, write, librarian):
+    receipt = write().receipt
+    librarian("lease", "approve", receipt)
+    assert librarian("lease", "decline", receipt, "--reason", "Wrong file.").status == 0
+    refused = write()
+    assert (refused.status, "Wrong file." in refused.error["message"]) == ("denied", True)
+
+
 def test_a_decline_outlasts_its_erased_reason(agent, write, librarian):
     librarian("lease", "decline", write().receipt, "--reason", "Private.")
     assert librarian("journal", "redact", agent.standing.declined[0].receipt).status == 0

@@ -163,6 +163,7 @@ def test_a_sweeping_rule_spares_the_status_and_says_so(rig):
             ({"deny": [path]}, "leave it out of the lease's folders")
             for path in ("/w/.env", ".env", "~/.ssh", "secrets/", "**/a.key", "*.pem", "WebFetch")
         ),
+        ({"bind": {"files.write": {"path": "read"}}}, "deny files.write"),
         ({"ask": ["runtime.Bash"]}, "Write shell.run"),
         ({"bind": {"m.merge": {"number": ["12"]}}}, "as in [12]"),
         ({"bind": {"m.*": {"force": ["false"]}}}, "as in [false]"),

@@ -1,6 +1,7 @@
 import json
 import random
 import string
+from urllib.parse import quote_plus
 
 import pytest
 
@@ -161,3 +162,9 @@ def test_redacting_a_result_erases_its_pages_and_no_others(rig, librarian):
     assert librarian("journal", "redact", receipts["diary"], "--json").json["bodies"] == 6
     stored = librarian("journal", "export").out
     assert ("diary" in stored, "recipe" in stored) == (False, True)
+
+
+@pytest.mark.parametrize("encode", [json.dumps, repr, quote_plus])
+def test_a_secret_is_removed_however_the_server_escapes_it(encode):
+    password = "pa\"ss\\word' 99é"
+    assert "99" not in Secrets([password]).remove_from(encode(password))
