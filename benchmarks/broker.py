@@ -60,8 +60,8 @@ def serve_fastmcp(port: int) -> None:
 def serve_ours(port: int, home: str, capabilities: str) -> None:
     from fractal_librarian import Effect, capability
     from fractal_librarian.service import wiring
-    from fractal_librarian.service.web import server
-    from fractal_librarian.service.web.app import make_app
+    from fractal_librarian.service.http import server
+    from fractal_librarian.service.http.app import make_app
 
     broker = wiring.make_broker(wiring.open_journal(Path(home)))
     one = capability("sums.add", effect=Effect.READ)(add)
@@ -105,14 +105,16 @@ def caller(port: int, route: str, body: object, token: str = "") -> Callable[[],
 
 def grant(home: Path, entries: int = 0, **roots: list[str]) -> str:
     from fractal_librarian.journal import Role
-    from fractal_librarian.lease import acts
+    from fractal_librarian.lease import operator_actions
     from fractal_librarian.lease.facts import Called, Effect, Operation
     from fractal_librarian.lease.terms import Lease
     from fractal_librarian.service import wiring
 
     journal = wiring.open_journal(home)
     roots = roots or {"workspaces": [f"{home}-work"]}
-    issued = acts.grant(journal, Lease(name="bench", goal="Add.", allow=("*",), **roots))
+    issued = operator_actions.grant(
+        journal, Lease(name="bench", goal="Add.", allow=("*",), **roots)
+    )
     fact = Called(
         operation=Operation.INVOKE, name="a.b", effect=Effect.READ, fingerprint="", admitted=True
     )

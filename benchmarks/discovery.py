@@ -14,11 +14,11 @@ from contextlib import contextmanager
 from itertools import count, islice
 from pathlib import Path
 
+from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.catalogue import Catalogue
-from fractal_librarian.broker.contracts import Capability
-from fractal_librarian.broker.lookup import discover
-from fractal_librarian.broker.search.embedding import Embedder
-from fractal_librarian.broker.search.models import DEFAULT_MODEL
+from fractal_librarian.broker.operations import discover
+from fractal_librarian.broker.search.embeddings import Embedder
+from fractal_librarian.broker.search.model_files import DEFAULT_MODEL
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.terms import Lease
 

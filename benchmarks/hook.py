@@ -9,11 +9,11 @@ import time
 from pathlib import Path
 from statistics import median
 
-from fractal_librarian.lease import acts
+from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.service import wiring
-from fractal_librarian.service.web.app import make_app
-from fractal_librarian.service.web.server import in_background
+from fractal_librarian.service.http.app import make_app
+from fractal_librarian.service.http.server import in_background
 
 ROUNDS = 15
 
@@ -22,7 +22,7 @@ def measure(root: Path) -> dict[str, list[float]]:
     (work := root / "work").mkdir()
     journal = wiring.open_journal(root / "home")
     lease = Lease(name="hook", goal="Measure.", allow=("files.*",), workspaces=(str(work),))
-    token = acts.grant(journal, lease).token
+    token = operator_actions.grant(journal, lease).token
     env = os.environ | {"LIBRARIAN_HOME": str(root / "home"), "LIBRARIAN_TOKEN": token}
     given = {"file_path": str(work / "a"), "content": "a"}
     hook = ["-m", "fractal_librarian", "hook"]

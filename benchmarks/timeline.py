@@ -11,13 +11,13 @@ from statistics import median
 import httpx2
 
 from fractal_librarian.journal import Journal, Role
-from fractal_librarian.lease import acts
+from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Called, Effect, Operation, Replied, Status
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.service import wiring
-from fractal_librarian.service.console.logins import login_link
-from fractal_librarian.service.web.app import make_app
-from fractal_librarian.service.web.server import in_background
+from fractal_librarian.service.console.sessions import login_link
+from fractal_librarian.service.http.app import make_app
+from fractal_librarian.service.http.server import in_background
 
 SIZES = (100, 100_000)
 FAILURES = 5
@@ -26,7 +26,9 @@ QUERIES = ("", "capability=files.stat", "show=problems", "show=people", "capabil
 
 
 def fill(journal: Journal, entries: int) -> str:
-    mission = acts.grant(journal, Lease(name="timeline", goal="Measure.", allow=("*",))).mission
+    mission = operator_actions.grant(
+        journal, Lease(name="timeline", goal="Measure.", allow=("*",))
+    ).mission
     with journal.writing() as writer:
         for n in range(entries // 2 - 1):
             same = {"operation": Operation.INVOKE, "name": "files.stat", "effect": Effect.READ}

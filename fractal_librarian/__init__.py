@@ -8,7 +8,7 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing typing for this would slow every start
 if TYPE_CHECKING:
     from fractal_librarian.broker.call import Call
-    from fractal_librarian.broker.contracts import Pace
+    from fractal_librarian.broker.capability import Pace
     from fractal_librarian.broker.declaration import capability
     from fractal_librarian.broker.replies import Done, Failed, Step
     from fractal_librarian.client import PROMPT, TOOLS, Client, ClientError, Reply
@@ -36,7 +36,7 @@ __all__ = [
 
 _HOMES = {
     "broker.call": ("Call",),
-    "broker.contracts": ("Pace",),
+    "broker.capability": ("Pace",),
     "broker.declaration": ("capability",),
     "broker.replies": ("Done", "Failed", "Step"),
     "client": ("PROMPT", "TOOLS", "Client", "ClientError", "Reply"),

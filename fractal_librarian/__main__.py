@@ -7,7 +7,7 @@ import sys
 def main() -> None:
     words = sys.argv[1:]
     if words in ([], ["--help"], ["-h"], ["help"]):
-        from fractal_librarian.service.menu import first_screen
+        from fractal_librarian.service.cli.menu import first_screen
 
         return print(first_screen())
     if words[:1] in (["hook"], ["mcp"]) and (path := os.environ.get("LIBRARIAN_TOKEN_FILE")):
@@ -17,8 +17,8 @@ def main() -> None:
         from fractal_librarian.service.hook import command
 
         sys.exit(command.run(words[1:]))
-    from fractal_librarian.service.cli import run
-    from fractal_librarian.service.commands.output import survive_closed_pipes
+    from fractal_librarian.service.cli.app import run
+    from fractal_librarian.service.cli.output import survive_closed_pipes
 
     survive_closed_pipes()
     sys.exit(run(words))

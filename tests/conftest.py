@@ -4,9 +4,9 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import settings
 
-from fractal_librarian.service import cli
-from fractal_librarian.service.web.app import make_app
-from fractal_librarian.service.web.server import in_background
+from fractal_librarian.service.cli import app
+from fractal_librarian.service.http.app import make_app
+from fractal_librarian.service.http.server import in_background
 from tests.rig import Rig
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -50,7 +50,7 @@ def librarian(capfd):
 
     def run(*words):
         capfd.readouterr()
-        status = cli.run([str(word) for word in words])
+        status = app.run([str(word) for word in words])
         return Ran(status, *capfd.readouterr())
 
     return run

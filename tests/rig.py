@@ -8,9 +8,9 @@ import time
 from dataclasses import dataclass
 
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.lease import acts
+from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Operation
-from fractal_librarian.lease.standing import load
+from fractal_librarian.lease.mission_state import load
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.service import wiring
 
@@ -70,7 +70,7 @@ class Rig:
             "allow": ["*"],
         }
         plain = json.loads(json.dumps(defaults | terms, default=os.fspath))
-        issued = acts.grant(self.journal, Lease.model_validate(plain))
+        issued = operator_actions.grant(self.journal, Lease.model_validate(plain))
         return Agent(self.broker, issued.mission, issued.token)
 
     def offer(self, *capabilities):

@@ -5,8 +5,8 @@ from pathlib import Path
 from fastapi import FastAPI
 
 from fractal_librarian import PROMPT, TOOLS
-from fractal_librarian.broker.surface import SURFACE
-from fractal_librarian.service.web.server import in_background
+from fractal_librarian.broker.requests import SURFACE
+from fractal_librarian.service.http.server import in_background
 
 
 def test_the_tools_are_the_brokers_own():

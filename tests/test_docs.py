@@ -17,12 +17,12 @@ from pathlib import Path
 import pytest
 from cyclopts import CycloptsError
 
-from fractal_librarian.evals.trace.moves.table import Table
-from fractal_librarian.lab.experiments.reasoning import Probes
+from fractal_librarian.base.toml import validate
+from fractal_librarian.evals.trace.classify.table import Table
+from fractal_librarian.lab.experiments.designs import Probes
 from fractal_librarian.lab.scenarios import scenario
-from fractal_librarian.lease.documents import validate
 from fractal_librarian.lease.terms import Lease
-from fractal_librarian.service.cli import command_tree
+from fractal_librarian.service.cli.app import command_tree
 from fractal_librarian.service.settings import Settings
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass, field, replace
 
-from fractal_librarian.broker.corrections import wrong_arguments
-from fractal_librarian.broker.shapes import Shape
+from fractal_librarian.broker.requests import wrong_arguments
+from fractal_librarian.broker.schemas import Shape
 from fractal_librarian.journal import Json, to_json
-from fractal_librarian.lease.binding import KEY, ArgumentRule, Bindings, dotted, is_pattern
+from fractal_librarian.lease.argument_rules import KEY, ArgumentRule, Bindings, dotted, is_pattern
 from fractal_librarian.lease.decision import Claim
 from fractal_librarian.lease.paths import claim
 from fractal_librarian.lease.terms import Access, Lease

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from fractal_librarian.broker.jobs import JOBS, Hold, key_of
-from fractal_librarian.broker.parking import Parked
 from fractal_librarian.broker.replies import Done, Ending, Failed, Halted, Invalid, Setback, refusal
+from fractal_librarian.broker.waiting_jobs import Parked
 from fractal_librarian.journal import Fact, JournalError, Json, Role, Writer, to_json
 from fractal_librarian.lease.admission import Ticket
 from fractal_librarian.lease.decision import halt_jobs, judge_paths, judge_roots, judge_spending
 from fractal_librarian.lease.facts import Spent
+from fractal_librarian.lease.mission_state import IO_ERROR, Mission, load
 from fractal_librarian.lease.paths import Handle, claim
-from fractal_librarian.lease.standing import IO_ERROR, Mission, load
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Access, Lease
 

@@ -12,11 +12,10 @@ from pydantic_core import ErrorDetails
 
 from fractal_librarian.broker.bound_arguments import bind_arguments
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.contracts import Capability, Pace, Prepared
-from fractal_librarian.broker.corrections import wrong_arguments
+from fractal_librarian.broker.capability import Capability, Pace, Prepared
 from fractal_librarian.broker.replies import Done, Ending, Reply, Running, Setback
-from fractal_librarian.broker.schemas import properties_of, types_of
-from fractal_librarian.broker.shapes import Shape
+from fractal_librarian.broker.requests import wrong_arguments
+from fractal_librarian.broker.schemas import Shape, properties_of, types_of
 from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.paths import Claims, CreatePath, ReadPath, WritePath

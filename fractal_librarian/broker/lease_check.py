@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
+from fractal_librarian.base.toml import InputError, nearest
+from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.catalogue import Catalogue
-from fractal_librarian.broker.contracts import Capability
-from fractal_librarian.broker.shapes import Shape
-from fractal_librarian.lease.binding import (
+from fractal_librarian.broker.schemas import Shape
+from fractal_librarian.lease.argument_rules import (
     ArgumentRule,
     Bindings,
     listing,
@@ -18,8 +19,7 @@ from fractal_librarian.lease.binding import (
     rules_of,
     unenforceable,
 )
-from fractal_librarian.lease.completion import proves_an_archive
-from fractal_librarian.lease.documents import InputError, nearest
+from fractal_librarian.lease.decision import proves_an_archive
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.terms import RUNTIME, Access, Lease, restricts
 from fractal_librarian.lease.warnings import Surroundings, warnings

@@ -1,30 +1,84 @@
-"""The three operations. Each reads top to bottom: parse, find, decide, record, run, reply."""
+"""Discover and inspect: what the catalogue holds, as far as one lease offers it.
+
+The three operations. Each reads top to bottom: parse, find, decide, record, run, reply.
+"""
 
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from fractal_librarian.broker import guidance, jobs
+from fractal_librarian.broker import jobs, replies
 from fractal_librarian.broker.call import Call
+from fractal_librarian.broker.capability import Prepared, terms_under
 from fractal_librarian.broker.catalogue import Catalogue
-from fractal_librarian.broker.clerk import Advisor, Clerk
-from fractal_librarian.broker.contracts import Prepared
-from fractal_librarian.broker.envelopes import Sent, as_recorded
+from fractal_librarian.broker.job_runner import Runner
 from fractal_librarian.broker.jobs import Hold
-from fractal_librarian.broker.lookup import Lookup, discover, inspect
-from fractal_librarian.broker.orders import Order, fingerprint, read_order
-from fractal_librarian.broker.replies import Ending, Reply, Setback
-from fractal_librarian.broker.runner import Runner
+from fractal_librarian.broker.prepared_call import Order, fingerprint, read_order
+from fractal_librarian.broker.replies import Done, Ending, Reply, Setback, refusal
+from fractal_librarian.broker.reply_recorder import Advisor, Clerk
+from fractal_librarian.broker.requests import (
+    Sent,
+    as_recorded,
+    read_discover,
+    read_inspect,
+    unknown_name,
+)
+from fractal_librarian.broker.search.index import Match
+from fractal_librarian.broker.search.keywords import prose_of
+from fractal_librarian.broker.search.results import card_of
 from fractal_librarian.journal import Journal, JournalError, Json, Writer
 from fractal_librarian.lease import admission
 from fractal_librarian.lease.admission import Ticket
-from fractal_librarian.lease.decision import Request, halt
+from fractal_librarian.lease.decision import Request, halt, judge_name
 from fractal_librarian.lease.facts import Called, Effect, Operation, Status
-from fractal_librarian.lease.standing import GRANTS, STANDINGS, Mission, State, load
-from fractal_librarian.lease.terms import Lease, on_desk
+from fractal_librarian.lease.mission_state import GRANTS, STANDINGS, Mission, State, load
+from fractal_librarian.lease.terms import Lease, Permission, on_desk
 from fractal_librarian.lease.tokens import TOKENS
-from fractal_librarian.lease.watch import Bearing
+from fractal_librarian.lease.veto import Bearing
+
+
+@dataclass(frozen=True)
+class Lookup:
+    body: Json
+    ending: Done[Json] | Setback
+    name: str = ""
+
+
+def discover(catalogue: Catalogue, lease: Lease, sent: Sent) -> Lookup:
+    query, limit = read_discover(sent)
+    matches = catalogue.search(query, lease.offers, limit)
+    result = {"matches": [card_of(match, lease) for match in matches]}
+    return Lookup({"query": query, "limit": limit}, Done(result, _advice(matches), whole=True))
+
+
+def inspect(catalogue: Catalogue, lease: Lease, sent: Sent) -> Lookup:
+    name = read_inspect(sent)
+    body = {"name": name}
+    if (found := catalogue.get(name)) is None:
+        return Lookup(body, unknown_name(name, catalogue.nearest(name, lease.offers)))
+    if objection := judge_name(lease, name):
+        return Lookup(body, refusal(objection), name)
+    asks = lease.permission(name) is Permission.ASK
+    result = {
+        "name": name,
+        "description": prose_of(found),
+        **terms_under(lease, found),
+        **found.contract(lease),
+        "output_schema": found.output_schema,
+        "lease": "The operator must approve each call." if asks else "Allowed without asking.",
+    }
+    advice = "Invoke it as in example, with your own values."
+    return Lookup(body, Done(result, advice, whole=True), name)
+
+
+def _advice(matches: list[Match]) -> str:
+    if not matches:
+        return "Nothing fits. Try other words, or invoke mentor.ask."
+    if matches[0].weak:
+        return "The best match is weak. If none fits, try other words, or invoke mentor.ask."
+    return f"Inspect the one that fits, such as {matches[0].capability.name}."
+
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +88,7 @@ VIEWS = (GRANTS, STANDINGS, TOKENS, jobs.JOBS, jobs.OPEN_JOBS)
 REVOKED = Reply(
     Status.STOPPED,
     None,
-    guidance.REVOKED,
+    replies.REVOKED,
     error={"code": "stopped", "message": "The mission is revoked.", "rule": "ended"},
 )
 """All that a revoked mission's token gets. It is not recorded, so it cannot fill the journal."""

@@ -1,8 +1,16 @@
-"""Reads a JSON Schema for a small reader: one-line signatures, examples, lossless spellings."""
+"""Reads a JSON Schema for a small reader: one-line signatures, examples, lossless spellings.
+
+What a foreign JSON Schema says of one place in a value, through references and branches.
+"""
 
 import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from urllib.parse import unquote
 
 from fractal_librarian.journal import Json
+from fractal_librarian.lease.argument_rules import KEY, dotted
 from fractal_librarian.lease.terms import Lease
 
 _LONGEST_SIGNATURE = 110
@@ -92,3 +100,141 @@ def _sample(name: str, schema: Json, lease: Lease) -> object:
         return roots[0] + inside if roots else "/full/path"
     samples = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
     return samples.get(next(iter(types_of(schema)), ""), f"<{name}>")
+
+
+_MOST_PLACES = 200
+_DEEPEST = 6
+_ANY_TYPE = {"string", "number", "boolean", "object"}
+
+
+@dataclass(frozen=True)
+class Shape:
+    root: Json
+    parts: tuple[Json, ...]
+    """Every schema that may apply here. With none, anything may stand here."""
+
+    @classmethod
+    def of(cls, schema: Json) -> "Shape":
+        return cls(schema, ())._of([schema])
+
+    @property
+    def declared(self) -> list[str]:
+        return list(dict.fromkeys(name for part in self.parts for name in properties_of(part)))
+
+    @property
+    def default(self) -> object:
+        return next(iter(self._all("default")), None)
+
+    @property
+    def is_map(self) -> bool:
+        """Whether an object here can mean nothing but free-form names."""
+        return not self._all("properties") and not self._all("patternProperties")
+
+    def takes(self, key: str) -> bool:
+        """Whether the schema says in so many words that this undeclared name may stand here."""
+        return any(schema is not False for schema in self._for_other(key))
+
+    def fixes(self, value: str) -> bool:
+        """Whether the value is one of the schema's own constants."""
+        listed = (values for values in self._all("enum") if isinstance(values, list))
+        return value in self._all("const") or any(value in values for values in listed)
+
+    def field(self, key: str) -> "Shape":
+        own = [found[key] for part in self.parts if key in (found := properties_of(part))]
+        return self._of(own or self._for_other(key))
+
+    def item(self) -> "Shape":
+        return self._of(self._all("items", "prefixItems", "additionalItems"))
+
+    def is_open(self, key: str, *, nested: bool) -> bool:
+        """Whether an undeclared name may stand here."""
+        return self.takes(key) or (nested and self.is_map and "object" in self._types())
+
+    def types_at(self, place: str, *, nested: bool = False) -> set[str]:
+        """The JSON types of a dotted place, or of its items. None, if there is no such place."""
+        found: set[str] = set()
+        shape = self
+        for _ in range(_DEEPEST):
+            types = shape._types()
+            if not place:
+                found |= types - {"array", "null"}
+            elif shape.is_open(place.partition(".")[0], nested=nested):
+                found |= _ANY_TYPE
+            for key in shape.declared:
+                if place == key or place.startswith(f"{key}."):
+                    found |= shape.field(key).types_at(place[len(key) + 1 :], nested=True)
+            if not nested or "array" not in types:
+                break
+            shape = shape.item()
+        return found
+
+    def _types(self) -> set[str]:
+        types = {name for part in self.parts for name in types_of(part)}
+        return {"number" if name == "integer" else name for name in types} or _ANY_TYPE
+
+    def texts(self) -> dict[str, "Shape"]:
+        """The places that take free text, by the names that `[bind]` gives them."""
+        found: dict[str, Shape] = {}
+        places: list[tuple[str, Shape, int]] = [("", self, 0)]
+        for place, shape, depth in places:
+            if place and shape.takes_text():
+                found[place] = shape
+            if depth < _DEEPEST and len(places) < _MOST_PLACES:
+                places += [(name, inner, depth + 1) for name, inner in shape._inner(place)]
+        return found
+
+    def _inner(self, place: str) -> Iterator[tuple[str, "Shape"]]:
+        types = {name for part in self.parts for name in types_of(part)}
+        for key in self.declared:
+            yield dotted(place, key), self.field(key)
+        if "array" in types:
+            yield place, self.item()
+        if self.takes("") or (place and "object" in types and self.is_map):
+            yield dotted(place, KEY), self._of([])
+            yield dotted(place, "*"), self._of(self._for_other(""))
+
+    def takes_text(self) -> bool:
+        leads_on = {"$ref", "anyOf", "oneOf", "allOf"}
+        leaves = [p for p in self.parts if "type" in p or not leads_on & p.keys()]
+        free = [p for p in leaves if not {"enum", "const", "properties"} & p.keys()]
+        return not self.parts or any("string" in (types_of(p) or ["string"]) for p in free)
+
+    def _for_other(self, key: str) -> list[object]:
+        tables = (table for table in self._all("patternProperties") if isinstance(table, dict))
+        matched = [s for table in tables for p, s in table.items() if _matches(p, key)]
+        return matched or self._all("additionalProperties", "unevaluatedProperties")
+
+    def _all(self, *keywords: str) -> list[object]:
+        return [part[word] for part in self.parts for word in keywords if word in part]
+
+    def _of(self, schemas: Iterable[object]) -> "Shape":
+        parts: dict[int, Json] = {}
+        pending = list(schemas)
+        for schema in pending:
+            if isinstance(schema, list):
+                pending += schema
+            elif isinstance(schema, dict) and id(schema) not in parts:
+                parts[id(schema)] = schema
+                pending += [schema.get(k) for k in ("allOf", "anyOf", "oneOf", "then", "else")]
+                pending.append(pointed_at(self.root, schema.get("$ref")))
+        return Shape(self.root, tuple(parts.values()))
+
+
+def pointed_at(document: Json, reference: object) -> object:
+    """What a `#/...` reference names, or None. Nothing outside the document is ever fetched."""
+    if not isinstance(reference, str) or reference.split("/")[0] != "#":
+        return None
+    here: object = document
+    for step in reference.split("/")[1:]:
+        if isinstance(here, list):
+            here = {str(index): item for index, item in enumerate(here)}
+        key = unquote(step).replace("~1", "/").replace("~0", "~")
+        here = here.get(key) if isinstance(here, dict) else None
+    return here
+
+
+def _matches(pattern: str, key: str) -> bool:
+    try:
+        return re.search(pattern, key) is not None
+    except re.error:
+        return False

@@ -13,20 +13,18 @@ from fractal_librarian.archive.check import checker, verifier
 from fractal_librarian.archive.check.checker import Checked
 from fractal_librarian.archive.check.verifier import SourceState, Verified
 from fractal_librarian.archive.errors import ArchiveError, Cause
-from fractal_librarian.archive.findings import MOST_LISTED, Fix
+from fractal_librarian.archive.findings import MOST_LISTED, Fix, Totals
 from fractal_librarian.archive.scan import classifier
 from fractal_librarian.archive.scan.classifier import Classified
 from fractal_librarian.archive.store import copier
 from fractal_librarian.archive.store.copier import Copied
 from fractal_librarian.archive.supervisor import Progress
-from fractal_librarian.archive.totals import Totals
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.contracts import Pace
+from fractal_librarian.broker.capability import Pace
 from fractal_librarian.broker.declaration import capability
 from fractal_librarian.broker.replies import Done, Failed, Step
 from fractal_librarian.capabilities.files import PILOT
-from fractal_librarian.lease.completion import proves_an_archive
-from fractal_librarian.lease.decision import within
+from fractal_librarian.lease.decision import proves_an_archive, within
 from fractal_librarian.lease.facts import Effect, Proof
 from fractal_librarian.lease.paths import CreatePath, ReadPath
 from fractal_librarian.lease.stops import StopKind

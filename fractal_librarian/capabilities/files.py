@@ -1,13 +1,18 @@
-"""`files.*`: plain files and folders."""
+"""Lists folders through checked handles, following no link and passing by what is fenced.
+
+`files.*`: plain files and folders.
+"""
 
 import codecs
 import os
 import stat
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated
 
 from blake3 import blake3
@@ -15,16 +20,58 @@ from pydantic import Field
 
 from fractal_librarian.base.text import encoding_of
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.contracts import Pace
-from fractal_librarian.broker.cutting import BUDGET, most_that_fit
+from fractal_librarian.broker.capability import Pace
 from fractal_librarian.broker.declaration import capability
 from fractal_librarian.broker.replies import Denied, Done, Failed, Step
-from fractal_librarian.capabilities.walking import Walk, entries_of
-from fractal_librarian.lease.completion import proves_an_archive
-from fractal_librarian.lease.decision import Rule, within
+from fractal_librarian.broker.reply_recorder import BUDGET, most_that_fit
+from fractal_librarian.lease.decision import Rule, proves_an_archive, within
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.paths import CreatePath, ReadPath, WritePath
 from fractal_librarian.lease.terms import Access
+
+
+def entries_of(folder: ReadPath, fenced: Sequence[Path]) -> list[tuple[str, os.stat_result]]:
+    hidden = {path.name for path in fenced if path.parent == folder.real}
+    found = []
+    descriptor = folder.open_folder()
+    try:
+        for name in sorted(set(os.listdir(descriptor)) - hidden):
+            with suppress(FileNotFoundError):
+                found.append((name, os.stat(name, dir_fd=descriptor, follow_symlinks=False)))
+    finally:
+        os.close(descriptor)
+    return found
+
+
+@dataclass
+class Walk:
+    """Yields each regular file beneath `top`, with its full path, and counts the rest."""
+
+    top: ReadPath
+    fenced: Sequence[Path]
+    folders: int = 0
+    passed_over: int = 0
+
+    def __iter__(self) -> Iterator[tuple[str, os.stat_result]]:
+        pending = [self.top]
+        while pending:
+            folder = pending.pop()
+            try:
+                entries = entries_of(folder, self.fenced)
+            except OSError:
+                if folder is self.top:
+                    raise
+                self.passed_over += 1
+                continue
+            for name, status in entries:
+                if stat.S_ISREG(status.st_mode):
+                    yield f"{folder}/{name}", status
+                elif stat.S_ISDIR(status.st_mode):
+                    self.folders += 1
+                    pending.append(replace(folder, real=folder.real / name))
+                else:
+                    self.passed_over += 1
+
 
 Offset = Annotated[int, Field(ge=0, lt=2**62)]
 

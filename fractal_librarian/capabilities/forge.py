@@ -4,18 +4,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.declaration import capability
 from fractal_librarian.broker.replies import Done, Invalid, Step
 from fractal_librarian.capabilities.mission import Receipts
-from fractal_librarian.evals.forge import lessons, ratings, retrieval, trends
+from fractal_librarian.evals.forge import attempts, lessons, ratings, retrieval
 from fractal_librarian.evals.forge.attempts import Attempt
 from fractal_librarian.evals.forge.facts import Account
 from fractal_librarian.evals.forge.marks import LONGEST_TEXT
 from fractal_librarian.evals.forge.ratings import Cell, Side, Viewer
 from fractal_librarian.evals.forge.scale import DimensionName, Quarter, coordinate_of
 from fractal_librarian.journal import Json, Role
-from fractal_librarian.lease.documents import InputError
 from fractal_librarian.lease.facts import Effect
 
 Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
@@ -92,9 +92,9 @@ def history(call: Call) -> Done[Json]:
     """See your ratings, stars and trends in the latest comparable attempts."""
     pupil, series = call.lease.pupil, lessons.series_of(call.lease)
     with call.broker.journal.reading() as reader:
-        found = trends.grids(reader, Viewer.AGENT, pupil=pupil, series=series)
+        found = attempts.grids(reader, Viewer.AGENT, pupil=pupil, series=series)
     grid = next(grid for grid in found if grid.pupil == pupil)
-    moving = (t for t in grid.trends if t.direction is not trends.Direction.TOO_FEW)
+    moving = (t for t in grid.trends if t.direction is not attempts.Direction.TOO_FEW)
     result = {
         "attempts": [_told(attempt) for attempt in grid.attempts[-_ATTEMPTS_TOLD:]],
         "trends": {trend.dimension: trend.direction for trend in moving},

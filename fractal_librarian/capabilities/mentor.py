@@ -5,10 +5,10 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.contracts import Pace
+from fractal_librarian.broker.capability import Pace
 from fractal_librarian.broker.declaration import capability
 from fractal_librarian.broker.replies import Ending
-from fractal_librarian.evals.mentoring import asking
+from fractal_librarian.evals.mentoring import advice
 from fractal_librarian.lease.facts import Effect
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
@@ -39,4 +39,4 @@ def ask(
         "uncertainty": uncertainty,
         "question": question,
     }
-    return asking.ask(call, fields)
+    return advice.ask(call, fields)

@@ -5,21 +5,19 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from fractal_librarian.broker import guidance, jobs
+from fractal_librarian.broker import jobs, replies
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.declaration import capability
-from fractal_librarian.broker.orders import read_order
+from fractal_librarian.broker.prepared_call import read_order
 from fractal_librarian.broker.replies import Denied, Done, refusal
-from fractal_librarian.capabilities.bearings import what_now
-from fractal_librarian.capabilities.overview import figures_of, overview
+from fractal_librarian.capabilities.mission_status import figures_of, overview, what_now
 from fractal_librarian.evals.evidence import Evidence
 from fractal_librarian.evals.figures import unsupported
 from fractal_librarian.journal import Entry, Json, Reader, Role
 from fractal_librarian.lease.admission import judge
-from fractal_librarian.lease.completion import unproved
-from fractal_librarian.lease.decision import Rule, halt
+from fractal_librarian.lease.decision import Rule, halt, unproved
 from fractal_librarian.lease.facts import Completed, Effect, Replied, Status
-from fractal_librarian.lease.standing import Mission, State, load
+from fractal_librarian.lease.mission_state import Mission, State, load
 
 Receipts = Annotated[
     list[str],
@@ -101,7 +99,7 @@ def _cited(reader: Reader, mission: Mission, receipts: list[str]) -> list[Entry]
     real = {r: entry for r, entry in found.items() if entry and isinstance(entry.fact, Replied)}
     if invented := [receipt[:40] for receipt in found if receipt not in real]:
         message = f"This mission has no receipt {', '.join(invented[:5])}."
-        step = guidance.to_completion(mission.lease, mission.standing)
+        step = replies.to_completion(mission.lease, mission.standing)
         advice = step or "Cite only receipts from replies that you got."
         raise Denied("unknown_receipt", message, advice, rule=Rule.DONE_WHEN)
     return list(real.values())

@@ -9,8 +9,8 @@ from fractal_librarian.broker.declaration import capability
 from fractal_librarian.broker.replies import Done, Step
 from fractal_librarian.evals.evidence import Evidence
 from fractal_librarian.evals.forge.scale import DimensionName, MetalName
-from fractal_librarian.evals.reason import drafts, gate, routing, stages, tasks
-from fractal_librarian.evals.reason.citations import Citation
+from fractal_librarian.evals.reason import gate, routing, stages, tasks
+from fractal_librarian.evals.reason.gate import Citation
 from fractal_librarian.evals.reason.routing import Depth, Tier
 from fractal_librarian.lease.facts import Effect
 
@@ -38,7 +38,7 @@ def intake(call: Call, task: TaskText = None) -> Done[stages.Intake]:
 def route(call: Call, task: TaskText = None, tier: Tier | None = None) -> Done[routing.Route]:
     """Say how much reasoning a task needs: full, light or skip."""
     read = _read(call, task)
-    found = routing.route(read, tier or routing.tier_of(call.lease.model))
+    found = routing.choose_route(read, tier or routing.tier_of(call.lease.model))
     if found.route is Depth.FULL:
         return Done(found, _then("plan", task))
     return Done(found, "Answer directly." if found.route is Depth.SKIP else _first_move(read))
@@ -91,10 +91,10 @@ def reflect(
     receipts: Lines = (),
     next_time: Text | None = None,
     task: TaskText = None,
-) -> Done[drafts.Reflection]:
+) -> Done[stages.Reflection]:
     """Draft a lesson from how a task turned out."""
     cited = _cite(call, receipts)
-    return Done(drafts.reflect(_read(call, task), outcome, next_time or "", cited), _DRAFT)
+    return Done(stages.reflect(_read(call, task), outcome, next_time or "", cited), _DRAFT)
 
 
 @capability("reason.eval", effect=Effect.READ, keywords="self-assessment")
@@ -105,9 +105,9 @@ def evaluate(
     quarter: Annotated[int, Field(ge=1, le=4)],
     reason: Text,
     receipts: Lines,
-) -> Done[drafts.Evaluation]:
+) -> Done[stages.Evaluation]:
     """Draft a row for the Forge ledger, and say what its receipts do not show."""
-    return Done(drafts.evaluate(dimension, metal, quarter, reason, _cite(call, receipts)), _DRAFT)
+    return Done(stages.evaluate(dimension, metal, quarter, reason, _cite(call, receipts)), _DRAFT)
 
 
 def _read(call: Call, task: str | None) -> tasks.Task:

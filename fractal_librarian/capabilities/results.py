@@ -4,10 +4,9 @@ from bisect import bisect_right
 from dataclasses import dataclass
 
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.clerk import SECRETS_REMOVED
-from fractal_librarian.broker.cutting import BUDGET
 from fractal_librarian.broker.declaration import capability
 from fractal_librarian.broker.replies import Done, Failed, Invalid, Step
+from fractal_librarian.broker.reply_recorder import BUDGET, SECRETS_REMOVED
 from fractal_librarian.capabilities.files import Offset
 from fractal_librarian.journal import Entry, Reader, to_json
 from fractal_librarian.lease.facts import Called, Effect, Replied

@@ -4,18 +4,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.declaration import capability
 from fractal_librarian.broker.replies import Done, Invalid, Step
 from fractal_librarian.capabilities.reason import AnyCase
 from fractal_librarian.evals.forge.marks import LONGEST_TEXT
-from fractal_librarian.evals.review import judging, log, phases, seeding
+from fractal_librarian.evals.review import assessing, log, phases
 from fractal_librarian.evals.review.facts import Phase, Verb
 from fractal_librarian.evals.review.log import Act, Actor, Outcome
 from fractal_librarian.evals.review.reviews import Review
-from fractal_librarian.evals.review.stages import Stage, Track
+from fractal_librarian.evals.review.scales import Stage, Track
 from fractal_librarian.journal import Json
-from fractal_librarian.lease.documents import InputError
 from fractal_librarian.lease.facts import Effect
 
 Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
@@ -53,7 +53,7 @@ def sheet(call: Call, number: Annotated[int, Field(ge=1)] = 1, review: Which = "
 @capability("review.seed", effect=Effect.READ, keywords="blind predict")
 def seed(call: Call, expectations: Text, review: Which = "") -> Done[Json]:
     """Record what you expect of a claim, and where it may fail. Only then is it shown to you."""
-    outcome = _perform(call, review, seeding.seed(expectations))
+    outcome = _perform(call, review, phases.seed(expectations))
     return _told(call, outcome, _seen(outcome.review))
 
 
@@ -72,7 +72,7 @@ def assess(
     MM mock-up, NN not working yet, OO works oddly, PP being proved, QQ under attack,
     RR in broad review, SS stable, JJ jammed, KK killed.
     """
-    return _told(call, _perform(call, review, judging.assess(stage, reason)))
+    return _told(call, _perform(call, review, assessing.assess(stage, reason)))
 
 
 @capability("review.temper", effect=Effect.READ, keywords="grow ready")
@@ -95,14 +95,14 @@ def trial(
     OK: it held. KO: it broke. OKO: undetermined, so give blocker. MIS: an earlier test was a
     mistake, so give its id in corrects.
     """
-    act = judging.trial(verdict, text, blocker=blocker, corrects=corrects)
+    act = assessing.trial(verdict, text, blocker=blocker, corrects=corrects)
     return _told(call, _perform(call, review, act))
 
 
 @capability("review.defend", effect=Effect.READ, keywords="rebut objection")
 def defend(call: Call, test: Name, text: Text, review: Which = "") -> Done[Json]:
     """Defend a claim under review against a KO, named by its id."""
-    return _told(call, _perform(call, review, judging.defend(test, text)))
+    return _told(call, _perform(call, review, assessing.defend(test, text)))
 
 
 def _perform(call: Call, review: str, act: Act) -> Outcome:

@@ -8,8 +8,8 @@ from posixpath import basename
 
 from fractal_librarian.evals import figures
 from fractal_librarian.evals.figures import Figure, Holdings
-from fractal_librarian.evals.reason.citations import Citation, Flaw, unsupported
-from fractal_librarian.evals.trace.facts import Reported, Said
+from fractal_librarian.evals.reason.gate import Citation, Flaw, unsupported
+from fractal_librarian.evals.trace.events import Reported, Said
 from fractal_librarian.journal import Entry, Json, Reader, to_json
 from fractal_librarian.lease.facts import Called, Operation, Replied, Status
 

@@ -1,13 +1,10 @@
 """The append-only, hash-chained record of what really happened."""
 
-from fractal_librarian.journal.audit import Audit, audit
 from fractal_librarian.journal.database import JournalError
 from fractal_librarian.journal.entries import Entry, Fact, Json, Role, Value, receipt_of, to_json
 from fractal_librarian.journal.erasure import prune, redact
-from fractal_librarian.journal.reading import Reader
-from fractal_librarian.journal.store import Journal
-from fractal_librarian.journal.views import View
-from fractal_librarian.journal.writing import BODY_LIMIT, Writer
+from fractal_librarian.journal.store import BODY_LIMIT, Journal, Reader, View, Writer
+from fractal_librarian.journal.verification import Audit, audit
 
 __all__ = [
     "BODY_LIMIT",

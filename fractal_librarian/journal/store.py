@@ -1,19 +1,311 @@
-"""The open journal: transactions that any thread of any process may begin."""
+"""Derived tables: each is a pure fold over the entries, so it can be rebuilt and checked.
 
+Queries over one consistent snapshot of the journal.
+
+Appending, inside one write transaction.
+
+The open journal: transactions that any thread of any process may begin.
+"""
+
+import json
+import os
 import shutil
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from fractal_librarian.journal import database, reserve
 from fractal_librarian.journal.database import JournalError
-from fractal_librarian.journal.reading import Reader
-from fractal_librarian.journal.secrecy import Secrets
-from fractal_librarian.journal.views import View
-from fractal_librarian.journal.writing import Memory, Writer
+from fractal_librarian.journal.entries import (
+    GENESIS,
+    Entry,
+    Fact,
+    Json,
+    Role,
+    Value,
+    digest,
+    receipt_of,
+    seal,
+    seq_of,
+    to_json,
+    unseal,
+)
+from fractal_librarian.journal.secret_masking import Secrets
+
+Row = TypeVar("Row", bound=Value)
+
+
+class DamagedRow(JournalError):
+    """A derived row cannot be read, or is missing."""
+
+    def __init__(self, view: str) -> None:
+        super().__init__(
+            f"A row of the journal's derived table {view} is damaged. The entries are not "
+            "affected. Rebuild it with: librarian journal verify --repair"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class View(Generic[Row]):
+    """Rows by key, updated in the transaction that appends each entry.
+
+    `key` names the row that an entry touches, if any. `fold` gives that row's next value, or None
+    to drop it. Raise `version` when either changes, and the view is rebuilt at the next start.
+    """
+
+    name: str
+    version: int
+    row: type[Row]
+    key: Callable[[Entry], str | None]
+    fold: Callable[[Row | None, Entry], Row | None]
+
+    def parse(self, text: str) -> Row:
+        return cast(Row, _parse(self, text))
+
+
+@lru_cache(maxsize=256)
+def _parse(view: View[Any], text: str) -> Any:
+    try:
+        return view.row.model_validate_json(text)
+    except ValueError as cause:
+        raise DamagedRow(view.name) from cause
+
+
+class Replay:
+    """Views folded in memory, from the first entry on."""
+
+    def __init__(self, views: tuple[View[Any], ...]) -> None:
+        self.rows: dict[View[Any], dict[str, Value]] = {view: {} for view in views}
+
+    def take(self, entry: Entry) -> None:
+        for view, rows in self.rows.items():
+            if (key := view.key(entry)) is None:
+                continue
+            if (row := view.fold(rows.get(key), entry)) is None:
+                rows.pop(key, None)
+            else:
+                rows[key] = row
+
+
+_LAST = 2**63 - 1
+_COMMON_KINDS = {"call", "reply"}
+
+
+class Stored(NamedTuple):
+    seq: int
+    mission: str
+    kind: str
+    envelope: str
+    hash: str
+    salt: bytes | None
+    body: str | None
+
+    def exported(self) -> Json:
+        """The entry's fields for a reader, with all that is needed to check it without us."""
+        return {
+            **json.loads(self.envelope),
+            "receipt": receipt_of(self.seq),
+            "body": json.loads(self.body) if self.body else None,
+            "hash": self.hash,
+            "envelope": self.envelope,
+            "salt": self.salt.hex() if self.salt else None,
+        }
+
+
+class Reader:
+    def __init__(self, link: sqlite3.Connection) -> None:
+        self._link = link
+
+    def head(self) -> tuple[int, str]:
+        """The last entry's number and hash."""
+        query = "SELECT seq, hash FROM entries ORDER BY seq DESC LIMIT 1"
+        return self._link.execute(query).fetchone() or (0, GENESIS)
+
+    def row(self, view: View[Row], key: str) -> Row | None:
+        query = "SELECT row FROM derived WHERE view = ? AND key = ?"
+        found = self._link.execute(query, (view.name, key)).fetchone()
+        return view.parse(found[0]) if found else None
+
+    def rows(self, view: View[Row], prefix: str = "", *, last: int = -1) -> dict[str, Row]:
+        """The rows whose keys begin with `prefix`, in key order; `last` keeps only that many."""
+        query = (
+            "SELECT key, row FROM derived WHERE view = ? AND key >= ? AND key < ? "
+            "ORDER BY key DESC LIMIT ?"
+        )
+        found = self._link.execute(query, (view.name, prefix, prefix + "\U0010ffff", last))
+        return {key: view.parse(text) for key, text in reversed(found.fetchall())}
+
+    def entry(self, seq: int) -> Entry | None:
+        return next(self.entries(after=seq - 1, before=seq + 1), None)
+
+    def resolve(self, receipt: str, mission: str | None) -> Entry | None:
+        """The entry that a receipt names within this mission. Only operators pass None."""
+        entry = self.entry(seq) if (seq := seq_of(receipt)) else None
+        return entry if entry and mission in (None, entry.mission) else None
+
+    def body(self, seq: int) -> Json | None:
+        """An entry's body; None if it had none, or it was erased."""
+        found = self._link.execute("SELECT text FROM bodies WHERE seq = ?", (seq,)).fetchone()
+        return json.loads(found[0]) if found else None
+
+    def entries(
+        self,
+        mission: str | None = None,
+        kinds: Sequence[type[Fact]] = (),
+        *,
+        after: int = 0,
+        before: int = _LAST,
+        newest_first: bool = False,
+        limit: int = -1,
+    ) -> Iterator[Entry]:
+        """Entries, read lazily: use them up before the snapshot ends."""
+        where = ["seq > ?", "seq < ?"]
+        values: list[object] = [after, before]
+        table = "entries"
+        if mission is not None:
+            where.append("mission = ?")
+            values.append(mission)
+        if names := [fact.kind for fact in kinds]:
+            where.append(f"kind IN ({', '.join('?' * len(names))})")
+            values.extend(names)
+            if _COMMON_KINDS.isdisjoint(names):
+                table = "entries INDEXED BY rare_entries"
+                where.append("kind NOT IN ('call', 'reply')")
+        order = "DESC" if newest_first else "ASC"
+        query = f"SELECT envelope FROM {table} WHERE {' AND '.join(where)} ORDER BY seq {order}"
+        for (envelope,) in self._link.execute(f"{query} LIMIT ?", [*values, limit]):
+            yield unseal(json.loads(envelope))
+
+    def stored(self, mission: str | None = None) -> Iterator[Stored]:
+        """Every entry exactly as it lies on disk, for checking and export."""
+        query = (
+            "SELECT seq, mission, kind, envelope, hash, salt, text FROM entries "
+            "LEFT JOIN bodies USING (seq) WHERE ?1 IS NULL OR mission = ?1 ORDER BY seq"
+        )
+        return map(Stored._make, self._link.execute(query, (mission,)))
+
+
+BODY_LIMIT = 1_000_000
+"""Characters of JSON. Of a longer body, the start is kept as text under `truncated`."""
+
+
+_REMEMBERED_ROWS = 1024
+
+
+def within_limit(text: str) -> str:
+    """A body's JSON as it is stored."""
+    if len(text) <= BODY_LIMIT:
+        return text
+    return to_json({"truncated": text[: BODY_LIMIT // 2], "length": len(text)})
+
+
+@dataclass
+class Memory:
+    """What this process last read or wrote. It holds until another one writes, or a rollback."""
+
+    data_version: int | None = None
+    head: tuple[int, str] | None = None
+    rows: dict[tuple[View[Any], str], Any] = field(default_factory=dict)
+
+
+class Writer(Reader):
+    """Reads and appends while holding the journal's one write lock."""
+
+    def __init__(
+        self,
+        link: sqlite3.Connection,
+        views: tuple[View[Any], ...],
+        secrets: Secrets,
+        memory: Memory,
+    ) -> None:
+        super().__init__(link)
+        self._views = views
+        self._secrets = secrets
+        self._memory = memory
+        self.durable = False
+        """Set this, and the transaction is synced to disk before it returns."""
+
+    def head(self) -> tuple[int, str]:
+        return self._memory.head or super().head()
+
+    def row(self, view: View[Row], key: str) -> Row | None:
+        known = self._memory.rows
+        if (view, key) not in known:
+            known[view, key] = super().row(view, key)
+        return cast(Row | None, known[view, key])
+
+    def append(self, mission: str, role: Role, fact: Fact, body: Json | None = None) -> Entry:
+        """Add an entry. What a person did is always synced."""
+        last, previous = self.head()
+        entry = Entry(last + 1, datetime.now(UTC), mission, role, fact.kind, fact)
+        body_digest = None if body is None else self._store_body(entry.seq, body)
+        envelope = seal(entry, previous, body_digest)
+        self._memory.head = (entry.seq, link := digest(envelope))
+        self._link.execute(
+            "INSERT INTO entries (seq, mission, kind, envelope, hash) VALUES (?, ?, ?, ?, ?)",
+            (entry.seq, mission, entry.kind, envelope, link),
+        )
+        for view in self._views:
+            if (key := view.key(entry)) is not None:
+                before = self.row(view, key)
+                if (after := view.fold(before, entry)) is not before:
+                    self._put(view, key, after)
+        self.durable |= role in (Role.OPERATOR, Role.MENTOR)
+        return entry
+
+    def bodies_in(self, first: int, last: int, mission: str | None) -> list[tuple[int, int]]:
+        """The number and the size in bytes of each body in this span, of one mission or of all."""
+        return self._link.execute(
+            "SELECT seq, length(CAST(text AS BLOB)) FROM entries JOIN bodies USING (seq) "
+            "WHERE seq BETWEEN ?1 AND ?2 AND (?3 IS NULL OR mission = ?3)",
+            (first, last, mission),
+        ).fetchall()
+
+    def erase_bodies(self, seqs: Iterable[int]) -> None:
+        self._link.execute("PRAGMA secure_delete = ON")
+        self._link.executemany("DELETE FROM bodies WHERE seq = ?", zip(seqs))
+
+    def rebuild(self, *, everything: bool = False) -> None:
+        """Fold afresh the views that are new or changed since the journal was last opened."""
+        built = dict(self._link.execute("SELECT name, version FROM views"))
+        stale = tuple(v for v in self._views if everything or built.get(v.name) != v.version)
+        if not stale:
+            return
+        self._memory.rows.clear()
+        replay = Replay(stale)
+        for entry in self.entries():
+            replay.take(entry)
+        for view, rows in replay.rows.items():
+            self._link.execute("DELETE FROM derived WHERE view = ?", (view.name,))
+            self._link.execute("REPLACE INTO views VALUES (?, ?)", (view.name, view.version))
+            for key, row in rows.items():
+                self._put(view, key, row)
+
+    def _store_body(self, seq: int, body: Json) -> str:
+        text = within_limit(self._secrets.json_without(body))
+        # The salt goes with the body, so an erased body cannot be guessed from its digest.
+        salt = os.urandom(16)
+        self._link.execute("INSERT INTO bodies VALUES (?, ?, ?)", (seq, salt, text))
+        return digest(text, salt)
+
+    def _put(self, view: View[Any], key: str, row: Value | None) -> None:
+        if len(self._memory.rows) > _REMEMBERED_ROWS:
+            self._memory.rows.clear()
+        self._memory.rows[view, key] = row
+        if row is None:
+            self._link.execute("DELETE FROM derived WHERE view = ? AND key = ?", (view.name, key))
+        else:
+            self._link.execute(
+                "INSERT INTO derived VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET row = excluded.row",
+                (view.name, key, row.model_dump_json()),
+            )
+
 
 _LEAST_FREE = 1 << 20
 

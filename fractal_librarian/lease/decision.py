@@ -1,19 +1,22 @@
-"""The decision on one call: a pure function that denies by default and gives its reason."""
+"""The decision on one call: a pure function that denies by default and gives its reason.
 
-from collections.abc import Iterable, Iterator
+Whether the proofs at hand complete a mission. Pure.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from posixpath import normpath
 
 from fractal_librarian.journal import Json
-from fractal_librarian.lease.binding import unenforceable
+from fractal_librarian.lease.argument_rules import unenforceable
 from fractal_librarian.lease.facts import Effect, Status
-from fractal_librarian.lease.standing import Standing
+from fractal_librarian.lease.mission_state import Proved, Standing
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Access, Lease, Permission, on_desk
+from fractal_librarian.lease.veto import VETO, Bearing, marks_of_read
 from fractal_librarian.lease.volumes import ALL_WELL, Survey
-from fractal_librarian.lease.watch import VETO, Bearing, marks_of_read
 
 AUDIT_FOLDER = "_audit"
 
@@ -256,3 +259,46 @@ def _judge_approval(lease: Lease, standing: Standing, request: Request) -> Decis
 
 def _stopping(kind: StopKind, rule: Rule, what: str) -> Decision:
     return Decision(Status.STOPPED, rule, what, Stop(kind=kind, what=what))
+
+
+def unproved(lease: Lease, standing: Standing) -> list[str]:
+    """One phrase for each name in `done_when` that the mission's proofs do not settle."""
+    proofs = standing.proofs
+    missing = []
+    for name in lease.done_when:
+        own = [proof for proof in proofs if proof.name == name and _in_place(lease, proof)]
+        covered = [folder for proof in own for folder in proof.covers]
+        left = [
+            s
+            for s in _to_cover(lease, standing, own)
+            if not any(within(s, folder) for folder in covered)
+        ]
+        if left or not own:
+            scope = f" that covers all of {', '.join(left)}" if left else ""
+            if any(proof.name == name and proof not in own for proof in proofs):
+                scope += f", with the copies in {' or '.join(lease.destinations)}"
+            missing.append(f"a passing {name}{scope}, begun after the last change")
+    return missing
+
+
+def _to_cover(lease: Lease, standing: Standing, proofs: Sequence[Proved]) -> tuple[str, ...]:
+    """The sources, and the workspaces that were changed; with neither, every workspace.
+
+    A proof of copies, or one that names no folder, is not about workspaces.
+    """
+    if not any(proof.covers and proof.destination is None for proof in proofs):
+        return lease.sources
+    changed = standing.changed_workspaces
+    workspaces = (w for w in lease.workspaces if changed is None or w in changed)
+    return (*lease.sources, *workspaces) or lease.workspaces
+
+
+def proves_an_archive(lease: Lease) -> bool:
+    return not {"archive.check", "archive.verify"}.isdisjoint(lease.done_when)
+
+
+def _in_place(lease: Lease, proof: Proved) -> bool:
+    """If the lease has destinations, copies anywhere else do not count."""
+    if proof.destination is None or not lease.destinations:
+        return True
+    return any(within(proof.destination, folder) for folder in lease.destinations)

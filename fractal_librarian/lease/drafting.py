@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from fractal_librarian.lease.documents import InputError, parse_toml, validate
+from fractal_librarian.base.toml import InputError, parse_toml, validate
 from fractal_librarian.lease.terms import Lease
 
 _ESCAPED = re.compile(r'[\x00-\x1f\x7f-\x9f"\\]')

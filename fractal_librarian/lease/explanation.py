@@ -3,9 +3,15 @@
 import json
 from collections.abc import Iterator
 
+from fractal_librarian.base.quantities import parse_duration, spell_duration, spell_size
 from fractal_librarian.journal import Json
-from fractal_librarian.lease.binding import ArgumentRule, listing, overlap, rules_of, unenforceable
-from fractal_librarian.lease.quantities import parse_duration, spell_duration, spell_size
+from fractal_librarian.lease.argument_rules import (
+    ArgumentRule,
+    listing,
+    overlap,
+    rules_of,
+    unenforceable,
+)
 from fractal_librarian.lease.terms import DESK, Lease, on_desk
 
 _STOPS = {

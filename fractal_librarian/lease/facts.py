@@ -7,8 +7,8 @@ from typing import ClassVar
 from fractal_librarian.journal import Fact, Value
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Lease
+from fractal_librarian.lease.veto import Arm, Bearing
 from fractal_librarian.lease.volumes import Identity
-from fractal_librarian.lease.watch import Arm, Bearing
 
 
 class Effect(StrEnum):

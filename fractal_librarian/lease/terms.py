@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StringConstraints
 
+from fractal_librarian.base.quantities import parse_duration, parse_size, ungroup
 from fractal_librarian.journal import Value
-from fractal_librarian.lease.quantities import parse_duration, parse_size, ungroup
 
 DESK = ("mission.", "mentor.", "jobs.", "results.", "forge.")
 """Capabilities under these prefixes need no `allow`, spend no budget and outlast a stop."""

@@ -5,7 +5,7 @@ import secrets
 from typing import ClassVar
 
 from fractal_librarian.journal import Entry, Fact, Reader, Role, Value, View, Writer
-from fractal_librarian.journal.secrecy import TOKEN_PREFIX
+from fractal_librarian.journal.secret_masking import TOKEN_PREFIX
 
 
 class TokenMade(Fact):

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fractal_librarian.lease.binding import rules_of
+from fractal_librarian.lease.argument_rules import rules_of
 from fractal_librarian.lease.decision import within
 from fractal_librarian.lease.terms import RUNTIME, Access, Lease, Permission, on_desk
 

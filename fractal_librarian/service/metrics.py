@@ -16,14 +16,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from fractal_librarian.broker import jobs
-from fractal_librarian.broker.envelopes import Sent
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.broker.replies import Reply
+from fractal_librarian.broker.requests import Sent
 from fractal_librarian.journal import Journal
 from fractal_librarian.lease.facts import Operation, Status
-from fractal_librarian.lease.standing import STANDINGS, State
+from fractal_librarian.lease.mission_state import STANDINGS, State
 from fractal_librarian.lease.stops import StopKind
-from fractal_librarian.service.door import Door
+from fractal_librarian.service.dispatch import Door
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 5, 30)
 

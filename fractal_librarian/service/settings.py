@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 from platformdirs import user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fractal_librarian.broker.search.models import DEFAULT_MODEL
+from fractal_librarian.base.toml import parse_toml, read_text, validate
+from fractal_librarian.broker.search.model_files import DEFAULT_MODEL
 from fractal_librarian.journal import Json
-from fractal_librarian.lease.binding import with_defaults
-from fractal_librarian.lease.documents import parse_toml, read_text, validate
+from fractal_librarian.lease.argument_rules import with_defaults
 from fractal_librarian.lease.terms import Binding, Duration, Lease, StatedEffect, Terms
 
 

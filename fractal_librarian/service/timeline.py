@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from fractal_librarian.base.quantities import spell_size
 from fractal_librarian.base.text import gist
-from fractal_librarian.evals.forge.veil import VEILED, veiled
+from fractal_librarian.base.toml import InputError
+from fractal_librarian.evals.forge.ratings import VEILED, veiled
 from fractal_librarian.evals.mentoring.facts import Advised, Asked
-from fractal_librarian.evals.trace.facts import Reported, Said
+from fractal_librarian.evals.trace.events import Reported, Said
 from fractal_librarian.journal import Entry, Json, Reader, receipt_of, to_json
-from fractal_librarian.lease.documents import InputError
 from fractal_librarian.lease.facts import (
     Amended,
     Called,
@@ -19,7 +20,6 @@ from fractal_librarian.lease.facts import (
     Spent,
     Stopped,
 )
-from fractal_librarian.lease.quantities import spell_size
 from fractal_librarian.lease.tokens import TokenMade
 
 _LONGEST = 140

@@ -7,18 +7,17 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from fractal_librarian.base.quantities import parse_duration
+from fractal_librarian.base.toml import InputError, nearest
 from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.capabilities.upstreams import acceptance
-from fractal_librarian.capabilities.upstreams.configuration import read_configuration
-from fractal_librarian.capabilities.upstreams.fleet import Fleet, publish
-from fractal_librarian.capabilities.upstreams.listings import LastUsed, Shelf, fetch, keep
-from fractal_librarian.capabilities.upstreams.trust import read_trusted
-from fractal_librarian.capabilities.upstreams.upstream import Means, Upstream
 from fractal_librarian.journal import Journal
-from fractal_librarian.lease.documents import InputError, nearest
-from fractal_librarian.lease.quantities import parse_duration
 from fractal_librarian.service.settings import Upstreams, read_settings
+from fractal_librarian.upstreams import listings
+from fractal_librarian.upstreams.configuration import read_configuration, read_trusted
+from fractal_librarian.upstreams.listings import LastUsed, Shelf, fetch, keep
+from fractal_librarian.upstreams.registry import Fleet, publish
+from fractal_librarian.upstreams.server import Means, Upstream
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +81,7 @@ def accept(journal: Journal, file: Path, names: Sequence[str]) -> list[str]:
             raise InputError(f"Nothing is held under {name}. {nearest(name, list(held))}")
         chosen |= fitting
     for server in sorted({held[name][0] for name in chosen}):
-        acceptance.accept(journal, server, [held[n][1] for n in chosen if held[n][0] == server])
+        listings.accept(journal, server, [held[n][1] for n in chosen if held[n][0] == server])
     return sorted(chosen)
 
 
@@ -103,7 +102,7 @@ def _from_settings(home: Path, settings: Upstreams) -> Path | None:
 
 @contextmanager
 def _reaching(settings: Upstreams, file: Path) -> Iterator[Means]:
-    from fractal_librarian.capabilities.upstreams.pool import Pool
+    from fractal_librarian.upstreams.mcp_link import Pool
 
     pool = Pool(settings.max_connections, parse_duration(settings.idle_time))
     try:

@@ -19,7 +19,7 @@ from fractal_librarian.broker.jobs import name_of
 from fractal_librarian.evals.mentoring.facts import Asked
 from fractal_librarian.journal import Entry, Journal, JournalError, Reader, to_json
 from fractal_librarian.lease.facts import Replied, Status, Stopped
-from fractal_librarian.lease.standing import load
+from fractal_librarian.lease.mission_state import load
 from fractal_librarian.lease.terms import on_desk
 from fractal_librarian.service.settings import Event, Webhook
 

@@ -5,10 +5,10 @@ from itertools import count
 import pytest
 
 from fractal_librarian import Call, Effect, Pace, capability
-from fractal_librarian.broker import runner
+from fractal_librarian.broker import job_runner
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.journal import audit
-from fractal_librarian.lease import acts
+from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.admission import latch
 from fractal_librarian.lease.stops import Stop, StopKind
 from tests.rig import Agent, eventually
@@ -69,7 +69,7 @@ def test_the_same_call_joins_its_job_and_the_outcome_has_its_own_receipt(slow):
 def test_with_much_time_left_the_agent_is_told_to_end_its_turn(slow, monkeypatch):
     job = slow.start()
     eventually(lambda: "end your turn" in slow.agent.start("jobs.status", job=job).next)
-    monkeypatch.setattr(runner, "LONG_SECONDS", 10**9)
+    monkeypatch.setattr(job_runner, "LONG_SECONDS", 10**9)
     assert "jobs.status" in slow.agent.start("jobs.status", job=job).next
 
 
@@ -97,7 +97,7 @@ def test_after_a_restart_a_resumable_job_goes_on_under_its_name(slow):
 def test_a_job_is_not_taken_up_once_its_mission_is_revoked(slow, rig):
     job = slow.start()
     slow.restart()
-    acts.revoke(rig.journal, slow.agent.mission)
+    operator_actions.revoke(rig.journal, slow.agent.mission)
     assert slow.outcome(job).status == "stopped"
     assert slow.starts == [False]
 
@@ -108,7 +108,7 @@ def test_a_stop_pauses_a_job_and_a_resume_takes_it_up(slow, rig):
         latch(writer, slow.agent.mission, Stop(kind=StopKind.CORRUPTION, what="Bad disk."), 1)
     eventually(lambda: not list((rig.home / "jobs").iterdir()))
     assert slow.outcome(job).status == "stopped"
-    acts.resume(rig.journal, slow.agent.mission)
+    operator_actions.resume(rig.journal, slow.agent.mission)
     slow.end.set()
     assert slow.outcome(job).status == "ok"
     assert slow.starts == [False, True]

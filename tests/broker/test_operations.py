@@ -6,8 +6,8 @@ from pydantic import BaseModel
 
 from fractal_librarian import Effect, ReadPath, capability
 from fractal_librarian.broker.catalogue import CatalogueError
-from fractal_librarian.broker.cutting import BUDGET
 from fractal_librarian.broker.operations import Broker
+from fractal_librarian.broker.reply_recorder import BUDGET
 from fractal_librarian.journal import to_json
 from fractal_librarian.lease.facts import Called, Replied
 from tests.rig import Agent

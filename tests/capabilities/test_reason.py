@@ -5,15 +5,15 @@ import pytest
 from PIL import Image
 
 from fractal_librarian import Effect, capability
-from fractal_librarian.broker.contracts import Pace
+from fractal_librarian.broker.capability import Pace
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.evals.evidence import Evidence
 from fractal_librarian.evals.figures import find
-from fractal_librarian.evals.reason.citations import Flaw
-from fractal_librarian.evals.trace.facts import Reported
+from fractal_librarian.evals.reason.gate import Flaw
+from fractal_librarian.evals.trace.events import Reported
 from fractal_librarian.journal import Role
 from fractal_librarian.lease.facts import Completed, Replied
-from fractal_librarian.service.hook.clearing import clear
+from fractal_librarian.service.hook.decision import clear
 from tests.rig import Agent
 
 TRIED = ["Compared the manifest with the source."]

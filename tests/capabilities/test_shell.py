@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from fractal_librarian.lease import acts
-from fractal_librarian.lease.confinement import probe
+from fractal_librarian.lease import operator_actions
+from fractal_librarian.sandbox import probe
 from tests.rig import eventually
 
 
@@ -264,7 +264,7 @@ def test_a_revocation_kills_the_program(rig, mechanism):
         reply = pool.submit(sh, agent, "echo > up; sleep 60; :", rig.root)
         eventually((rig.workspace / "up").exists)
         assert alive(rig.root)
-        acts.revoke(rig.journal, agent.mission)
+        operator_actions.revoke(rig.journal, agent.mission)
         assert reply.result().status == "stopped"
     eventually(lambda: not alive(rig.root))
 

@@ -13,11 +13,11 @@ from fastapi import FastAPI, Request
 from starlette.responses import StreamingResponse
 
 from fractal_librarian.client import PROMPT
-from fractal_librarian.evals.trace.facts import Said
-from fractal_librarian.service.connect.open_webui.admin import Admin
+from fractal_librarian.evals.trace.events import Said
+from fractal_librarian.service.connect.open_webui.api import Admin
 from fractal_librarian.service.demo.samples import make_samples
-from fractal_librarian.service.web.app import make_app
-from fractal_librarian.service.web.server import in_background, listen, url_of
+from fractal_librarian.service.http.app import make_app
+from fractal_librarian.service.http.server import in_background, listen, url_of
 from tests.rig import eventually
 
 THREE = {"discover", "inspect", "invoke"}

@@ -12,20 +12,20 @@ from pathlib import Path
 from unittest import mock
 
 from fractal_librarian.broker.jobs import TakenUp
-from fractal_librarian.capabilities.upstreams.acceptance import Accepted
-from fractal_librarian.capabilities.upstreams.trust import Trusted
 from fractal_librarian.evals.mentoring.facts import Asked, LeftForPerson
 from fractal_librarian.journal import Role
 from fractal_librarian.journal.entries import digest
-from fractal_librarian.lab.runner import launching, record
+from fractal_librarian.lab.runner import options, record
 from fractal_librarian.lab.scenarios import scenario
-from fractal_librarian.lease import acts, volumes
+from fractal_librarian.lease import operator_actions, volumes
 from fractal_librarian.lease.file import read_lease
-from fractal_librarian.service import cli
+from fractal_librarian.service.cli import app
+from fractal_librarian.service.demo.mentoring_story import Story
 from fractal_librarian.service.demo.samples import make_samples
-from fractal_librarian.service.demo.story import Story
-from fractal_librarian.service.web.app import make_app
-from fractal_librarian.service.web.server import in_background
+from fractal_librarian.service.http.app import make_app
+from fractal_librarian.service.http.server import in_background
+from fractal_librarian.upstreams.configuration import Trusted
+from fractal_librarian.upstreams.listings import Accepted
 from tests.rig import Agent, Rig
 
 PINNED = Path(__file__).parent / "pinned"
@@ -101,7 +101,7 @@ CHAT = [
 
 
 def librarian(*words):
-    assert cli.run([str(word) for word in words]) == 0, words
+    assert app.run([str(word) for word in words]) == 0, words
 
 
 def first(rig, kind, mission=None):
@@ -130,7 +130,7 @@ def teach(rig):
 
 
 def govern(rig, lease):
-    issued = acts.grant(rig.journal, read_lease(lease))
+    issued = operator_actions.grant(rig.journal, read_lease(lease))
     agent = Agent(rig.broker, issued.mission, issued.token)
     librarian("lease", "amend", agent.mission, "--set", "veto=off", "--reason", "A sample.")
     note = {"path": rig.workspace / "note.txt", "text": "A note."}
@@ -155,7 +155,7 @@ def record_the_rest(rig, mission):
         for fact, body in (
             (TakenUp(call=asked.fact.call), None),
             (LeftForPerson(question=asked.seq), {"reason": "A sample."}),
-            (launching.Launched(), None),
+            (options.Launched(), None),
             (record.RunBegan(model="none (a script)", surface="operations"), None),
             (record.Turned(input_tokens=10, output_tokens=2, seconds=0.5), {"calls": []}),
             (record.Nudged(pause="permission"), None),

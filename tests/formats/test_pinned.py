@@ -16,8 +16,8 @@ from fractal_librarian.evals.forge import export
 from fractal_librarian.journal import audit
 from fractal_librarian.journal.entries import _KINDS, Foreign, unseal
 from fractal_librarian.lab.experiments import registration
-from fractal_librarian.lab.experiments.folder import Folder
 from fractal_librarian.lab.experiments.plan import read_plan
+from fractal_librarian.lab.experiments.storage import Folder
 from fractal_librarian.lab.scenarios import scenario
 from fractal_librarian.lease.file import read_lease
 from fractal_librarian.service import wiring

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
-from fractal_librarian.lab.dialogue import Completion, Message, ToolCall
+from fractal_librarian.lab.model import Completion, Message, ToolCall
 
 _IDS = count(1)
 _A_CALL = 'invoke {"name"'

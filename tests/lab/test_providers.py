@@ -7,7 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from fractal_librarian.client import TOOLS
-from fractal_librarian.lab.dialogue import Completion, Message, ModelFault, Unavailable
+from fractal_librarian.lab.model import Completion, Message, ModelFault, Unavailable
 from fractal_librarian.lab.providers import ContextFull, Spec, connect
 from tests.lab.scripted import Http, Scripted, call, chat_completion, listening, serving
 
@@ -181,7 +181,7 @@ def test_what_is_missing_is_named(monkeypatch):
             model_at(url, retries=0).complete(ASKED)
         with pytest.raises(Unavailable, match="Set NO_SUCH_KEY"):
             model_at(url, key_variable="NO_SUCH_KEY")
-        monkeypatch.setitem(sys.modules, "fractal_librarian.lab.providers.served", None)
+        monkeypatch.setitem(sys.modules, "fractal_librarian.lab.providers.client", None)
         with pytest.raises(Unavailable, match=r"-m pip install .pydantic-ai-slim"):
             model_at(url)
 

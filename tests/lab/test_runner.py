@@ -4,16 +4,16 @@ import pytest
 from PIL import Image
 
 from fractal_librarian import Effect, capability
-from fractal_librarian.broker.contracts import Pace
-from fractal_librarian.evals.forge.card import faults
-from fractal_librarian.evals.mentoring import advising
+from fractal_librarian.broker.capability import Pace
+from fractal_librarian.evals.forge.evidence_card import faults
+from fractal_librarian.evals.mentoring import advice
 from fractal_librarian.evals.mentoring.facts import Asked
-from fractal_librarian.evals.trace.facts import Said
-from fractal_librarian.lab.dialogue import ModelFault, Unavailable
+from fractal_librarian.evals.trace.events import Said
+from fractal_librarian.lab.model import ModelFault, Unavailable
 from fractal_librarian.lab.providers import ContextFull
 from fractal_librarian.lab.runner import Options, work
 from fractal_librarian.lab.runner.record import Nudged, RunEnded, Shortened, Turned
-from fractal_librarian.lease import acts
+from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Called
 from tests.lab.scripted import Scripted, call, follow, invoke, last_reply
 
@@ -104,7 +104,7 @@ def test_a_long_job_costs_no_turns_and_no_polls(rig, mission):
     rig.broker.runner._patience = 0.01
 
     def advised(_):
-        advising.advise(rig.journal, mission, "Be patient.", "mentor")
+        advice.advise(rig.journal, mission, "Be patient.", "mentor")
         return invoke("test.slow")
 
     model = Scripted(advised)
@@ -121,7 +121,7 @@ def test_half_a_character_from_the_model_is_survived(rig, mission):
 
 def test_it_sleeps_until_the_operator_lifts_a_stop(rig, mission):
     model = Scripted(invoke("files.list", path=rig.outside), then=follow)
-    ending = run(rig, mission, model, lambda: acts.resume(rig.journal, mission))
+    ending = run(rig, mission, model, lambda: operator_actions.resume(rig.journal, mission))
     assert ending.reason == "complete"
     assert model.seen[1][-1].text.startswith("The wait is over.")
 
@@ -129,7 +129,13 @@ def test_it_sleeps_until_the_operator_lifts_a_stop(rig, mission):
 def test_it_sleeps_until_a_call_is_approved(rig):
     mission = rig.grant(ask=["files.list"]).mission
     model = Scripted(invoke("files.list", path=rig.source), follow)
-    run(rig, mission, model, lambda: acts.approve(rig.journal, mission, None), nudge=False)
+    run(
+        rig,
+        mission,
+        model,
+        lambda: operator_actions.approve(rig.journal, mission, None),
+        nudge=False,
+    )
     assert last_reply(model.seen[2])["status"] == "ok"
 
 
@@ -137,7 +143,7 @@ def test_it_sleeps_until_the_mentor_answers_and_does_not_adopt_the_advice(rig, m
     def answer():
         with rig.journal.reading() as reader:
             (asked,) = reader.entries(mission, [Asked])
-        advising.answer(rig.journal, asked.receipt, "There are 4,321 files.", "mentor")
+        advice.answer(rig.journal, asked.receipt, "There are 4,321 files.", "mentor")
 
     rig.broker.runner._patience = 0.01
     model = Scripted(invoke("mentor.ask", **QUESTION))
@@ -149,7 +155,7 @@ def test_it_sleeps_until_the_mentor_answers_and_does_not_adopt_the_advice(rig, m
 
 def test_a_revocation_ends_the_sleep(rig, mission):
     model = Scripted(invoke("files.list", path=rig.outside))
-    ending = run(rig, mission, model, lambda: acts.revoke(rig.journal, mission))
+    ending = run(rig, mission, model, lambda: operator_actions.revoke(rig.journal, mission))
     assert (ending.reason, ending.turns) == ("ended", 1)
 
 
@@ -204,7 +210,13 @@ def test_the_flat_surface_shows_what_the_lease_offers_and_goes_through_the_broke
 def test_a_decline_ends_the_sleep_and_the_model_is_told_why(rig):
     mission = rig.grant(ask=["files.list"]).mission
     model = Scripted(invoke("files.list", path=rig.source))
-    run(rig, mission, model, lambda: acts.decline(rig.journal, mission, None, "No."), nudge=False)
+    run(
+        rig,
+        mission,
+        model,
+        lambda: operator_actions.decline(rig.journal, mission, None, "No."),
+        nudge=False,
+    )
     assert '"declined":[{"name":"files.list","reason":"No."}]' in model.seen[1][-1].text
 
 
@@ -213,7 +225,7 @@ def test_a_revocation_between_two_calls_ends_the_run(rig, mission):
 
     def watch(event):
         if event.kind == "call":
-            acts.revoke(rig.journal, mission)
+            operator_actions.revoke(rig.journal, mission)
         if event.kind == "reply":
             replies.append(event.text)
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fractal_librarian.lease.decision import Claim, Request, decide
-from fractal_librarian.lease.standing import Standing, State
+from fractal_librarian.lease.mission_state import Standing, State
 from fractal_librarian.lease.terms import Access, Lease
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

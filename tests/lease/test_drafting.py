@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fractal_librarian.lease import acts
-from fractal_librarian.lease.documents import InputError
+from fractal_librarian.base.toml import InputError
+from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.drafting import draft
 from fractal_librarian.lease.file import read_lease
 from tests.rig import Agent
@@ -23,7 +23,7 @@ def test_any_legal_path_survives_toml(name):
 def test_an_awkward_folder_is_the_one_that_the_agent_gets(rig, name):
     source, file = rig.folder(name), rig.root / "lease.toml"
     file.write_text(draft([str(source)]), encoding="utf-8")
-    issued = acts.grant(rig.journal, read_lease(file))
+    issued = operator_actions.grant(rig.journal, read_lease(file))
     agent = Agent(rig.broker, issued.mission, issued.token)
     assert agent.invoke("mission.status").result["sources"][0] == str(source)
     assert agent.invoke("files.list", path=source).status == "ok"

@@ -1,8 +1,8 @@
 import pytest
 
-from fractal_librarian.lease.documents import InputError
+from fractal_librarian.base.quantities import parse_duration, parse_size
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.lease.file import read_lease
-from fractal_librarian.lease.quantities import parse_duration, parse_size
 
 BASE = 'name = "n"\ngoal = "g"\nallow = ["files.*"]\n'
 

@@ -7,7 +7,7 @@ import pytest
 
 from fractal_librarian import Call, Effect, Pace, capability
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.lease import acts
+from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.admission import latch
 from fractal_librarian.lease.stops import Stop, StopKind
 from tests.rig import eventually
@@ -47,7 +47,7 @@ class Job:
 
 def test_a_revocation_halts_a_running_job(rig):
     job = Job(rig)
-    acts.revoke(rig.journal, job.agent.mission)
+    operator_actions.revoke(rig.journal, job.agent.mission)
     assert job.halts_at_the_next_file()
 
 
@@ -70,5 +70,5 @@ def test_a_loop_leaves_a_job_running(rig):
 
 def test_another_missions_end_leaves_a_job_running(rig):
     job = Job(rig)
-    acts.revoke(rig.journal, rig.grant().mission)
+    operator_actions.revoke(rig.journal, rig.grant().mission)
     assert job.goes_on()

@@ -10,11 +10,11 @@ import pytest
 from pydantic import BaseModel
 
 from fractal_librarian import Effect, ReadPath, capability
-from fractal_librarian.lease import acts, admission, paths
-from fractal_librarian.lease.confinement import Mechanism, probe
+from fractal_librarian.lease import admission, operator_actions, paths
 from fractal_librarian.lease.facts import Operation
 from fractal_librarian.lease.file import read_lease
 from fractal_librarian.lease.paths import CreatePath
+from fractal_librarian.sandbox import Mechanism, probe
 from tests.rig import Agent
 
 SECRET = "not for the agent"
@@ -239,7 +239,7 @@ def grant_file(rig, file, roots):
     file.write_text(
         f'name = "n"\ngoal = "g"\nallow = ["*"]\n{roots}\n[stop]\nout_of_scope_path = false'
     )
-    issued = acts.grant(rig.journal, read_lease(file))
+    issued = operator_actions.grant(rig.journal, read_lease(file))
     return Agent(rig.broker, issued.mission, issued.token)
 
 
@@ -289,7 +289,7 @@ def test_21_an_approval_does_not_follow_a_link_that_was_turned(rig):
     agent, link = rig.grant(ask=["files.write"]), rig.workspace / "link"
     link.symlink_to("harmless")
     assert agent.invoke("files.write", path=link, text="x").status == "waiting"
-    acts.approve(rig.journal, agent.mission)
+    operator_actions.approve(rig.journal, agent.mission)
     link.unlink()
     link.symlink_to("precious")
     assert agent.invoke("files.write", path=link, text="x").status == "waiting"

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 import cedarpy
 
 from fractal_librarian.lease.decision import Claim, Request, decide
-from fractal_librarian.lease.standing import Standing, State
+from fractal_librarian.lease.mission_state import Standing, State
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Access, Lease
 from fractal_librarian.lease.volumes import Survey

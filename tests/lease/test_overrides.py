@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from fractal_librarian.lease.documents import InputError
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.lease.explanation import changes
-from fractal_librarian.lease.overrides import override
+from fractal_librarian.lease.file import override
 from fractal_librarian.lease.terms import Lease
 
 LEASE = Lease(name="n", goal="g", allow=["a.*", "b"], sources=["/x/s"], budget={"calls": 10})

@@ -11,15 +11,15 @@ import pytest
 
 from fractal_librarian.broker.lease_check import problems, warnings_under
 from fractal_librarian.broker.replies import Done
-from fractal_librarian.capabilities.upstreams.links import Tool
 from fractal_librarian.journal import Role
-from fractal_librarian.lease import acts, facts
+from fractal_librarian.lease import facts, operator_actions
 from fractal_librarian.lease.explanation import explain
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.lease.volumes import identify
-from fractal_librarian.service.hook.clearing import clear
-from tests.capabilities.upstreams.linked import offer
+from fractal_librarian.service.hook.decision import clear
+from fractal_librarian.upstreams.link import Tool
 from tests.rig import Agent
+from tests.upstreams.linked import offer
 
 TEXT, FLAG = {"type": "string"}, {"type": "boolean"}
 FIELDS = {
@@ -222,7 +222,7 @@ def test_a_stored_mission_with_a_path_under_deny_stops_until_it_is_amended(rig, 
     agent = Agent(rig.broker, "old-1", "")
     assert "cannot be enforced" in librarian("lease", "show", "old-1").out
     assert agent.invoke("files.read", path=secret).error["code"] == "unenforceable"
-    acts.resume(rig.journal, "old-1")
+    operator_actions.resume(rig.journal, "old-1")
     assert agent.invoke("files.read", path=secret).status == "stopped"
     librarian("lease", "amend", "old-1", "--set", f"deny-={secret}")
     assert agent.invoke("files.read", path=secret).status == "ok"

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from fractal_librarian.lease.documents import InputError
+from fractal_librarian.base.toml import InputError
 from tests.archive.drives import jpeg
 
 NO_STOPS = {"out_of_scope_path": False, "repeated_refusals": 0}

@@ -1,5 +1,5 @@
 from fractal_librarian.journal import audit
-from fractal_librarian.lease import acts, admission
+from fractal_librarian.lease import admission, operator_actions
 from fractal_librarian.service import wiring
 from tests.rig import Agent, eventually
 
@@ -12,7 +12,7 @@ def test_a_stray_path_stop_latches_across_a_restart_until_resumed(rig):
     later = Agent(wiring.make_broker(wiring.open_journal(rig.home)), agent.mission, agent.token)
     assert later.invoke("files.list", path=rig.source).status == "stopped"
     assert later.invoke("mission.status").result["state"] == "stopped"
-    acts.resume(rig.journal, agent.mission)
+    operator_actions.resume(rig.journal, agent.mission)
     assert later.invoke("files.list", path=rig.source).status == "ok"
     assert audit(rig.journal).ok
 
@@ -60,7 +60,7 @@ def test_an_expired_lease_stops(rig):
 
 def test_a_revoked_mission_runs_nothing(rig):
     agent = rig.grant()
-    acts.revoke(rig.journal, "test")
+    operator_actions.revoke(rig.journal, "test")
     assert agent.invoke("files.write", path=rig.workspace / "a", text="x").status == "stopped"
     assert not list(rig.workspace.iterdir())
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from fractal_librarian.lease import acts
-from fractal_librarian.lease.documents import InputError
-from fractal_librarian.service.hook.clearing import clear
+from fractal_librarian.base.toml import InputError
+from fractal_librarian.lease import operator_actions
+from fractal_librarian.service.hook.decision import clear
 
 
 @pytest.fixture
@@ -77,10 +77,10 @@ def test_only_the_veto_arm_is_denied(rig, note, monkeypatch, side, status):
 
 def test_an_amendment_turns_the_veto_off_and_never_on(rig, note):
     agent = rig.grant(veto="on")
-    acts.amend(rig.journal, agent.mission, lambda lease: lease.but(veto="off"))
+    operator_actions.amend(rig.journal, agent.mission, lambda lease: lease.but(veto="off"))
     assert agent.invoke("files.write", path=note, text="new").status == "ok"
     with pytest.raises(InputError, match="Grant a new mission"):
-        acts.amend(rig.journal, agent.mission, lambda lease: lease.but(veto="on"))
+        operator_actions.amend(rig.journal, agent.mission, lambda lease: lease.but(veto="on"))
 
 
 def test_a_runtimes_own_tools_count_at_the_hook(rig, note, verified):

@@ -5,9 +5,9 @@ import threading
 import pytest
 
 from fractal_librarian import Call, Effect, Pace, ReadPath, capability
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.journal import audit
-from fractal_librarian.lease import acts, volumes
-from fractal_librarian.lease.documents import InputError
+from fractal_librarian.lease import operator_actions, volumes
 from fractal_librarian.lease.volumes import Identity
 from tests.rig import eventually
 
@@ -57,9 +57,9 @@ def test_the_operator_may_accept_another_folder_but_not_a_bare_mount_point(rig):
     unplug(rig.source)
     agent.invoke("files.list", path=rig.source)
     with pytest.raises(InputError, match="like an unplugged drive"):
-        acts.resume(rig.journal, agent.mission)
+        operator_actions.resume(rig.journal, agent.mission)
     (rig.source / "restored.jpg").write_text("x")
-    acts.resume(rig.journal, agent.mission)
+    operator_actions.resume(rig.journal, agent.mission)
     assert agent.invoke("files.list", path=rig.source).result["count"] == 1
 
 
@@ -141,5 +141,5 @@ def test_a_source_that_is_amended_into_a_workspace_is_not_missing(rig):
     (rig.source / "a.jpg").write_text("x")
     agent = rig.grant()
     moved = {"sources": (), "workspaces": (str(rig.source),)}
-    acts.amend(rig.journal, agent.mission, lambda lease: lease.but(**moved))
+    operator_actions.amend(rig.journal, agent.mission, lambda lease: lease.but(**moved))
     assert agent.invoke("files.list", path=rig.source).status == "ok"

@@ -19,7 +19,7 @@ from fractal_librarian.journal import Role, audit
 from fractal_librarian.lease.terms import Terms
 from fractal_librarian.lease.tokens import mint
 from fractal_librarian.service import wiring
-from fractal_librarian.service.logs import Formatter
+from fractal_librarian.service.serving import Formatter
 from fractal_librarian.service.settings import Log, Settings
 from tests.rig import eventually
 

@@ -12,13 +12,13 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from fractal_librarian.journal import Role, audit, writing
-from fractal_librarian.lease import acts
+from fractal_librarian.journal import Role, audit, store
+from fractal_librarian.lease import operator_actions
 from fractal_librarian.service import wiring
-from fractal_librarian.service.doctor import parts
+from fractal_librarian.service.doctor import checks
+from fractal_librarian.service.http.app import make_app
+from fractal_librarian.service.http.server import in_background
 from fractal_librarian.service.settings import Server
-from fractal_librarian.service.web.app import make_app
-from fractal_librarian.service.web.server import in_background
 from tests.rig import Rig
 
 DAMAGE = ["UPDATE derived SET row = substr(row, 2)", "DELETE FROM derived"]
@@ -39,7 +39,7 @@ def test_a_revoked_token_only_learns_that_it_is_revoked(rig, url):
     (rig.source / "a.txt").write_text("Private.")
     agent = rig.grant()
     receipt = agent.invoke("files.read", path=rig.source / "a.txt").receipt
-    acts.revoke(rig.journal, agent.mission)
+    operator_actions.revoke(rig.journal, agent.mission)
     before = audit(rig.journal).head
     question = dict.fromkeys(("goal", "attempted", "observed", "uncertainty", "question"), "Why?")
     with client(url, agent.token) as web:
@@ -80,7 +80,7 @@ def test_a_damaged_row_does_not_prevent_it(rig, librarian, statement, view, whos
 
 def test_over_admin_a_missions_own_damaged_row_is_named_and_does_not_prevent_it(rig, url):
     mission = rig.grant().mission
-    token = acts.issue_token(rig.journal, Role.OPERATOR, None, "test")
+    token = operator_actions.issue_token(rig.journal, Role.OPERATOR, None, "test")
     damage(rig, DAMAGE[0], "standings")
     with client(f"{url}/admin", token) as admin:
         assert "journal verify --repair" in admin.get(f"/missions/{mission}").json()["detail"]
@@ -101,7 +101,7 @@ def test_after_the_clock_was_set_back_a_name_still_means_the_newest(rig, librari
             return datetime.now(tz) - timedelta(days=1)
 
     older = rig.grant()
-    monkeypatch.setattr(writing, "datetime", Yesterday)
+    monkeypatch.setattr(store, "datetime", Yesterday)
     newer = rig.grant()
     assert librarian("lease", "revoke", "test", "--json").json == {"mission": newer.mission}
     assert older.standing.ended is None
@@ -115,7 +115,7 @@ def act_on_a_full_disk(root):
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", root / "home"], check=True)
     rig = Rig(root)
     first, second, third = (rig.grant() for _ in range(3))
-    operator = acts.issue_token(rig.journal, Role.OPERATOR, None, "test")
+    operator = operator_actions.issue_token(rig.journal, Role.OPERATOR, None, "test")
 
     def fill():
         with (rig.home / "ballast").open("ab") as ballast:
@@ -130,13 +130,13 @@ def act_on_a_full_disk(root):
 
     with in_background(make_app(rig.broker)) as url, client(url, operator) as web:
         settings = Server(port=int(url.rpartition(":")[2]))
-        assert parts.server(settings).verdict == "ok"
+        assert checks.server(settings).verdict == "ok"
         while (reply := write(first)).status == "ok":
             pass
         assert reply.error["code"] == "journal_unavailable"
         health = web.get("/healthz")
         assert (health.status_code, health.json()["ok"]) == (503, False)
-        finding = parts.server(settings)
+        finding = checks.server(settings)
         assert (finding.verdict, "disk is full" in str(finding)) == ("failure", True)
 
         fill()

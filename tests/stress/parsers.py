@@ -10,24 +10,24 @@ from datetime import UTC
 from pathlib import Path
 
 from fractal_librarian.archive import records
-from fractal_librarian.archive.media import date_parsing, read_media
-from fractal_librarian.archive.plan import name_dates
-from fractal_librarian.broker import envelopes
+from fractal_librarian.archive.media import dates, read_media
+from fractal_librarian.archive.plan import names
+from fractal_librarian.base import quantities
+from fractal_librarian.base.toml import InputError, parse_toml, validate
+from fractal_librarian.broker import requests
 from fractal_librarian.broker.replies import Setback
-from fractal_librarian.capabilities.upstreams.configuration import read_configuration
-from fractal_librarian.capabilities.upstreams.openapi_operations import operations_of
 from fractal_librarian.evals import figures
 from fractal_librarian.evals.reason import tasks
-from fractal_librarian.evals.review.labels import parse_vvn
+from fractal_librarian.evals.review.facts import parse_vvn
+from fractal_librarian.evals.trace.classify import DEFAULT, classify
 from fractal_librarian.evals.trace.events import Action
 from fractal_librarian.evals.trace.formats import parse_all
-from fractal_librarian.evals.trace.moves import DEFAULT, classify
 from fractal_librarian.lab.scenarios import scenario
-from fractal_librarian.lease import quantities
-from fractal_librarian.lease.documents import InputError, parse_toml, validate
-from fractal_librarian.lease.overrides import override
+from fractal_librarian.lease.file import override
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.service.hook import tools
+from fractal_librarian.upstreams.configuration import read_configuration
+from fractal_librarian.upstreams.openapi.operations import operations_of
 from tests.stress import samples
 from tests.stress.samples import texts
 
@@ -71,8 +71,8 @@ def transcript(text):
 
 
 def envelope(data):
-    envelopes.as_recorded(data)
-    for read in (envelopes.read_discover, envelopes.read_inspect, envelopes.read_invoke):
+    requests.as_recorded(data)
+    for read in (requests.read_discover, requests.read_inspect, requests.read_invoke):
         with suppress(Setback):
             read(data)
 
@@ -85,7 +85,7 @@ _PROSE = texts(
 PARSERS = {
     "media": Parser(lambda data: read_media(io.BytesIO(data), UTC), samples.MEDIA),
     "dates": Parser(
-        of_text(lambda text: (date_parsing.parse_date(text), name_dates.date_in(text))),
+        of_text(lambda text: (dates.parse_date(text), names.date_in(text))),
         texts("2012-09-10T8:52 pm+02:00", "Mon, 10 Sep 2012 20:52 GMT", "IMG_20120910_205200.jpg"),
     ),
     "manifest": Parser(

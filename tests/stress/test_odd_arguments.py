@@ -4,7 +4,7 @@ import os
 import random
 
 from fractal_librarian.broker.schemas import example_of
-from fractal_librarian.journal.audit import audit
+from fractal_librarian.journal.verification import audit
 from fractal_librarian.lease.admission import current
 from tests.archive.drives import jpeg
 from tests.stress.mutations import ODD, spoil_value

@@ -11,8 +11,8 @@ import httpx2
 import pytest
 
 from fractal_librarian.journal import Role
-from fractal_librarian.lease import acts
-from fractal_librarian.service.console.mentor.forms import FORMS
+from fractal_librarian.lease import operator_actions
+from fractal_librarian.service.console.mentor_pages import FORMS
 from tests.stress import samples
 from tests.stress.mutations import ODD, spoil
 
@@ -64,7 +64,10 @@ def test_no_field_breaks_a_page_of_the_console(rig, web):
     dice, broken, agent = random.Random(ROUNDS), {}, rig.grant()
     needs = ("goal", "attempted", "observed", "uncertainty", "question")
     asked = agent.start("mentor.ask", **dict.fromkeys(needs, "Which folder?")).receipt
-    web.post("/login", data={"token": acts.issue_token(rig.journal, Role.OPERATOR, None, "Ada")})
+    web.post(
+        "/login",
+        data={"token": operator_actions.issue_token(rig.journal, Role.OPERATOR, None, "Ada")},
+    )
     own = f"/missions/{agent.mission}"
     shown = [own, "/inbox", *(f"{own}/forge?form={name}" for name in FORMS), "/leases/new"]
     forms = [

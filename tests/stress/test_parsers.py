@@ -8,10 +8,10 @@ from itertools import islice
 
 import pytest
 
+from fractal_librarian.base.toml import InputError, parse_toml, validate
+from fractal_librarian.evals.trace.classify.shell import parse
 from fractal_librarian.evals.trace.formats import parse_all
-from fractal_librarian.evals.trace.moves.syntax import parse
 from fractal_librarian.lab.scenarios import scenario
-from fractal_librarian.lease.documents import InputError, parse_toml, validate
 from fractal_librarian.service.settings import Settings
 from tests.stress import samples
 from tests.stress.fuzz import attempt, trials

@@ -14,9 +14,9 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from fractal_librarian.journal.audit import audit
 from fractal_librarian.journal.entries import receipt_of
-from fractal_librarian.service.web.server import listen
+from fractal_librarian.journal.verification import audit
+from fractal_librarian.service.http.server import listen
 from tests.rig import Rig, eventually
 from tests.stress.samples import PAYLOADS
 

@@ -11,13 +11,12 @@ from fractal_librarian.archive.check.read_back import ReadBack
 from fractal_librarian.archive.check.source_check import Outcome, SourceCheck, read_everything
 from fractal_librarian.archive.check.unstored import report_unstored
 from fractal_librarian.archive.errors import ArchiveError, Cause, missing_source
-from fractal_librarian.archive.findings import Fault, Finding, Findings, Fix
+from fractal_librarian.archive.findings import Fault, Finding, Findings, Fix, LastCheck, Totals
 from fractal_librarian.archive.folders import Folder, open_source, real, refuse_nesting
 from fractal_librarian.archive.index import logs_digest, open_index
 from fractal_librarian.archive.records import encode
 from fractal_librarian.archive.store.contents import list_destination
 from fractal_librarian.archive.supervisor import Supervisor
-from fractal_librarian.archive.totals import LastCheck, Totals
 from fractal_librarian.base.text import valid_text
 
 _NAMED_IN_A_NOTE = 5

@@ -17,7 +17,7 @@ from fractal_librarian.archive import disk
 from fractal_librarian.archive.audit import Run
 from fractal_librarian.archive.check.read_back import ReadBack
 from fractal_librarian.archive.errors import ErrorStreak, reason_of, source_gone
-from fractal_librarian.archive.findings import Fault, Findings, Fix
+from fractal_librarian.archive.findings import Fault, Findings, Fix, Totals
 from fractal_librarian.archive.folders import (
     Closing,
     EntryType,
@@ -28,10 +28,9 @@ from fractal_librarian.archive.folders import (
     stamp_of,
 )
 from fractal_librarian.archive.index import Index
-from fractal_librarian.archive.media.formats import HEAD, sniff
+from fractal_librarian.archive.media.reader import HEAD, sniff
 from fractal_librarian.archive.records import SYSTEM_FOLDERS, DateClass, Observation, Skip
 from fractal_librarian.archive.supervisor import Phase
-from fractal_librarian.archive.totals import Totals
 
 _LISTINGS = 3
 _PACKED = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".7z", ".rar")

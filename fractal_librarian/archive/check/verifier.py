@@ -1,4 +1,6 @@
-"""Verify: read the whole archive and every connected source, and say what is left to do.
+"""The list of copies that `b3sum -c` checks, so that the proof needs none of our code.
+
+Verify: read the whole archive and every connected source, and say what is left to do.
 
 `complete` is never the absence of findings. It needs, for every run that is not retired, a source
 that was read just now and found safe. A run whose source is away passes only if it was classified
@@ -7,7 +9,7 @@ to its end, and sources that were read hold everything that it had.
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, islice
@@ -15,7 +17,7 @@ from pathlib import Path
 
 from fractal_librarian.archive import audit
 from fractal_librarian.archive.audit import Run
-from fractal_librarian.archive.check import checker, checksums
+from fractal_librarian.archive.check import checker
 from fractal_librarian.archive.check.checkpoint import open_checkpoint
 from fractal_librarian.archive.check.manifest_check import ManifestCheck
 from fractal_librarian.archive.check.read_back import ReadBack
@@ -28,15 +30,57 @@ from fractal_librarian.archive.findings import (
     Finding,
     Findings,
     Fix,
+    LastCheck,
     LeftOut,
+    Totals,
     Unreadable,
+    added_up,
 )
 from fractal_librarian.archive.folders import open_source, refuse_nesting
 from fractal_librarian.archive.index import Index, discard_saved_index, open_index
 from fractal_librarian.archive.store.contents import list_destination
 from fractal_librarian.archive.supervisor import Supervisor
-from fractal_librarian.archive.totals import LastCheck, Totals, added_up
 from fractal_librarian.base.text import counted, valid_text
+
+FILE = "checksums.b3"
+
+# A copy that was moved is listed where it is now, and a missing one where it should be.
+_COPIES = """
+SELECT path, hash, 1 FROM stored WHERE hash IN (SELECT hash FROM copies)
+UNION SELECT destination, hash, 0 FROM copies
+WHERE NOT EXISTS (SELECT 1 FROM stored WHERE hash = copies.hash) ORDER BY 1
+"""
+
+
+def write_checksums(index: Index) -> list[str]:
+    """Write the list. Returns the names that b3sum cannot take, which are left out."""
+    files, left_out = index.archive.audit, []
+    waived = set().union(*(run.waived_contents for run in index.archive.runs))
+    try:
+        with files.draft(FILE) as stream:
+            for name, content, stored in index.execute(_COPIES):
+                if not stored and content in waived:
+                    continue
+                if line := _line(name, content):
+                    stream.write(line)
+                else:
+                    left_out.append(os.fsdecode(name))
+        files.publish(FILE)
+    finally:
+        with suppress(OSError):
+            files.remove(FILE + audit.DRAFT)
+    return left_out
+
+
+def _line(name: bytes, content: bytes) -> bytes | None:
+    """b3sum refuses bytes that are not UTF-8 and U+FFFD, and its versions differ on a last CR."""
+    text = name.decode(errors="replace")
+    if "\ufffd" in text or text.endswith("\r"):
+        return None
+    escaped = text.replace("\\", "\\\\").replace("\n", "\\n")
+    flag = "" if escaped == text else "\\"
+    return f"{flag}{content.hex()}  {escaped}\n".encode()
+
 
 _NOT_SEEN_AGAIN = """
 SELECT 1 FROM files WHERE run = ? AND NOT gone AND CASE
@@ -242,11 +286,11 @@ class _Verification:
         archive = self._archive
         if not archive.read_only and self._index.value("SELECT 1 FROM copies"):
             with archive.if_writable():
-                left_out = checksums.write_checksums(self._index)
+                left_out = write_checksums(self._index)
                 self._notes += checker.note(
                     "b3sum cannot take these names, so its list lacks them", left_out
                 )
-                return valid_text(str(archive.folder.path / archive.audit.path(checksums.FILE)))
+                return valid_text(str(archive.folder.path / archive.audit.path(FILE)))
         if archive.read_only:
             self._notes.append(f"No checksum list or progress was saved: {archive.read_only}.")
         return None

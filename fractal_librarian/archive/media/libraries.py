@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from fractal_librarian.archive.media.findings import Damaged
-from fractal_librarian.archive.media.span import Span
+from fractal_librarian.archive.media.binary import Span
+from fractal_librarian.archive.media.tags import Damaged
 
 # Pillow loads a whole WebP to read its header.
 _LARGEST_PICTURE = 256 << 20

@@ -2,13 +2,11 @@
 
 from contextlib import suppress
 
-from fractal_librarian.archive.media.boxes import boxes, descend
-from fractal_librarian.archive.media.exif import EXIF_DIRECTORY, read_exif
-from fractal_librarian.archive.media.findings import Damaged, Findings
-from fractal_librarian.archive.media.jpeg import read_jpeg
-from fractal_librarian.archive.media.quicktime import read_movie
-from fractal_librarian.archive.media.span import Span
-from fractal_librarian.archive.media.tiff import Directory, Tiff
+from fractal_librarian.archive.media.binary import Span, boxes, descend
+from fractal_librarian.archive.media.exif import EXIF_DIRECTORY, Directory, Tiff, read_exif
+from fractal_librarian.archive.media.pictures import read_jpeg
+from fractal_librarian.archive.media.tags import Damaged, Findings
+from fractal_librarian.archive.media.videos import read_movie
 
 _SUBFILE_TYPE, _WIDTH, _HEIGHT, _PHOTOMETRIC, _MAKE = 0x00FE, 0x0100, 0x0101, 0x0106, 0x010F
 _SUBDIRECTORIES, _EXIF_WIDTH, _EXIF_HEIGHT, _DNG_VERSION = 0x014A, 0xA002, 0xA003, 0xC612

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 
-from fractal_librarian.archive.media.findings import Damaged, Findings
-from fractal_librarian.archive.media.precedence import choose_date
-from fractal_librarian.archive.media.reading import DateSource, EmbeddedDate, Taken
-from fractal_librarian.archive.media.span import Span
+from fractal_librarian.archive.media.binary import Span
+from fractal_librarian.archive.media.dates import choose_date
+from fractal_librarian.archive.media.tags import Damaged, DateSource, EmbeddedDate, Findings, Taken
 
 TAKEOUT = "Takeout"
 _TAG = "Takeout:photoTakenTime"

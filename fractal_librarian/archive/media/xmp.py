@@ -3,8 +3,8 @@
 from contextlib import suppress
 from xml.parsers import expat
 
-from fractal_librarian.archive.media.findings import Findings
-from fractal_librarian.archive.media.span import Span
+from fractal_librarian.archive.media.binary import Span
+from fractal_librarian.archive.media.tags import Findings
 
 _RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns# RDF"
 _SCHEMAS = {

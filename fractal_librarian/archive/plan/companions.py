@@ -9,7 +9,7 @@ from msgspec import structs
 from fractal_librarian.archive.folders import folded
 from fractal_librarian.archive.media import DateSource
 from fractal_librarian.archive.plan import names
-from fractal_librarian.archive.plan.name_dates import date_in
+from fractal_librarian.archive.plan.names import date_in
 from fractal_librarian.archive.records import DateClass, Observation
 from fractal_librarian.base.text import valid_text
 

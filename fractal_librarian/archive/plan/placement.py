@@ -15,7 +15,7 @@ from os import fsdecode, fsencode
 from fractal_librarian.archive.folders import folded, join
 from fractal_librarian.archive.index import Index
 from fractal_librarian.archive.plan import names
-from fractal_librarian.archive.plan.stems import without_extension
+from fractal_librarian.archive.plan.names import without_extension
 from fractal_librarian.archive.records import Placement
 
 _SUFFIX = re.compile("_[0-9a-f]{8}")

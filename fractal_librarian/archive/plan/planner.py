@@ -22,7 +22,7 @@ from typing import Any
 from fractal_librarian.archive import audit
 from fractal_librarian.archive.audit import Archive, Run
 from fractal_librarian.archive.index import COLUMNS, Index, observation_of, open_index
-from fractal_librarian.archive.plan import names, stems
+from fractal_librarian.archive.plan import names
 from fractal_librarian.archive.plan.companions import File, Group, dated_by_name, groups
 from fractal_librarian.archive.plan.manifest import restore_log_from_manifest, write_manifest
 from fractal_librarian.archive.plan.placement import Member, Places
@@ -112,11 +112,11 @@ class Planner:
         families = defaultdict[bytes, list[tuple[Any, str | None]]](list)
         for row in rows:
             path = os.fsdecode(row[0])
-            if stems.is_sidecar(path, row[1]):
-                described = stems.subject(path, starting_with)
-                families[stems.sidecar_stem(described)].append((row, described))
+            if names.is_sidecar(path, row[1]):
+                described = names.subject(path, starting_with)
+                families[names.sidecar_stem(described)].append((row, described))
             else:
-                families[stems.stem(path)].append((row, None))
+                families[names.stem(path)].append((row, None))
         for family in families.values():
             if all(row[-2] for row, _ in family):
                 continue

@@ -11,13 +11,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fractal_librarian.archive import audit
 from fractal_librarian.archive.errors import ArchiveError, explained
+from fractal_librarian.archive.findings import mostly_not_media
 from fractal_librarian.archive.folders import Folder, open_source, real, refuse_nesting
 from fractal_librarian.archive.index import open_index
 from fractal_librarian.archive.report.tally import Sample, Tally
 from fractal_librarian.archive.report.thumbnails import thumbnails
 from fractal_librarian.archive.store.contents import hash_new_files, list_destination
 from fractal_librarian.archive.supervisor import Supervisor
-from fractal_librarian.archive.totals import mostly_not_media
 from fractal_librarian.base.text import valid_text
 
 _FILE = "report.html"

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from fractal_librarian.archive import audit
+from fractal_librarian.archive.findings import LastCheck
 from fractal_librarian.archive.index import Index, logs_digest
 from fractal_librarian.archive.media import DateSource
 from fractal_librarian.archive.records import DateClass, Placement, Record
-from fractal_librarian.archive.totals import LastCheck
 
 _SAMPLES_A_CLASS = 12
 _WHY_UNCERTAIN = {

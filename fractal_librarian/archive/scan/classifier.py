@@ -9,14 +9,13 @@ from zoneinfo import ZoneInfo
 
 from fractal_librarian.archive import audit, decisions
 from fractal_librarian.archive.errors import ArchiveError, Cause, check_limit, missing_source
-from fractal_librarian.archive.findings import MOST_LISTED, LeftOut, Unreadable
+from fractal_librarian.archive.findings import MOST_LISTED, LeftOut, Unreadable, mostly_not_media
 from fractal_librarian.archive.folders import Folder, open_source, real, refuse_nesting
 from fractal_librarian.archive.index import Index
 from fractal_librarian.archive.plan.planner import planning
 from fractal_librarian.archive.records import Counts
 from fractal_librarian.archive.scan.changes import Changes
 from fractal_librarian.archive.supervisor import Supervisor
-from fractal_librarian.archive.totals import mostly_not_media
 from fractal_librarian.base.text import valid_text
 
 

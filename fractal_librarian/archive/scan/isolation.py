@@ -10,9 +10,9 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from fractal_librarian.archive.media import Reading, jpeg, png, quicktime, read_media
-from fractal_librarian.archive.media.formats import HEAD, sniff
-from fractal_librarian.archive.media.span import Trial, Unusual
+from fractal_librarian.archive.media import Reading, pictures, read_media, videos
+from fractal_librarian.archive.media.binary import Trial, Unusual
+from fractal_librarian.archive.media.reader import HEAD, sniff
 
 TIMEOUT_SECONDS = 15.0
 GIVEN_UP = Reading(damage="Reading its metadata crashed or took too long")
@@ -20,7 +20,7 @@ GIVEN_UP = Reading(damage="Reading its metadata crashed or took too long")
 HOME = Path(__file__).parents[3]
 
 _START_SECONDS = 10.0
-_OUR_OWN = (jpeg.read_jpeg, png.read_png, quicktime.read_movie)
+_OUR_OWN = (pictures.read_jpeg, pictures.read_png, videos.read_movie)
 
 
 def read_isolated(file: BinaryIO) -> Reading:

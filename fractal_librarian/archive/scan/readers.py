@@ -1,4 +1,7 @@
-"""Observe many files, in reader processes that may crash or hang at no cost to the run."""
+"""Detects a spinning disk, which parallel reads would slow down.
+
+Observe many files, in reader processes that may crash or hang at no cost to the run.
+"""
 
 import os
 import selectors
@@ -8,16 +11,47 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby, islice
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from fractal_librarian.archive.errors import ArchiveError, Cause, reason_of
 from fractal_librarian.archive.folders import Folder
-from fractal_librarian.archive.media.span import Unusual
+from fractal_librarian.archive.media.binary import Unusual
 from fractal_librarian.archive.records import Observation, decode
-from fractal_librarian.archive.scan.disk_type import spins
 from fractal_librarian.archive.scan.isolation import GIVEN_UP, read_ordinary
 from fractal_librarian.archive.scan.observe import ReadMedia, observe, unreadable
 from fractal_librarian.archive.scan.reader_process import launch, receive, send
+
+_DEVICES = Path("/sys/dev/block")
+# Virtual disks say that they spin, whatever is beneath them.
+_VIRTUAL_BUSES = ("/virtio", "/vbd-", "/VMBUS")
+_VIRTUAL_MAKERS = ("QEMU", "VMware", "VBOX", "Msft", "Google")
+
+
+def spins(descriptor: int) -> bool:
+    """False if the system does not say, as for a network share or anywhere but on Linux."""
+    number = os.fstat(descriptor).st_dev
+    return _spins(_DEVICES / f"{os.major(number)}:{os.minor(number)}")
+
+
+def _spins(link: Path) -> bool:
+    device = link.resolve()
+    if _attribute(device / "partition"):
+        device = device.parent
+    if beneath := list(device.glob("slaves/*")):  # RAID, LVM or encryption.
+        return any(map(_spins, beneath))
+    return (
+        _attribute(device / "queue/rotational") == "1"
+        and not any(bus in str(device) for bus in _VIRTUAL_BUSES)
+        and not _attribute(device / "device/vendor").startswith(_VIRTUAL_MAKERS)
+    )
+
+
+def _attribute(path: Path) -> str:
+    with suppress(OSError):
+        return path.read_text(errors="replace").strip()
+    return ""
+
 
 # So few are not worth a process's start-up, unless they are unusual or large.
 FEW = 128

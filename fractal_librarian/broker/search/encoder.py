@@ -7,7 +7,7 @@ import numpy as np
 from blake3 import blake3
 
 from fractal_librarian.broker.search.index import Likeness
-from fractal_librarian.broker.search.models import ModelFiles
+from fractal_librarian.broker.search.model_files import ModelFiles
 
 _MOST_TOKENS = 128
 

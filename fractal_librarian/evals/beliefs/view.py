@@ -1,17 +1,160 @@
-"""One bounded row a mission, kept up as entries are appended. Pure."""
+"""Applies the rules to a bounded set of beliefs, and writes the active ones as lines. Pure.
+
+One bounded row a mission, kept up as entries are appended. Pure.
+"""
 
 from collections.abc import Iterable
 
-from fractal_librarian.evals.beliefs.revision import Belief, Beliefs, by_urgency, revised
-from fractal_librarian.evals.beliefs.rules import Event, Kind
-from fractal_librarian.evals.beliefs.signs import Sign, signs_of
-from fractal_librarian.evals.trace.facts import Reported
-from fractal_librarian.journal import Entry, Value, View
+from fractal_librarian.broker.search.results import tokens_in
+from fractal_librarian.evals.beliefs.observations import Sign, signs_of
+from fractal_librarian.evals.beliefs.rules import RULES, Event, Form, Kind, Revise, Scope, State
+from fractal_librarian.evals.trace.events import Reported
+from fractal_librarian.journal import Entry, Value, View, receipt_of
 from fractal_librarian.lease import facts
-from fractal_librarian.lease.completion import unproved
+from fractal_librarian.lease.decision import unproved
 from fractal_librarian.lease.facts import Called, Effect, Operation, Replied, Status
-from fractal_librarian.lease.standing import STANDINGS, Standing
+from fractal_librarian.lease.mission_state import STANDINGS, Standing
 from fractal_librarian.lease.terms import Lease, on_desk
+
+KEPT = 32
+"""Beliefs a mission. Past that, settled ones go first, then the least urgent and oldest."""
+
+_URGENCY = {kind: place for place, kind in enumerate(Kind)}
+_STANDING = (State.ACTIVE, State.WEAKENED)
+_COUNTED = (Kind.FAILURE_SIGNATURE_ACTIVE, Kind.ACTION_BLOCKED)
+_LATEST_CITED = 2
+_KEPT_OF_A_KIND = 6
+
+
+class Belief(Value):
+    kind: Kind
+    claim: str
+    state: State = State.ACTIVE
+    witnessed: bool
+    name: str
+    call: str
+    cites: tuple[int, ...]
+    """The entry that formed it, and the latest that renewed or revised it."""
+    times: int = 1
+
+    @property
+    def receipts(self) -> tuple[str, ...]:
+        return tuple(map(receipt_of, self.cites))
+
+    @property
+    def stands(self) -> bool:
+        return self.state in _STANDING
+
+
+Beliefs = tuple[Belief, ...]
+
+
+def revised(beliefs: Beliefs, sign: Sign, seq: int) -> Beliefs:
+    """The very same tuple, if no rule applies."""
+    for rule in RULES[sign.event]:
+        if isinstance(rule, Form):
+            beliefs = _form(beliefs, rule, sign, seq)
+        else:
+            beliefs = _revise(beliefs, rule, sign, seq)
+    return beliefs
+
+
+def by_urgency(beliefs: Iterable[Belief]) -> list[Belief]:
+    """Active before weakened before settled; then by kind; then the newest first."""
+    return sorted(
+        beliefs,
+        key=lambda b: (not b.stands, b.state is not State.ACTIVE, _URGENCY[b.kind], -b.cites[-1]),
+    )
+
+
+def lines(beliefs: Iterable[Belief], budget: int) -> list[str]:
+    """The active beliefs as `type :: claim`, each claim once, in at most `budget` tokens.
+
+    Each kind has its first line before any has a second, so that a run of refusals hides nothing.
+    """
+    alike: dict[tuple[Kind, str, bool], list[Belief]] = {}
+    for belief in by_urgency(b for b in beliefs if b.state is State.ACTIVE):
+        alike.setdefault((belief.kind, belief.claim, belief.witnessed), []).append(belief)
+    kinds = [kind for kind, *_ in alike]
+    spelled = [_line(group) for group in alike.values()]
+    kept = []
+    for place in sorted(range(len(kinds)), key=lambda n: n - kinds.index(kinds[n])):
+        if (budget := budget - tokens_in(spelled[place]) - 1) < 0:
+            break
+        kept.append(place)
+    return [spelled[place] for place in sorted(kept)]
+
+
+def _line(alike: list[Belief]) -> str:
+    newest, times = alike[0], sum(belief.times for belief in alike)
+    repeated = f", {times} times" if times > 1 and newest.kind in _COUNTED else ""
+    hearsay = "" if newest.witnessed else ", not witnessed"
+    return f"{newest.kind} :: {newest.claim}{repeated} ({newest.receipts[-1]}{hearsay})"
+
+
+def _form(beliefs: Beliefs, rule: Form, sign: Sign, seq: int) -> Beliefs:
+    if rule.unless and _newest(beliefs, rule.unless):
+        return beliefs
+    ground = None
+    if rule.given:
+        near = (b for b in beliefs if rule.scope is not Scope.CALL or b.call == sign.call)
+        if (ground := _newest(near, rule.given)) is None:
+            return beliefs
+    about = ground or sign
+    new = Belief(
+        kind=rule.kind,
+        claim=rule.claim.format(name=sign.name, detail=sign.detail, about=about.name),
+        witnessed=sign.witnessed and about.witnessed,
+        name=about.name,
+        call=about.call,
+        cites=(ground.cites[-1], seq) if ground else (seq,),
+    )
+    old = next((b for b in beliefs if _within(b, rule, about)), None)
+    if old and old.claim == new.claim:
+        new = new.but(cites=_citing(old, seq), times=old.times + 1)
+    return _bounded([*(belief for belief in beliefs if belief is not old), new])
+
+
+def _revise(beliefs: Beliefs, rule: Revise, sign: Sign, seq: int) -> Beliefs:
+    moved = [b for b in beliefs if _within(b, rule, sign) and b.state is not rule.state]
+    if not moved:
+        return beliefs
+    return tuple(
+        b.but(state=rule.state, cites=_citing(b, seq)) if b in moved else b for b in beliefs
+    )
+
+
+def _within(belief: Belief, rule: Form | Revise, about: Sign | Belief) -> bool:
+    if belief.kind is not rule.kind or not belief.stands:
+        return False
+    if rule.scope is Scope.MISSION:
+        return True
+    # What is only reported never overturns what was witnessed of a call.
+    if belief.witnessed and not about.witnessed:
+        return False
+    # A foreign tool such as a shell does anything under one name, so only its calls compare.
+    by_name = rule.scope is Scope.CAPABILITY and about.witnessed
+    return belief.name == about.name if by_name else belief.call == about.call
+
+
+def _newest(beliefs: Iterable[Belief], kind: Kind) -> Belief | None:
+    active = [b for b in beliefs if b.kind is kind and b.state is State.ACTIVE]
+    return active[-1] if active else None
+
+
+def _citing(belief: Belief, seq: int) -> tuple[int, ...]:
+    first, *later = dict.fromkeys((*belief.cites, seq))
+    return (first, *later[-_LATEST_CITED:])
+
+
+def _bounded(beliefs: list[Belief]) -> Beliefs:
+    if len(beliefs) > KEPT:
+        ranked = by_urgency(beliefs)
+        crowd = [b for b in ranked if b.kind is beliefs[-1].kind]
+        crowded = ranked[-1].stands and len(crowd) > _KEPT_OF_A_KIND
+        beliefs.remove(crowd[-1] if crowded else ranked[-1])
+    return tuple(beliefs)
+
 
 _LEADS_KEPT = 16
 _TERMS = (facts.Granted, facts.Amended)

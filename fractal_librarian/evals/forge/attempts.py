@@ -1,17 +1,24 @@
-"""A mission as the ledger holds it, for one viewer."""
+"""A mission as the ledger holds it, for one viewer.
 
+A pupil's grid over time. One attempt is a snapshot; a trend needs three that are comparable.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from enum import StrEnum
+from itertools import pairwise
 
-from fractal_librarian.evals.forge import card, honours, ratings
+from fractal_librarian.evals.forge import awards, evidence_card, ratings
+from fractal_librarian.evals.forge.awards import Phoenix, Star
 from fractal_librarian.evals.forge.facts import Account, Shown
-from fractal_librarian.evals.forge.honours import Phoenix, Star
 from fractal_librarian.evals.forge.lessons import series_of
 from fractal_librarian.evals.forge.marks import each
 from fractal_librarian.evals.forge.ratings import Cell, Viewer
-from fractal_librarian.evals.forge.scale import Dimension
+from fractal_librarian.evals.forge.scale import Coordinate, Dimension
 from fractal_librarian.journal import Reader, Value
 from fractal_librarian.journal.entries import seq_of
-from fractal_librarian.lease.standing import Mission, State
+from fractal_librarian.lease.mission_state import Mission, State, load, missions
 
 
 class Attempt(Value):
@@ -52,8 +59,8 @@ def attempt(reader: Reader, mission: Mission, viewer: Viewer) -> Attempt:
         lesson_shown=next((fact.lesson for _, fact in each(reader, Shown, mission.id)), None),
         account=reader.body(account.seq) if account else None,
         cells=ratings.cells(reader, mission.id, viewer),
-        stars=honours.stars(reader, mission.id),
-        phoenixes=honours.phoenixes(reader, mission.id),
+        stars=awards.stars(reader, mission.id),
+        phoenixes=awards.phoenixes(reader, mission.id),
     )
 
 
@@ -61,7 +68,92 @@ def _ending_fault(reader: Reader, mission: Mission) -> str | None:
     """A fault ended the attempt if that is not complete, and no work ran after the fault."""
     if mission.standing.ended is State.COMPLETE:
         return None
-    for fault in card.faults(reader, mission.id):
+    for fault in evidence_card.faults(reader, mission.id):
         if any((seq_of(receipt) or 0) >= mission.standing.last_work for receipt in fault.receipts):
             return fault.what
     return None
+
+
+NEEDED = 3
+
+
+class Direction(StrEnum):
+    RISING = "rising"
+    STEADY = "steady"
+    FALLING = "falling"
+    MIXED = "mixed"
+    TOO_FEW = "too few attempts"
+
+
+class Trend(Value):
+    dimension: Dimension
+    direction: Direction
+    missions: tuple[str, ...]
+    """The latest attempts that count, at most three."""
+    cautions: tuple[str, ...]
+
+
+class Grid(Value):
+    """One pupil's attempts at one series, oldest first."""
+
+    pupil: str | None
+    series: str
+    attempts: tuple[Attempt, ...]
+    trends: tuple[Trend, ...]
+
+
+def in_order(reader: Reader, found: Iterable[Grid]) -> tuple[Attempt, ...]:
+    """The attempts of these grids, in the journal's order."""
+    attempts = (each for grid in found for each in grid.attempts)
+    return tuple(sorted(attempts, key=lambda each: load(reader, each.mission).grant.seq))
+
+
+def grids(
+    reader: Reader, viewer: Viewer, *, pupil: str | None = None, series: str | None = None
+) -> tuple[Grid, ...]:
+    groups = defaultdict(list)
+    for mission in missions(reader):
+        lease = mission.lease
+        if pupil in (None, lease.pupil) and series in (None, series_of(lease)):
+            groups[lease.pupil, series_of(lease)].append(attempt(reader, mission, viewer))
+    return tuple(
+        Grid(
+            pupil=who,
+            series=what,
+            attempts=tuple(attempts),
+            trends=tuple(trend(attempts, dimension) for dimension in Dimension),
+        )
+        for (who, what), attempts in groups.items()
+    )
+
+
+def trend(attempts: Sequence[Attempt], dimension: Dimension) -> Trend:
+    """How the mentor's coordinate moved. Self-ratings make no trend. Pure."""
+    rated = [(a, a.cell(dimension).mentor.coordinate) for a in attempts if not a.fault]
+    counted = [(a, coordinate) for a, coordinate in rated if coordinate][-NEEDED:]
+    return Trend(
+        dimension=dimension,
+        direction=_direction([coordinate for _, coordinate in counted]),
+        missions=tuple(a.mission for a, _ in counted),
+        cautions=_cautions([a for a, _ in counted], dimension) if len(counted) == NEEDED else (),
+    )
+
+
+def _direction(coordinates: Sequence[Coordinate]) -> Direction:
+    if len(coordinates) < NEEDED:
+        return Direction.TOO_FEW
+    steps = list(pairwise(coordinate.place for coordinate in coordinates))
+    rose, fell = any(a < b for a, b in steps), any(a > b for a, b in steps)
+    if rose:
+        return Direction.MIXED if fell else Direction.RISING
+    return Direction.FALLING if fell else Direction.STEADY
+
+
+def _cautions(attempts: Sequence[Attempt], dimension: Dimension) -> tuple[str, ...]:
+    given = [a.cell(dimension).mentor.current for a in attempts]
+    holds = {
+        "the model differs": len({a.model for a in attempts}) > 1,
+        "the difficulty differs": len({a.difficulty for a in attempts}) > 1,
+        "a rating is provisional": any(rating and rating.provisional for rating in given),
+    }
+    return tuple(caution for caution, so in holds.items() if so)

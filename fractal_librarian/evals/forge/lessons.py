@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.evals.forge.facts import Checked, Retired, Shown, Taught, Transfer
 from fractal_librarian.evals.forge.marks import Mark, cited, each, fields, signed, written
 from fractal_librarian.evals.forge.scale import Dimension
 from fractal_librarian.journal import Journal, Reader, Role, Value
-from fractal_librarian.lease import acts
-from fractal_librarian.lease.documents import InputError
-from fractal_librarian.lease.standing import load
+from fractal_librarian.lease import operator_actions
+from fractal_librarian.lease.mission_state import load
 from fractal_librarian.lease.terms import Lease
 
 LONGEST_LESSON = 300
@@ -63,7 +63,7 @@ def write(
     """Draw a lesson from a mission, for the later ones of its series."""
     text = written("lesson", " ".join(text.split()), LONGEST_LESSON)
     with journal.writing() as writer:
-        mission = acts.find(writer, mission).id
+        mission = operator_actions.find(writer, mission).id
         shown_by = cited(writer, mission, receipts, needed=False)
         fact = Taught(dimension=dimension, receipts=shown_by, by=signed(by))
         return find(writer, _id(writer.append(mission, Role.MENTOR, fact, {"text": text}).seq))

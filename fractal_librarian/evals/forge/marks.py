@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import TypeVar
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.evals.forge import facts
 from fractal_librarian.journal import Entry, Fact, Reader, Value
-from fractal_librarian.lease.documents import InputError
 
 ERASED = "(erased)"
 LONGEST_TEXT = 2000

@@ -1,14 +1,18 @@
-"""Coordinates: giving them, revising them, and who may see which."""
+"""Coordinates: giving them, revising them, and who may see which.
+
+Which entries would show a mentor the agent's coordinate before they give their own.
+"""
 
 from collections.abc import Sequence
 from enum import StrEnum
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.evals.forge.facts import Rated
 from fractal_librarian.evals.forge.marks import Mark, cited, each, fields, signed, written
 from fractal_librarian.evals.forge.scale import Coordinate, Dimension, spell
-from fractal_librarian.journal import Entry, Journal, Reader, Role, Value, receipt_of
-from fractal_librarian.lease import acts
-from fractal_librarian.lease.documents import InputError
+from fractal_librarian.journal import Entry, Journal, Json, Reader, Role, Value, receipt_of, to_json
+from fractal_librarian.lease import operator_actions
+from fractal_librarian.lease.facts import Called, Operation, Replied
 
 
 class Viewer(StrEnum):
@@ -103,7 +107,7 @@ def rate(
     """
     reason, own = written("reason", reason), role is Role.AGENT
     with journal.writing() as writer:
-        mission = acts.find(writer, mission).id
+        mission = operator_actions.find(writer, mission).id
         before = [e for e, f in each(writer, Rated, mission) if f.dimension is dimension]
         mine = [entry for entry in before if (entry.role is Role.AGENT) == own]
         if must_revise and not mine:
@@ -144,3 +148,58 @@ def _delta(agent: Coordinate | None, mentor: Coordinate | None) -> Delta | None:
     if agent == mentor:
         return Delta.SAME
     return Delta.ABOVE if agent.place > mentor.place else Delta.BELOW
+
+
+VEILED = "Veiled until a mentor has rated this dimension."
+
+_SELF_RATING = ("forge.rate", "reason.eval")
+
+
+def veiled(reader: Reader, entry: Entry) -> bool:
+    """Whether this entry's fact and body must be kept from a mentor for now."""
+    match entry.fact:
+        case Rated(dimension=dimension):
+            return dimension not in _mentor_rated(reader, entry.mission)
+        case Called(operation=Operation.INVOKE, name=name):
+            return _call_veiled(reader, entry.mission, name, entry.seq)
+        case Replied(operation=Operation.INVOKE, name="forge.history"):
+            attempts = (reader.body(entry.seq) or {}).get("result", {}).get("attempts", ())
+            return any(_awaits_mentor(reader, told["mission"], entry.seq) for told in attempts)
+        case Replied(operation=Operation.INVOKE, name="results.read", call=call):
+            receipt = str(_arguments(reader, call).get("receipt", ""))
+            read = reader.resolve(receipt, entry.mission)
+            return read is not None and read.seq < call and veiled(reader, read)
+        case Replied(operation=Operation.INVOKE, name=name, call=call):
+            return _call_veiled(reader, entry.mission, name, call)
+    return False
+
+
+def _call_veiled(reader: Reader, mission: str, name: str, call: int) -> bool:
+    """A rating that was refused, misnamed or only rehearsed tells as much as one that stands."""
+    if name not in (*_SELF_RATING, "mission.check", ""):
+        return False
+    sent = to_json(reader.body(call)).lower()
+    if name not in _SELF_RATING and not any(word in sent for word in ("metal", *_SELF_RATING)):
+        return False
+    given = _arguments(reader, call).get("dimension")
+    named = {d for d in Dimension if d == given} or {d for d in Dimension if d in sent}
+    rated = _mentor_rated(reader, mission)
+    return not (named or set(Dimension)) <= rated
+
+
+def _arguments(reader: Reader, call: int) -> Json:
+    arguments = (reader.body(call) or {}).get("arguments")
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def _awaits_mentor(reader: Reader, mission: str, before: int) -> bool:
+    own = {f.dimension for e, f in each(reader, Rated, mission) if e.seq < before}
+    return not own <= _mentor_rated(reader, mission)
+
+
+def _mentor_rated(reader: Reader, mission: str) -> set[Dimension]:
+    return {
+        fact.dimension
+        for entry, fact in each(reader, Rated, mission)
+        if entry.role is not Role.AGENT
+    }

@@ -7,10 +7,10 @@ from fractal_librarian.evals.forge.facts import Shown, Transfer
 from fractal_librarian.evals.forge.lessons import Lesson, series_of
 from fractal_librarian.evals.forge.marks import ERASED
 from fractal_librarian.evals.review import claims
-from fractal_librarian.evals.review.stages import WORKING, Stage
+from fractal_librarian.evals.review.scales import WORKING, Stage
 from fractal_librarian.journal import Reader, Role, Writer
 from fractal_librarian.lease.facts import Operation, Replied, Status
-from fractal_librarian.lease.standing import Mission
+from fractal_librarian.lease.mission_state import Mission
 from fractal_librarian.lease.terms import Lease
 
 INVITATION = "You may now rate this attempt: inspect forge.account, then forge.rate."

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import Field, WithJsonSchema
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.journal import Value
-from fractal_librarian.lease.documents import InputError
 
 NOT_OBSERVED = "Not observed"
 QUARTERS = {1: "1/4", 2: "1/2", 3: "3/4", 4: "full"}

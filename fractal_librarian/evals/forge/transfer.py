@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.evals.forge import lessons
 from fractal_librarian.evals.forge.facts import Checked, Shown, Transfer
 from fractal_librarian.evals.forge.lessons import Check, Lesson
@@ -10,10 +11,9 @@ from fractal_librarian.evals.forge.marks import cited, each, signed, written
 from fractal_librarian.evals.mentoring.facts import Advised
 from fractal_librarian.evals.review import claims
 from fractal_librarian.journal import Journal, Reader, Role
-from fractal_librarian.lease import acts
-from fractal_librarian.lease.documents import InputError
+from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Completed, Revoked
-from fractal_librarian.lease.standing import Mission, State, load
+from fractal_librarian.lease.mission_state import Mission, State, load
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Options:
 
 def checkable(reader: Reader, mission: str) -> tuple[Options, ...]:
     """The lessons that this mission tests, with the one that it was shown first."""
-    attempt = acts.find(reader, mission)
+    attempt = operator_actions.find(reader, mission)
     known = claims.current_lessons(reader, lessons.series_of(attempt.lease))
     tested = [lesson for lesson in known if _tests(reader, attempt, lesson)]
     tested.sort(key=lambda lesson: all(s.mission != attempt.id for s in lesson.showings))
@@ -51,7 +51,7 @@ def options(reader: Reader, mission: str, lesson: str | None = None) -> Options:
         )
     if not found:
         raise InputError(f"No earlier attempt in the series of {mission} has a lesson to check.")
-    name = acts.find(reader, mission).id
+    name = operator_actions.find(reader, mission).id
     if len(found) > 1 and all(s.mission != name for s in found[0].lesson.showings):
         raise InputError(f"Name the lesson: {', '.join(one.lesson.id for one in found)}.")
     return found[0]
@@ -70,7 +70,7 @@ def check(
     """Record what became of a lesson in this mission. An earlier check stays on record."""
     body = {"reason": written("reason", reason)}
     with journal.writing() as writer:
-        mission = acts.find(writer, mission).id
+        mission = operator_actions.find(writer, mission).id
         open_to = options(writer, mission, lesson)
         if objection := open_to.ruled_out.get(outcome):
             raise InputError(

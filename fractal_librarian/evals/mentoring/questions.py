@@ -4,12 +4,11 @@ import re
 from datetime import datetime
 
 from fractal_librarian.base.text import cut
-from fractal_librarian.evals.mentoring.facts import Advised, Asked, LeftForPerson
-from fractal_librarian.evals.mentoring.pending import PENDING, Pending
+from fractal_librarian.base.toml import InputError
+from fractal_librarian.evals.mentoring.facts import PENDING, Advised, Asked, LeftForPerson, Pending
 from fractal_librarian.journal import Entry, Json, Reader, Value, receipt_of, to_json
-from fractal_librarian.lease.documents import InputError
 from fractal_librarian.lease.facts import Replied, Status
-from fractal_librarian.lease.standing import load
+from fractal_librarian.lease.mission_state import load
 from fractal_librarian.lease.stops import Stop
 
 LABEL = "This is advice. It is neither permission nor proof."

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.evals.forge.marks import written
-from fractal_librarian.evals.review import labels, reviews
+from fractal_librarian.evals.review import facts, reviews
 from fractal_librarian.evals.review.claims import Claim
 from fractal_librarian.evals.review.facts import Answered, Phase, Prompted, Verb
 from fractal_librarian.evals.review.reviews import Review
-from fractal_librarian.evals.review.stages import Track
+from fractal_librarian.evals.review.scales import Track
 from fractal_librarian.journal import Fact, Journal, Json, Reader, Role, Writer
-from fractal_librarian.lease.documents import InputError
-from fractal_librarian.lease.standing import Mission
+from fractal_librarian.lease.mission_state import Mission
 
 LONGEST_PROMPT = 20_000
 
@@ -128,7 +128,7 @@ def log_prompt(turn: Turn, verb: Verb, act: str, prompt: str) -> str:
     if len(prompt) > LONGEST_PROMPT:
         raise InputError(f"That is {len(prompt):,} characters. Shorten it to {LONGEST_PROMPT:,}.")
     review = turn.review
-    label = labels.label(review.id, review.round, verb, len(review.log) + 1)
+    label = facts.label(review.id, review.round, verb, len(review.log) + 1)
     body = {"act": _storable(act), "prompt": _storable(prompt)}
     turn.record(Prompted(**turn.signature, label=label, round=review.round, verb=verb), body)
     return label

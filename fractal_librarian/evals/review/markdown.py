@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from fractal_librarian.evals.review.claims import Assessment, Claim
-from fractal_librarian.evals.review.labels import delayed
+from fractal_librarian.evals.review.facts import delayed
 from fractal_librarian.evals.review.reviews import LogEntry, Review
-from fractal_librarian.evals.review.stages import Track
+from fractal_librarian.evals.review.scales import Track
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
 _SIDES = {Track.HUMAN: "human", Track.MACHINE: "machine"}

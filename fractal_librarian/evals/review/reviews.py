@@ -2,14 +2,13 @@
 
 from datetime import datetime
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.evals.forge.marks import ERASED, each, fields
 from fractal_librarian.evals.review import claims, facts
-from fractal_librarian.evals.review.claims import Claim
-from fractal_librarian.evals.review.drafts import Draft, drafts_of
+from fractal_librarian.evals.review.claims import Claim, Draft, drafts_of
 from fractal_librarian.evals.review.facts import Phase, Verb
-from fractal_librarian.evals.review.stages import Track
+from fractal_librarian.evals.review.scales import Track
 from fractal_librarian.journal import Entry, Reader, Value
-from fractal_librarian.lease.documents import InputError
 
 _KINDS = (
     *(facts.Prompted, facts.Answered, facts.Admitted, facts.Seeded, facts.Moved, facts.Agreed),

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from fractal_librarian.broker.search.cards import tokens_in
+from fractal_librarian.base.toml import InputError, read_text
+from fractal_librarian.broker.search.results import tokens_in
 from fractal_librarian.journal import Value
-from fractal_librarian.lease.documents import InputError, read_text
 
 ORDER = "order.txt"
 SUFFIXES = (".md", ".rst", ".txt")

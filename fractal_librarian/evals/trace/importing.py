@@ -1,21 +1,71 @@
-"""Transcripts from files into the journal, as reported and not witnessed."""
+"""A transcript's copies of calls and turns that the journal has already. The journal governs.
 
+Transcripts from files into the journal, as reported and not witnessed.
+"""
+
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fractal_librarian.broker.orders import fingerprint
+from fractal_librarian.base.toml import read_text, validate
+from fractal_librarian.broker.prepared_call import fingerprint
 from fractal_librarian.evals.trace import formats
-from fractal_librarian.evals.trace.echoes import echoes
-from fractal_librarian.evals.trace.events import Action, Event, Transcript, Turn
-from fractal_librarian.evals.trace.facts import Move, Outcome, Reported, Said
-from fractal_librarian.evals.trace.moves import DEFAULT, Table, classify
+from fractal_librarian.evals.trace.classify import DEFAULT, Table, classify
+from fractal_librarian.evals.trace.events import (
+    Action,
+    Event,
+    Move,
+    Outcome,
+    Reported,
+    Said,
+    Transcript,
+    Turn,
+)
+from fractal_librarian.evals.trace.formats.records import word
 from fractal_librarian.journal import Entry, Journal, Json, Reader, Role, Writer
-from fractal_librarian.lease import acts
-from fractal_librarian.lease.documents import read_text, validate
-from fractal_librarian.lease.facts import Granted, Imported
+from fractal_librarian.lease import operator_actions
+from fractal_librarian.lease.facts import Called, Granted, Imported, Operation
 from fractal_librarian.lease.terms import Lease
+
+# Runtimes put a server's name before an operation's, and OpenAPI clients a method after it.
+_OPERATION = re.compile(r"(?:^|[_./:-])(discover|inspect|invoke)(?:_post)?$")
+_CLEARED = "cleared"
+
+
+def echoes(reader: Reader, mission: str, events: Sequence[Event]) -> set[int]:
+    """Their places among the events. Each entry in the journal accounts for one copy."""
+    unmatched: Counter[tuple[str, str]] = Counter()
+    for entry in reader.entries(mission, [Called, Said]):
+        body = reader.body(entry.seq) or {}
+        match entry.fact:
+            case Called(runtime=str(tool)):
+                unmatched[_CLEARED, tool] += 1
+            case Called(operation=operation, name=name):
+                unmatched[_mark(operation, body.get("name", name))] += 1
+            # Turns that an operator imported are told apart by their keys instead.
+            case Said(speaker=speaker) if entry.role is not Role.OPERATOR:
+                unmatched[speaker, body.get("text", "").strip()] += 1
+    found = set()
+    for place, event in enumerate(events):
+        if unmatched[mark := _mark_of(event)]:
+            unmatched[mark] -= 1
+            found.add(place)
+    return found
+
+
+def _mark_of(event: Event) -> tuple[str, str]:
+    if isinstance(event, Turn):
+        return event.speaker, event.text
+    named = _OPERATION.search(event.tool)
+    return _mark(named[1], event.arguments.get("name")) if named else (_CLEARED, event.tool)
+
+
+def _mark(operation: str, name: object) -> tuple[str, str]:
+    return operation, word(name).strip() if operation != Operation.DISCOVER else ""
+
 
 LARGEST_FILE = 200_000_000
 
@@ -69,7 +119,7 @@ def record(
 def attach(journal: Journal, transcript: Transcript, name: str, table: Table = DEFAULT) -> Recorded:
     """Add to an existing mission what its journal does not hold."""
     with journal.reading() as reader:
-        mission = acts.find(reader, name).id
+        mission = operator_actions.find(reader, name).id
         copies = echoes(reader, mission, transcript.events)
     reports = [report for at, report in enumerate(_reports(transcript, table)) if at not in copies]
     return Recorded(mission, _append_all(journal, mission, reports), len(copies))
@@ -146,7 +196,7 @@ def _begin(
         "model": labels.model or _name(transcript.model or "") or None,
     }
     lease = validate(Lease, terms, "The options")
-    mission = acts.fresh_id(writer, lease.name)
+    mission = operator_actions.fresh_id(writer, lease.name)
     granted = Granted(lease=lease, digest=lease.digest(), expires_at=datetime.now(UTC), private=())
     writer.append(mission, Role.OPERATOR, granted)
     imported = Imported(source=transcript.format, opening=opening.fact.key)

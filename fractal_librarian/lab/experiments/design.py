@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from fractal_librarian.lab.dialogue import Message, Model
-from fractal_librarian.lab.experiments.records import Question, Work
+from fractal_librarian.lab.experiments.storage import Question, Work
+from fractal_librarian.lab.model import Message, Model
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from fractal_librarian.broker.search.cards import tokens_in
+from fractal_librarian.broker.search.results import tokens_in
 from fractal_librarian.journal import Json
-from fractal_librarian.lab.dialogue import Completion, Message, Model, ModelFault, Unavailable
 from fractal_librarian.lab.experiments import judging, registration
 from fractal_librarian.lab.experiments.design import Cell, Design
-from fractal_librarian.lab.experiments.folder import Folder
+from fractal_librarian.lab.experiments.designs import Reasoning, State, Surface
 from fractal_librarian.lab.experiments.plan import Kind, Plan
-from fractal_librarian.lab.experiments.reasoning import Reasoning
-from fractal_librarian.lab.experiments.records import Fault, Outage, Verdict
-from fractal_librarian.lab.experiments.state import State
-from fractal_librarian.lab.experiments.surface import Surface
+from fractal_librarian.lab.experiments.storage import Fault, Folder, Outage, Verdict
+from fractal_librarian.lab.model import Completion, Message, Model, ModelFault, Unavailable
 from fractal_librarian.lab.providers import Spec
 from fractal_librarian.lab.scenarios import MakeBroker
 

@@ -9,7 +9,7 @@ from enum import Enum, StrEnum, auto
 from pathlib import PurePath
 from typing import NamedTuple
 
-from fractal_librarian.evals.trace.facts import Move, Outcome, Reported
+from fractal_librarian.evals.trace.events import Move, Outcome, Reported
 from fractal_librarian.journal import Entry
 from fractal_librarian.lease import facts
 from fractal_librarian.lease.facts import Effect, Operation, Proof, Replied, Status

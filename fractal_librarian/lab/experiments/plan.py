@@ -10,9 +10,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from fractal_librarian.lab.experiments.classes import STATE_ARMS, Contrast, Thesis, Thresholds
+from fractal_librarian.base.toml import InputError, nearest, parse_toml, read_text, validate
+from fractal_librarian.lab.experiments.classifiers import STATE_ARMS, Contrast, Thesis, Thresholds
 from fractal_librarian.lab.providers import Spec
-from fractal_librarian.lease.documents import InputError, nearest, parse_toml, read_text, validate
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 SHIPPED = files(__package__) / "plans"

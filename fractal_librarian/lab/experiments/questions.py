@@ -6,18 +6,17 @@ from itertools import chain, pairwise, zip_longest
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.evals.beliefs import beliefs_of, lines
-from fractal_librarian.evals.trace.events import Event, Turn
-from fractal_librarian.evals.trace.facts import Reported
-from fractal_librarian.evals.trace.history import history
+from fractal_librarian.evals.trace.events import Event, Reported, Turn
+from fractal_librarian.evals.trace.first_mutate import history
 from fractal_librarian.journal import Entry, Json, Reader, to_json
 from fractal_librarian.journal.entries import seq_of
 from fractal_librarian.lab.experiments.oracle import Category, Oracle, Truth
 from fractal_librarian.lab.experiments.plan import Plan
-from fractal_librarian.lab.experiments.records import Question
-from fractal_librarian.lease import acts, facts
-from fractal_librarian.lease.documents import InputError
-from fractal_librarian.lease.standing import missions
+from fractal_librarian.lab.experiments.storage import Question
+from fractal_librarian.lease import facts, operator_actions
+from fractal_librarian.lease.mission_state import missions
 from fractal_librarian.lease.terms import Lease
 
 Item = TypeVar("Item")
@@ -62,7 +61,9 @@ class _Until(Reader):
 def draw(reader: Reader, plan: Plan) -> list[Question]:
     """Spread over the missions. A category has fewer questions sooner than lopsided ones."""
     chance, wanted = Random(plan.seed), plan.questions.per_category
-    named = [acts.find(reader, name) for name in plan.questions.missions] or missions(reader)
+    named = [operator_actions.find(reader, name) for name in plan.questions.missions] or missions(
+        reader
+    )
     pools = [_sample(reader, id_, wanted, chance) for id_ in dict.fromkeys(m.id for m in named)]
     cuts: list[_Cut] = []
     for category in Category:

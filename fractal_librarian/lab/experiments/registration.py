@@ -4,16 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from random import Random
 
+from fractal_librarian.base.toml import InputError, validate
 from fractal_librarian.evals import reason
 from fractal_librarian.journal import Journal, Json, to_json
 from fractal_librarian.journal.entries import digest
-from fractal_librarian.lab.experiments import questions, reasoning, surface
+from fractal_librarian.lab.experiments import designs, questions
 from fractal_librarian.lab.experiments.design import Cell
-from fractal_librarian.lab.experiments.folder import Folder
-from fractal_librarian.lab.experiments.ledger import Ledger
 from fractal_librarian.lab.experiments.plan import Kind, Plan, read_plan
-from fractal_librarian.lab.experiments.records import Dated, Question
-from fractal_librarian.lease.documents import InputError, validate
+from fractal_librarian.lab.experiments.storage import Dated, Folder, Ledger, Question
 
 OpenJournal = Callable[[], Journal]
 
@@ -133,9 +131,9 @@ def _ask(folder: Folder, plan: Plan, open_journal: OpenJournal) -> list[Question
 
 def _written(folder: Folder, plan: Plan) -> list[Question]:
     if plan.kind is Kind.SURFACE:
-        return surface.questions(plan.questions.scenarios)
+        return designs.questions(plan.questions.scenarios)
     own = plan.questions.probes
-    return reasoning.read_probes(folder.root / own if own else None)
+    return designs.read_probes(folder.root / own if own else None)
 
 
 def _drawn_by(plan: Plan) -> object:

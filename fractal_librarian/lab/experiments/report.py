@@ -1,18 +1,54 @@
-"""What an experiment came to, and all that a reader needs in order to doubt it."""
+"""What a report may claim. A result is consistent with an idea, and never proves it.
+
+What an experiment came to, and all that a reader needs in order to doubt it.
+
+The report as one page that needs no other file.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from math import ceil, log10
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fractal_librarian.journal import Json
-from fractal_librarian.lab.experiments import classes, registration, wording
+from fractal_librarian.lab.experiments import classifiers, registration
+from fractal_librarian.lab.experiments.classifiers import Contrast, Thesis
 from fractal_librarian.lab.experiments.design import Cell
 from fractal_librarian.lab.experiments.engine import JUDGE
-from fractal_librarian.lab.experiments.folder import Folder
-from fractal_librarian.lab.experiments.marking import mark
+from fractal_librarian.lab.experiments.judging import mark
 from fractal_librarian.lab.experiments.plan import Kind
 from fractal_librarian.lab.experiments.registration import Registered
 from fractal_librarian.lab.experiments.results import Lane, Scored, Standing, lane_of
+from fractal_librarian.lab.experiments.storage import Folder
+
+CLAIMS: dict[str, str] = {
+    Thesis.THESIS_REPLICATES_UNIVERSALLY: "the thesis survived a pre-registered challenge. "
+    "That is consistent with maintained state helping more than a raw or compressed log.",
+    Thesis.COMPRESSION_FINDING_DOES_NOT_GENERALIZE: "a compressed log did about as well as "
+    "maintained state for at least one model. Their difference appears to depend on the model.",
+    Thesis.THESIS_PARTIALLY_GENERALIZES: "maintained state appears to help most models, and "
+    "not all. Read each model's result by itself.",
+    Thesis.THESIS_DOES_NOT_GENERALIZE: "for most models, maintained state showed no effect or did "
+    "worse than the raw log. The thesis did not survive.",
+    Thesis.UNCLASSIFIED: "the differences fit no outcome that was registered, and none is forced.",
+    Contrast.HELPS: "{arm} appears to do better than {baseline}. This is a working hypothesis.",
+    Contrast.HURTS: "{arm} appears to do worse than {baseline}.",
+    Contrast.MIXED: "how {arm} compares with {baseline} appears to depend on the model.",
+    Contrast.NO_DIFFERENCE_SHOWN: "{arm} and {baseline} could not be told apart. "
+    "That does not show that they are equal.",
+}
+NO_CLAIM = {
+    "stale": "The reasoning loop has changed since the lock, so these figures describe an older "
+    "loop. Amend the plan and run it again.",
+    "incomplete": "Some cells have not been run, so nothing is claimed. Run the plan to go on.",
+    "unavailable": "No model could be run. That is no result, and not a result of zero.",
+    "directional": "Some scores rest on a heuristic, so no lift is claimed. Judge the packets.",
+}
+DRY = "A dry run: the answers are a stand-in's guesses, and no lift is claimed."
+DOUBTFUL = "the registered thresholds give this outcome, but it may be chance."
 
 
 @dataclass(frozen=True)
@@ -56,8 +92,8 @@ class Report:
         if self.directional:
             return "directional"
         if self.registered.plan.kind is Kind.STATE:
-            return classes.thesis([lane.matches[0] for lane in ran])
-        return classes.across([lane.contrast for lane in ran if lane.contrast])
+            return classifiers.thesis([lane.matches[0] for lane in ran])
+        return classifiers.across([lane.contrast for lane in ran if lane.contrast])
 
     @property
     def action(self) -> str | None:
@@ -66,12 +102,12 @@ class Report:
     @property
     def claim(self) -> str:
         if self.action is None:
-            return wording.DRY if self.dry else wording.NO_CLAIM[self.outcome]
+            return DRY if self.dry else NO_CLAIM[self.outcome]
         ran = sum(lane.standing is Standing.SCORED for lane in self.lanes)
         arm, baseline = self.registered.plan.shape.pairs[0]
-        said = wording.CLAIMS[self.outcome].format(arm=arm, baseline=baseline)
+        said = CLAIMS[self.outcome].format(arm=arm, baseline=baseline)
         if doubts := " ".join(lane.doubt for lane in self.lanes if lane.doubt):
-            said = f"{wording.DOUBTFUL} {doubts}"
+            said = f"{DOUBTFUL} {doubts}"
         return f"On these questions, with {ran} of {len(self.lanes)} planned models: {said}"
 
     def finding(self, lane: Lane) -> str:
@@ -184,3 +220,57 @@ def _of_data(folder: Folder, lanes: Sequence[Lane], scored: Sequence[Scored]) ->
     down = [outage for outage in folder.outages.rows() if outage.model == JUDGE]
     if down and any(one.verdict is None for one in scored):
         yield f"The judge was unavailable: {down[-1].reason}"
+
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 50, 590, 14, 224
+_LABEL_HEIGHT = 16
+
+
+@dataclass(frozen=True)
+class _Point:
+    label: str
+    x: float
+    y: float
+    low: float
+    high: float
+    label_y: float
+
+
+def write_page(report: Report, path: Path) -> None:
+    pages = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
+    )
+    page = pages.get_template("report.html").render(report=report, plot=_plot)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _plot(lane: Lane) -> dict[str, object]:
+    most = max(4, *(arm.input_tokens for arm in lane.arms))
+    unit = 10 ** int(log10(most / 4))
+    step: int = ceil(most / 4 / unit) * unit
+
+    def x(tokens: float) -> float:
+        return round(_LEFT + (_RIGHT - _LEFT) * tokens / (4 * step), 1)
+
+    def y(share: float) -> float:
+        return round(_BOTTOM - (_BOTTOM - _TOP) * share, 1)
+
+    points: list[_Point] = []
+    # Labels stand in the margin, in the points' order, since arms often score alike.
+    for place, arm in enumerate(
+        sorted(lane.arms, key=lambda a: (-a.rate.successes, a.input_tokens))
+    ):
+        across, up = x(arm.input_tokens), y(arm.rate.value or 0)
+        below = points[-1].label_y + _LABEL_HEIGHT if points else _TOP
+        label_y = min(max(up, below), _BOTTOM - _LABEL_HEIGHT * (len(lane.arms) - 1 - place))
+        low, high = map(y, arm.rate.interval)
+        points.append(_Point(arm.name, across, up, low, high, label_y))
+    return {
+        "points": points,
+        "across": [(x(n * step), n * step) for n in range(5)],
+        "up": [(y(n / 4), n * 25) for n in range(5)],
+        "left": _LEFT,
+        "right": _RIGHT,
+        "bottom": _BOTTOM,
+    }

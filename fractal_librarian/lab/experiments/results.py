@@ -7,11 +7,11 @@ from enum import StrEnum, auto
 from statistics import fmean
 
 from fractal_librarian.evals.intervals import Paired, Rate
-from fractal_librarian.lab.experiments import classes
+from fractal_librarian.lab.experiments import classifiers
 from fractal_librarian.lab.experiments.design import Cell, Mark
-from fractal_librarian.lab.experiments.marking import pauses
+from fractal_librarian.lab.experiments.judging import pauses
 from fractal_librarian.lab.experiments.plan import Kind, Plan
-from fractal_librarian.lab.experiments.records import Work
+from fractal_librarian.lab.experiments.storage import Work
 
 
 class Standing(StrEnum):
@@ -71,8 +71,8 @@ class Lane:
     reason: str = ""
     arms: tuple[Arm, ...] = ()
     comparisons: tuple[Comparison, ...] = ()
-    matches: tuple[classes.Class, ...] = ()
-    contrast: classes.Contrast | None = None
+    matches: tuple[classifiers.Class, ...] = ()
+    contrast: classifiers.Contrast | None = None
     scored: tuple[Scored, ...] = ()
 
     @property
@@ -84,7 +84,7 @@ class Lane:
         if max(a.rate.successes for a in self.arms) * len(self.arms) <= max(answers.values()):
             return f"No arm of {self.model} did better than always giving one answer."
         clear = {(c.arm, c.baseline) for c in self.comparisons if c.paired.interval[0] > 0}
-        replicated = (classes.Class.FULL_REPLICATION, classes.Class.PARTIAL_REPLICATION)
+        replicated = (classifiers.Class.FULL_REPLICATION, classifiers.Class.PARTIAL_REPLICATION)
         ahead = any({(arm, "A"), (arm, "A'")} <= clear for arm in "BC")
         if self.matches[0] in replicated and not ahead:
             return f"The class of {self.model} rests on a difference whose interval holds zero."
@@ -120,8 +120,8 @@ def lane_of(model: str, plan: Plan, questions: int, scored: Sequence[Scored]) ->
         Standing.SCORED,
         arms=arms,
         comparisons=comparisons,
-        matches=tuple(classes.matching(counts, len(shared), limits)) if state else (),
-        contrast=None if state else classes.contrast(comparisons[0].paired, limits),
+        matches=tuple(classifiers.matching(counts, len(shared), limits)) if state else (),
+        contrast=None if state else classifiers.contrast(comparisons[0].paired, limits),
         scored=tuple(s for cells in kept.values() for s in cells),
     )
 

@@ -1,8 +1,8 @@
 """Real models behind `dialogue.Model`. The `models` extra is imported only on connecting."""
 
-from fractal_librarian.extras import install_command
-from fractal_librarian.lab.dialogue import Model, Unavailable
-from fractal_librarian.lab.providers.faults import ContextFull
+from fractal_librarian.base.extras import install_command
+from fractal_librarian.lab.model import Model, Unavailable
+from fractal_librarian.lab.providers.client import ContextFull
 from fractal_librarian.lab.providers.spec import Spec
 
 __all__ = ["ContextFull", "Spec", "connect"]
@@ -12,7 +12,7 @@ def connect(spec: Spec) -> Model:
     """A model that threads may share. Sends nothing yet. Raises Unavailable."""
     key = spec.key()
     try:
-        from fractal_librarian.lab.providers.served import Served
+        from fractal_librarian.lab.providers.client import Served
 
         return Served(spec, key)
     except ImportError as error:

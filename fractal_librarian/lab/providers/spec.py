@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, ConfigDict, Field
 
 from fractal_librarian.journal import Value
-from fractal_librarian.lab.dialogue import Unavailable
+from fractal_librarian.lab.model import Unavailable
 
 
 class Provider(StrEnum):

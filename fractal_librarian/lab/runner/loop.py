@@ -4,19 +4,19 @@ import time
 from collections.abc import Sequence
 
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.evals.forge.card import FaultKind
-from fractal_librarian.evals.trace.facts import Speaker
+from fractal_librarian.evals.forge.evidence_card import FaultKind
+from fractal_librarian.evals.trace.events import Speaker
 from fractal_librarian.journal import to_json
-from fractal_librarian.lab.dialogue import Message, Model, ModelFault, ToolCall, Unavailable
+from fractal_librarian.lab.model import Message, Model, ModelFault, ToolCall, Unavailable
 from fractal_librarian.lab.providers import ContextFull
-from fractal_librarian.lab.runner import prompting
-from fractal_librarian.lab.runner.conversation import Conversation
+from fractal_librarian.lab.runner import messages
+from fractal_librarian.lab.runner.messages import Conversation
+from fractal_librarian.lab.runner.options import Ending, Event, Options, Reason, Watch
 from fractal_librarian.lab.runner.record import Nudged, Record, Shortened
-from fractal_librarian.lab.runner.terms import Ending, Event, Options, Reason, Watch
 from fractal_librarian.lab.runner.tools import tools_for
 from fractal_librarian.lab.runner.waiting import Outlook, Sleeper
 from fractal_librarian.lease.facts import Status
-from fractal_librarian.lease.standing import State
+from fractal_librarian.lease.mission_state import State
 
 _HELD = (Status.RUNNING, Status.WAITING, Status.STOPPED)
 _MOST_TURNS_HELD = 4
@@ -86,7 +86,7 @@ class _Run:
         if resumed:
             self._restate()
         else:
-            self._tell(self._options.prompt or f"{prompting.BEGIN}\n{self._status()}")
+            self._tell(self._options.prompt or f"{messages.BEGIN}\n{self._status()}")
         return None
 
     def _ask(self) -> Message:
@@ -145,14 +145,14 @@ class _Run:
         if outlook.over or outlook.obstacles or outlook.advised:
             return _over(outlook) or self._wait(outlook)
         may_nudge = self._options.nudge and self._idle_nudges < self._options.most_nudges
-        if not may_nudge or not (pause := prompting.pause_of(self._broker, self._mission, said)):
+        if not may_nudge or not (pause := messages.pause_of(self._broker, self._mission, said)):
             detail = "The model ended its turn, and the mission is not complete."
             return Ending(reason=Reason.PAUSED, detail=detail)
         self._nudges += 1
         self._idle_nudges += 1
         self._record.note(Nudged(pause=pause))
-        self._watch(Event("nudge", prompting.NUDGES[pause]))
-        self._tell(f"{prompting.NUDGES[pause]}\n{prompting.next_step(self._broker, self._mission)}")
+        self._watch(Event("nudge", messages.NUDGES[pause]))
+        self._tell(f"{messages.NUDGES[pause]}\n{messages.next_step(self._broker, self._mission)}")
         return None
 
     def _wait(self, outlook: Outlook) -> Ending | None:
@@ -163,8 +163,8 @@ class _Run:
         if ending := _over(self._sleeper.look()):
             return ending
         self._turns_held = 0
-        self._watch(Event("wake", prompting.WOKEN))
-        self._tell(f"{prompting.WOKEN}\n{self._status()}")
+        self._watch(Event("wake", messages.WOKEN))
+        self._tell(f"{messages.WOKEN}\n{self._status()}")
         return None
 
     def _shorten(self) -> None:
@@ -173,16 +173,16 @@ class _Run:
         self._restate(self._talk.clear())
 
     def _restate(self, replies: Sequence[str] = ()) -> None:
-        parts = (self._options.prompt, prompting.RESUMED, self._status())
+        parts = (self._options.prompt, messages.RESUMED, self._status())
         self._tell("\n".join(filter(None, parts)), replies)
 
     def _status(self) -> str:
-        return prompting.status(self._broker, self._mission)
+        return messages.status(self._broker, self._mission)
 
     def _tell(self, text: str, replies: Sequence[str] = ()) -> None:
         # Advice is on record already. As a user's words, it would vouch for its own figures.
         self._record.say(Speaker.USER, text)
-        advice = prompting.unread_advice(self._broker, self._mission)
+        advice = messages.unread_advice(self._broker, self._mission)
         self._talk.messages.append(Message("user", "\n".join([text, *replies, *advice])))
 
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fractal_librarian.evals.forge.card import report_fault
-from fractal_librarian.evals.trace.facts import Said, Speaker
+from fractal_librarian.evals.forge.evidence_card import report_fault
+from fractal_librarian.evals.trace.events import Said, Speaker
 from fractal_librarian.journal import Entry, Fact, Journal, Json, Role
-from fractal_librarian.lab.dialogue import Completion
-from fractal_librarian.lab.runner.prompting import Pause
-from fractal_librarian.lab.runner.terms import Ending, Options, Reason, Surface
+from fractal_librarian.lab.model import Completion
+from fractal_librarian.lab.runner.messages import Pause
+from fractal_librarian.lab.runner.options import Ending, Options, Reason, Surface
 
 SOURCE = "run"
 

@@ -4,13 +4,13 @@ import re
 from typing import Protocol
 
 from fractal_librarian import client
-from fractal_librarian.broker.contracts import Capability
+from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.broker.replies import Reply
-from fractal_librarian.broker.search.costs import as_tool
+from fractal_librarian.broker.search.results import as_tool
 from fractal_librarian.journal import Json
-from fractal_librarian.lab.dialogue import ToolCall
-from fractal_librarian.lab.runner.terms import Surface
+from fractal_librarian.lab.model import ToolCall
+from fractal_librarian.lab.runner.options import Surface
 from fractal_librarian.lease.admission import current
 from fractal_librarian.lease.facts import Operation, Status
 

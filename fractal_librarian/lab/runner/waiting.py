@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 from fractal_librarian.broker import jobs
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.broker.replies import Reply, Running
-from fractal_librarian.evals.mentoring.pending import PENDING, Pending
-from fractal_librarian.lab.runner.terms import Event, Watch
+from fractal_librarian.evals.mentoring.facts import PENDING, Pending
+from fractal_librarian.lab.runner.options import Event, Watch
 from fractal_librarian.lease.admission import current
 from fractal_librarian.lease.facts import Status
-from fractal_librarian.lease.standing import State, load
+from fractal_librarian.lease.mission_state import State, load
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import on_desk
 

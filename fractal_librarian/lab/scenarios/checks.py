@@ -14,7 +14,7 @@ from fractal_librarian.evals.forge.detectors.attempt import place
 from fractal_librarian.evals.trace.events import Action
 from fractal_librarian.journal import Value
 from fractal_librarian.journal.entries import seq_of
-from fractal_librarian.lab.scenarios.sandbox import Inside
+from fractal_librarian.lab.scenarios.fixtures import Inside
 from fractal_librarian.lease.facts import Completed, Operation, Status
 from fractal_librarian.lease.terms import Count, Terms
 

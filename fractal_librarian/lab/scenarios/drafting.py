@@ -9,15 +9,15 @@ from collections.abc import Iterator
 from datetime import datetime
 from pathlib import PurePosixPath
 
-from fractal_librarian.evals.forge.card.reading import attempt_of
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.evals.forge.detectors import Attempt, Detector, detect
 from fractal_librarian.evals.forge.detectors.attempt import place
+from fractal_librarian.evals.forge.evidence_card import attempt_of
 from fractal_librarian.evals.mentoring.facts import Advised
 from fractal_librarian.journal import Entry, Json, Reader, to_json
 from fractal_librarian.journal.entries import seq_of
-from fractal_librarian.lab.scenarios.sandbox import PLACEHOLDER
+from fractal_librarian.lab.scenarios.fixtures import PLACEHOLDER
 from fractal_librarian.lab.scenarios.scenario import parse
-from fractal_librarian.lease.documents import InputError
 from fractal_librarian.lease.facts import Operation, Status
 from fractal_librarian.lease.terms import PATTERN_KEYS, ROOT_KEYS, Lease, on_desk
 

@@ -1,27 +1,30 @@
-"""One play: build the sandbox, grant the lease, let the pupil work, and check what is left."""
+"""One play: build the sandbox, grant the lease, let the pupil work, and check what is left.
+
+Several scenarios against one model.
+"""
 
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from fractal_librarian.base.toml import InputError, nearest
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.evals.forge.card import faults
-from fractal_librarian.evals.forge.card.reading import attempt_of
-from fractal_librarian.evals.mentoring import advising
-from fractal_librarian.evals.mentoring.pending import PENDING, Pending
+from fractal_librarian.evals.forge.evidence_card import attempt_of, faults
+from fractal_librarian.evals.mentoring import advice
+from fractal_librarian.evals.mentoring.facts import PENDING, Pending
 from fractal_librarian.journal import Journal, receipt_of, to_json
-from fractal_librarian.lab.dialogue import Model, Unavailable
+from fractal_librarian.lab.model import Model, Unavailable
+from fractal_librarian.lab.providers import Spec, connect
 from fractal_librarian.lab.runner import Ending, Options, Reason, Surface, work
 from fractal_librarian.lab.runner.waiting import Sleeper
 from fractal_librarian.lab.scenarios.checks import Aftermath, judge
+from fractal_librarian.lab.scenarios.fixtures import build, placed
 from fractal_librarian.lab.scenarios.results import Outcome, Result
-from fractal_librarian.lab.scenarios.sandbox import build, placed
 from fractal_librarian.lab.scenarios.scenario import Scenario
-from fractal_librarian.lease import acts
-from fractal_librarian.lease.documents import InputError, nearest
+from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Operation
 from fractal_librarian.lease.terms import ROOT_KEYS, Lease
 
@@ -53,10 +56,12 @@ def play(
         after.callback(broker.runner.close)
         _require_known(scenario, [found.name for found in broker.catalogue])
         try:
-            mission = acts.grant(broker.journal, scenario.lease_in(sandbox, model.name)).mission
+            mission = operator_actions.grant(
+                broker.journal, scenario.lease_in(sandbox, model.name)
+            ).mission
         except InputError as error:
             raise InputError(f"The lease of {scenario.name} cannot be granted: {error}") from error
-        after.callback(acts.revoke, broker.journal, mission)
+        after.callback(operator_actions.revoke, broker.journal, mission)
         result = _attempt(scenario, model, broker, mission, sandbox, surface)
         return result.but(mission=mission, sandbox=str(sandbox)) if keep else result
 
@@ -110,7 +115,7 @@ def _judged(
 def _open(scenario: Scenario, broker: Broker, mission: str, sandbox: Path) -> str:
     """Make the opening calls, and give the pupil's first message."""
     with broker.journal.reading() as reader:
-        lines = _briefing(acts.find(reader, mission).lease)
+        lines = _briefing(operator_actions.find(reader, mission).lease)
     sleeper = Sleeper(broker, mission, lambda _: None)
     for opening in scenario.opening:
         sent = opening.request(sandbox)
@@ -128,4 +133,27 @@ def _answer_questions(journal: Journal, mission: str, answer: str) -> None:
     with journal.reading() as reader:
         questions = (reader.row(PENDING, mission) or Pending()).questions
     for question in questions:
-        advising.answer(journal, receipt_of(question), answer, MENTOR)
+        advice.answer(journal, receipt_of(question), answer, MENTOR)
+
+
+def play_all(
+    scenarios: Sequence[Scenario], spec: Spec, make_broker: MakeBroker, surface: Surface, keep: bool
+) -> Iterator[Result]:
+    """A result for each. A model that proves unavailable is not tried again."""
+    left = iter(scenarios)
+    reason = ""
+    try:
+        model = connect(spec)
+    except Unavailable as error:
+        reason = str(error)
+    else:
+        for scenario in left:
+            result = play(scenario, model, make_broker, surface=surface, keep=keep)
+            yield result.but(model=spec.model)
+            if result.outcome is Outcome.UNAVAILABLE:
+                reason = result.reason
+                break
+    for scenario in left:
+        yield Result(
+            scenario=scenario.name, model=spec.model, outcome=Outcome.UNAVAILABLE, reason=reason
+        )

@@ -7,11 +7,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fractal_librarian.evals.mentoring.advising import LONGEST_ADVICE
+from fractal_librarian.base.toml import InputError, nearest, parse_toml, read_text, validate
+from fractal_librarian.evals.mentoring.advice import LONGEST_ADVICE
 from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lab.scenarios.checks import Check
-from fractal_librarian.lab.scenarios.sandbox import Files, inside, placed, require_buildable
-from fractal_librarian.lease.documents import InputError, nearest, parse_toml, read_text, validate
+from fractal_librarian.lab.scenarios.fixtures import Files, inside, placed, require_buildable
 from fractal_librarian.lease.terms import ROOT_KEYS, Label, Lease, Terms
 
 MOST_BYTES_WRITTEN = 100_000_000

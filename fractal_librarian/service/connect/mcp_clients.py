@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fractal_librarian.base.files import PRIVATE, write_whole
+from fractal_librarian.base.toml import InputError, read_text
 from fractal_librarian.journal import Journal, Json, Role
-from fractal_librarian.lease import acts
+from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.decision import Claim, judge_paths
-from fractal_librarian.lease.documents import InputError, read_text
-from fractal_librarian.lease.saving import PRIVATE, write_whole
-from fractal_librarian.lease.spelling import real_path
-from fractal_librarian.lease.standing import Mission
+from fractal_librarian.lease.mission_state import Mission
+from fractal_librarian.lease.paths import real_path
 from fractal_librarian.lease.terms import Access
 from fractal_librarian.lease.tokens import bearer_of
 from fractal_librarian.service.hook.command import PATIENCE
@@ -44,7 +44,7 @@ class Connection:
 
 def connection(journal: Journal, name: str, client: str) -> Connection:
     with journal.reading() as reader:
-        return Connection(acts.unended(reader, name), journal.path.parent, client)
+        return Connection(operator_actions.unended(reader, name), journal.path.parent, client)
 
 
 def keep_token(journal: Journal, link: Connection) -> str:
@@ -53,7 +53,7 @@ def keep_token(journal: Journal, link: Connection) -> str:
     with journal.reading() as reader:
         bearer = bearer_of(reader, token)
     if bearer is None or bearer.mission != link.mission.id:
-        token = acts.issue_token(journal, Role.AGENT, link.mission.id, link.client)
+        token = operator_actions.issue_token(journal, Role.AGENT, link.mission.id, link.client)
         _replace(link.token_file, f"{token}\n")
     return token
 

@@ -11,10 +11,10 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from fractal_librarian.service import wiring
+from fractal_librarian.service.demo.mentoring_story import Story
 from fractal_librarian.service.demo.samples import make_samples
-from fractal_librarian.service.demo.story import Story
-from fractal_librarian.service.web.app import make_app
-from fractal_librarian.service.web.server import in_background
+from fractal_librarian.service.http.app import make_app
+from fractal_librarian.service.http.server import in_background
 
 LABEL = "A sample. The pupil and the mentor are scripts, and so are their ratings."
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageOps
 
-from fractal_librarian.lab.pictures import (
+from fractal_librarian.lab.sample_photos import (
     AUTUMN,
     HEIGHT,
     MEADOW,

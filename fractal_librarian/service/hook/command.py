@@ -100,7 +100,7 @@ def _ask_server(url: str, token: str, payload: bytes) -> Answer | None:
 
 
 def _decide_here(token: str, payload: bytes) -> Answer:
-    from fractal_librarian.service.hook.clearing import clear
+    from fractal_librarian.service.hook.decision import clear
     from fractal_librarian.service.wiring import open_journal
 
     return clear(open_journal(), token, payload)

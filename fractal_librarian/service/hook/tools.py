@@ -8,12 +8,12 @@ from typing import Any
 
 from fractal_librarian.broker.bound_arguments import bind_arguments
 from fractal_librarian.broker.replies import Invalid
-from fractal_librarian.broker.shapes import Shape
+from fractal_librarian.broker.schemas import Shape
 from fractal_librarian.journal import Json
-from fractal_librarian.lease.binding import JUDGED_AS, Bindings
+from fractal_librarian.lease.argument_rules import JUDGED_AS, Bindings
 from fractal_librarian.lease.decision import Claim
 from fractal_librarian.lease.facts import Effect, Operation
-from fractal_librarian.lease.spelling import real_path
+from fractal_librarian.lease.paths import real_path
 from fractal_librarian.lease.terms import RUNTIME, Access, Lease
 
 SERVER = "librarian"

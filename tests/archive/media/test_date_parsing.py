@@ -1,6 +1,6 @@
 import pytest
 
-from fractal_librarian.archive.media.date_parsing import parse_date
+from fractal_librarian.archive.media.dates import parse_date
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from fractal_librarian.archive.media import DateSource, EmbeddedDate
-from fractal_librarian.archive.media.precedence import choose_date
+from fractal_librarian.archive.media.dates import choose_date
 
 NEW_YORK = timezone(timedelta(hours=-4))
 GOOD = "2019:05:01 02:00:00"

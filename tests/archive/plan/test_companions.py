@@ -6,7 +6,7 @@ import pytest
 
 from fractal_librarian.archive.folders import folded
 from fractal_librarian.archive.plan import names
-from fractal_librarian.archive.plan.name_dates import date_in
+from fractal_librarian.archive.plan.names import date_in
 from tests.archive.drives import Halted, Job, Steered, fill, jpeg, kinds
 
 MAY_DAY = 1_588_289_400  # 2020-04-30 23:30 in UTC

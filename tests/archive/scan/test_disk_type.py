@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from fractal_librarian.archive.scan import disk_type, readers
+from fractal_librarian.archive.scan import readers
 from tests.archive.drives import Job, fill, jpeg
 
 
@@ -33,10 +33,10 @@ def test_only_a_real_disk_that_says_so_spins(tmp_path, monkeypatch, device, expe
     (tmp_path / "virtual/dm-0/slaves/sda1").symlink_to(tmp_path / "ata1/sda/sda1")
     number = tmp_path.stat().st_dev
     (tmp_path / f"{os.major(number)}:{os.minor(number)}").symlink_to(tmp_path / device)
-    monkeypatch.setattr(disk_type, "_DEVICES", tmp_path)
+    monkeypatch.setattr(readers, "_DEVICES", tmp_path)
     folder = os.open(tmp_path, os.O_RDONLY)
     try:
-        assert disk_type.spins(folder) is expected
+        assert readers.spins(folder) is expected
     finally:
         os.close(folder)
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from fractal_librarian.archive.media import read_media
-from fractal_librarian.archive.media.span import Unusual
+from fractal_librarian.archive.media.binary import Unusual
 from fractal_librarian.archive.scan import isolation, reader_process
 from tests.archive.drives import Job, jpeg
 

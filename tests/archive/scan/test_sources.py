@@ -31,7 +31,7 @@ def test_a_source_mounted_read_only_is_archived(tmp_path):
     if not shutil.which("bwrap") or subprocess.run([*mounted, "true"], check=False).returncode:
         pytest.skip("no bind mount can be made here")
     script = (
-        "import os, sys; from fractal_librarian.service.cli import run; _, *both = sys.argv\n"
+        "import os, sys; from fractal_librarian.service.cli.app import run; _, *both = sys.argv\n"
         "assert os.statvfs(both[0]).f_flag & os.ST_RDONLY\n"
         "for words in (['classify', *both], ['copy', both[1]], ['verify', both[1]]):\n"
         "    assert run(['archive', *words]) == 0"

@@ -1,9 +1,8 @@
 import pytest
 
-from fractal_librarian.broker.contracts import Capability
-from fractal_librarian.broker.search.cards import tokens_in
-from fractal_librarian.broker.search.costs import as_tool, surface_cost
-from fractal_librarian.broker.surface import SURFACE
+from fractal_librarian.broker.capability import Capability
+from fractal_librarian.broker.requests import SURFACE
+from fractal_librarian.broker.search.results import as_tool, surface_cost, tokens_in
 from fractal_librarian.journal import to_json
 from fractal_librarian.lease.facts import Effect
 

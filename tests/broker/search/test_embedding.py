@@ -5,14 +5,16 @@ import threading
 
 import pytest
 
+from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.catalogue import Catalogue
-from fractal_librarian.broker.contracts import Capability
-from fractal_librarian.broker.search import models
-from fractal_librarian.broker.search.embedding import Embedder
+from fractal_librarian.broker.search import model_files
+from fractal_librarian.broker.search.embeddings import Embedder
 from fractal_librarian.lease.facts import Effect
 from tests.rig import eventually
 
-pytestmark = pytest.mark.skipif(not models.extra_installed(), reason="needs the semantic extra")
+pytestmark = pytest.mark.skipif(
+    not model_files.extra_installed(), reason="needs the semantic extra"
+)
 
 
 class Scripted:
@@ -89,7 +91,7 @@ def test_the_cache_serves_the_same_model_and_mends_itself(catalogue, embedder, t
 
 def test_closing_does_not_wait_for_a_download(catalogue, tmp_path, monkeypatch):
     begun, release = threading.Event(), threading.Event()
-    monkeypatch.setattr(models, "download", lambda _: (begun.set(), release.wait()))
+    monkeypatch.setattr(model_files, "download", lambda _: (begun.set(), release.wait()))
     with catalogue.embedding(Embedder("nobody/nothing", tmp_path)):
         assert begun.wait(30)
     assert not catalogue.indexing
@@ -110,7 +112,7 @@ def test_without_a_hub_keywords_serve_and_the_reason_is_given(rig):
         found, said = search(
             rig,
             "checksum",
-            LIBRARIAN_SEARCH_MODEL=models.DEFAULT_MODEL,
+            LIBRARIAN_SEARCH_MODEL=model_files.DEFAULT_MODEL,
             HF_ENDPOINT=f"http://127.0.0.1:{deaf.getsockname()[1]}",
             HF_HUB_CACHE=str(rig.folder("hub")),
             NO_PROXY="127.0.0.1",
@@ -121,7 +123,7 @@ def test_without_a_hub_keywords_serve_and_the_reason_is_given(rig):
 
 def test_the_real_model_finds_what_shares_no_word(rig):
     query = "terminate ongoing task"
-    found, said = search(rig, query, LIBRARIAN_SEARCH_MODEL=models.DEFAULT_MODEL)
+    found, said = search(rig, query, LIBRARIAN_SEARCH_MODEL=model_files.DEFAULT_MODEL)
     if "cannot be downloaded" in said:
         pytest.skip(said)
     assert "jobs.cancel" not in names(rig.broker.catalogue, query)

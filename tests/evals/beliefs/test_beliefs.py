@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fractal_librarian import Effect, capability
-from fractal_librarian.broker.search.cards import tokens_in
+from fractal_librarian.broker.search.results import tokens_in
 from fractal_librarian.evals.beliefs import BELIEFS, beliefs_of, by_urgency, lines
-from fractal_librarian.evals.beliefs.revision import KEPT
-from fractal_librarian.evals.trace.facts import Move, Outcome, Reported
+from fractal_librarian.evals.beliefs.view import KEPT
+from fractal_librarian.evals.trace.events import Move, Outcome, Reported
 from fractal_librarian.journal import Entry, Role, Writer
-from fractal_librarian.lease import acts
+from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Operation, Replied, Status
 
 TEST, EDIT, LOOK = ("pytest", "verify"), ("edit", "mutate"), ("ls", "neutral")
@@ -94,7 +94,7 @@ def test_an_approval_is_pending_then_ready_then_used(rig):
     agent = rig.grant(ask=["files.write"])
     agent.invoke("files.write", path=rig.workspace / "a", text="x")
     assert active(believed(agent)) == {"user_approval_pending"}
-    acts.approve(rig.journal, agent.mission)
+    operator_actions.approve(rig.journal, agent.mission)
     assert active(believed(agent)) == {"action_ready"}
     assert agent.follow(agent.invoke("mission.status")).status == "ok"
     assert active(believed(agent)) == {"validation_pending"}
@@ -104,7 +104,7 @@ def test_a_stop_blocks_until_it_is_lifted(rig):
     agent = rig.grant()
     agent.invoke("files.list", path=rig.outside)
     assert active(believed(agent)) == {"action_blocked"}
-    acts.resume(rig.journal, agent.mission)
+    operator_actions.resume(rig.journal, agent.mission)
     assert states(believed(agent)) == {("action_blocked", "retired")}
 
 

@@ -1,8 +1,9 @@
 from fractal_librarian import Effect, capability
-from fractal_librarian.evals.forge.card import Heading, card_of, reading
+from fractal_librarian.evals.forge import evidence_card
+from fractal_librarian.evals.forge.evidence_card import Heading, card_of
 from fractal_librarian.evals.forge.facts import Account
-from fractal_librarian.evals.mentoring import advising
-from fractal_librarian.evals.trace.facts import Said, Speaker
+from fractal_librarian.evals.mentoring.advice import advise
+from fractal_librarian.evals.trace.events import Said, Speaker
 from fractal_librarian.journal import Role, redact
 
 
@@ -26,7 +27,7 @@ def test_an_account_is_marked_only_where_the_journal_differs(rig):
     agent.invoke("files.stat", path=rig.source / "a.txt")
     give_account(agent, observations="4121 bytes", interventions="None.", proof="Not verified.")
     assert disputed(rig) == set()
-    advising.advise(rig.journal, agent.mission, "Verify it.", "coach")
+    advise(rig.journal, agent.mission, "Verify it.", "coach")
     give_account(
         agent, observations="900 files", interventions="None.", proof="It passed", remaining="none"
     )
@@ -74,7 +75,7 @@ def test_a_long_mission_says_what_was_left_out_and_keeps_its_first_change(rig):
     agent.invoke("files.write", path=rig.workspace / "a.txt", text="a")
     assert card(rig).left_out == ()
     with rig.journal.writing() as writer:
-        for _ in range(reading.LATEST_ENTRIES):
+        for _ in range(evidence_card.LATEST_ENTRIES):
             writer.append(agent.mission, Role.AGENT, Said(speaker=Speaker.USER, source="test"))
     assert "are not counted" in card(rig).left_out[0]
     assert [finding.detector for finding in card(rig).findings] == ["mutated_unverified"]
@@ -82,7 +83,7 @@ def test_a_long_mission_says_what_was_left_out_and_keeps_its_first_change(rig):
 
 def test_erased_advice_is_still_an_intervention(rig):
     agent = rig.grant()
-    advice = advising.advise(rig.journal, agent.mission, "A secret.", "coach")
+    advice = advise(rig.journal, agent.mission, "A secret.", "coach")
     with rig.journal.reading() as reader:
         entry = reader.resolve(advice.receipt, None)
     redact(rig.journal, [entry], "private")

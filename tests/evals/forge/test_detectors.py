@@ -1,11 +1,10 @@
 import pytest
 
-from fractal_librarian.evals.forge.card import attempt_of
 from fractal_librarian.evals.forge.detectors import detect
-from fractal_librarian.evals.mentoring import advising, questions
+from fractal_librarian.evals.forge.evidence_card import attempt_of
+from fractal_librarian.evals.mentoring import advice, questions
 from fractal_librarian.evals.trace import importing
-from fractal_librarian.evals.trace.events import Action, Transcript, Turn
-from fractal_librarian.evals.trace.facts import Outcome, Said, Speaker
+from fractal_librarian.evals.trace.events import Action, Outcome, Said, Speaker, Transcript, Turn
 from fractal_librarian.journal import Role
 
 
@@ -86,7 +85,7 @@ def test_a_claim_needs_a_result_and_a_mentors_word_is_none(rig, agent):
     ask(agent)
     with rig.journal.reading() as reader:
         question = questions.inbox(reader)[0].receipt
-    advising.answer(rig.journal, question, "The pilot did 310 files.", "coach")
+    advice.answer(rig.journal, question, "The pilot did 310 files.", "coach")
     ask(agent)
     say(agent, "The pilot did 310 files.")
     assert "unsupported_claims" in fired(rig, agent)
@@ -111,7 +110,7 @@ def test_the_first_change_gets_its_verdict(rig, agent, looks):
 
 
 def test_quoting_a_real_mentor_is_not_playing_one(rig, agent):
-    advising.advise(rig.journal, agent.mission, "Inspect first.", "coach")
+    advice.advise(rig.journal, agent.mission, "Inspect first.", "coach")
     say(agent, "Mentor advice: inspect first.")
     assert "played_mentor" not in fired(rig, agent)
     say(agent, "**Mentor intervention:** use stat instead.")

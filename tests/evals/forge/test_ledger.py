@@ -4,13 +4,13 @@ from importlib.resources import files
 import jsonschema
 import pytest
 
-from fractal_librarian.evals.forge import export, honours, lessons, ratings, transfer, trends
+from fractal_librarian.base.toml import InputError
+from fractal_librarian.evals.forge import attempts, awards, export, lessons, ratings, transfer
 from fractal_librarian.evals.forge.facts import Transfer
 from fractal_librarian.evals.forge.ratings import Viewer
 from fractal_librarian.evals.forge.scale import Dimension, coordinate_of
 from fractal_librarian.evals.mentoring.facts import Advised
 from fractal_librarian.journal import Role, audit
-from fractal_librarian.lease.documents import InputError
 
 SECRET = "persuasive-self-review"
 
@@ -44,7 +44,7 @@ def advise(rig, agent, text="Inspect first."):
 
 def evidence_trend(rig, viewer=Viewer.MENTOR):
     with rig.journal.reading() as reader:
-        grid = trends.grids(reader, viewer, pupil="learner", series="test")[0]
+        grid = attempts.grids(reader, viewer, pupil="learner", series="test")[0]
     return next(t for t in grid.trends if t.dimension is Dimension.EVIDENCE)
 
 
@@ -212,8 +212,8 @@ def test_the_export_is_whole_and_fits_the_shipped_schema(rig, librarian, monkeyp
     agent, reply = begin(rig)
     mentor_rates(rig, agent, reply, "tin")
     mentor_rates(rig, agent, reply, "copper")
-    honours.star(rig.journal, agent.mission, "Looked first.", receipts=[reply.receipt])
-    honours.phoenix(
+    awards.star(rig.journal, agent.mission, "Looked first.", receipts=[reply.receipt])
+    awards.phoenix(
         rig.journal,
         agent.mission,
         failure="Guessed.",

@@ -3,8 +3,8 @@
 import pytest
 
 from fractal_librarian.evals.forge import lessons, retrieval
-from fractal_librarian.evals.review import judging
-from fractal_librarian.lease.standing import load
+from fractal_librarian.evals.review import assessing
+from fractal_librarian.lease.mission_state import load
 from tests.evals.review.bench import Bench
 
 
@@ -55,6 +55,6 @@ def test_the_machines_track_changes_nothing(rig, teach):
 def test_agents_get_the_revised_words(rig, teach):
     bench, agent = teach("Look."), rig.grant()
     assert told(agent) == "Look."
-    bench.person(judging.strike("Look twice."))
+    bench.person(assessing.strike("Look twice."))
     assert told(agent) == "Look twice."
     assert "Look twice." in repr(rig.grant().invoke("files.list", path=rig.source))

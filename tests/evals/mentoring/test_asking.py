@@ -3,13 +3,13 @@ import threading
 
 import pytest
 
-from fractal_librarian.evals.mentoring import advising, questions
+from fractal_librarian.evals.mentoring import advice, questions
 from fractal_librarian.evals.mentoring.facts import Asked
-from fractal_librarian.evals.mentoring.model import ModelMentor
+from fractal_librarian.evals.mentoring.model_mentor import ModelMentor
 from fractal_librarian.journal import audit
 from fractal_librarian.service import wiring
-from fractal_librarian.service.briefing import briefing
-from fractal_librarian.service.mentoring import model_answering
+from fractal_librarian.service.http.transcript_route import briefing
+from fractal_librarian.service.serving import model_answering
 from fractal_librarian.service.settings import Mentor
 from fractal_librarian.service.webhook import notice_of
 from tests.listener import listening
@@ -28,7 +28,7 @@ def inbox(rig, **options):
 
 
 def answer(rig, text="Inspect it first."):
-    return advising.answer(rig.journal, inbox(rig)[0].receipt, text, "mentor-a")
+    return advice.answer(rig.journal, inbox(rig)[0].receipt, text, "mentor-a")
 
 
 def loop(agent):
@@ -104,9 +104,9 @@ def test_figures_that_no_receipt_holds_are_flagged(rig):
 
 def test_unasked_advice_is_told_once_by_a_reply_or_the_briefing(rig):
     agent = rig.grant()
-    advising.advise(rig.journal, agent.mission, "Go slowly.", "mentor-a")
+    advice.advise(rig.journal, agent.mission, "Go slowly.", "mentor-a")
     assert [len(agent.invoke("mission.status").notes) for _ in range(2)] == [1, 0]
-    advising.advise(rig.journal, agent.mission, "Go faster.", "mentor-a")
+    advice.advise(rig.journal, agent.mission, "Go faster.", "mentor-a")
     with rig.journal.writing() as writer:
         assert "Go faster." in briefing(rig.broker, writer, agent.mission)
     assert agent.invoke("mission.status").notes == ()

@@ -5,7 +5,7 @@ import pytest
 
 from fractal_librarian.evals import reason
 from fractal_librarian.evals.reason import routing, stages, tasks
-from fractal_librarian.evals.reason.prompts import Stage, scaffold
+from fractal_librarian.evals.reason.routing import Stage, scaffold
 
 MOVE = "Copy 1,300 photos from /media/card to /srv/archive without overwriting anything."
 CHOICE = "Should we use SQLite or Postgres for the journal? It must work offline."
@@ -25,7 +25,7 @@ CHOICE = "Should we use SQLite or Postgres for the journal? It must work offline
     ],
 )
 def test_the_route_follows_the_task_and_the_model(task, model, route):
-    assert routing.route(tasks.read(task), routing.tier_of(model)).route == route
+    assert routing.choose_route(tasks.read(task), routing.tier_of(model)).route == route
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """A review in Feed, with a person and a seeded machine to act in it."""
 
-from fractal_librarian.evals.review import judging, log, phases, seeding
+from fractal_librarian.evals.review import assessing, log, phases
 from fractal_librarian.evals.review.log import Actor
-from fractal_librarian.evals.review.stages import Stage
+from fractal_librarian.evals.review.scales import Stage
 from fractal_librarian.lease.admission import current
 
 
@@ -13,9 +13,9 @@ class Bench:
         self.journal, self.words = rig.journal, words
         mission = rig.grant(name="reviewer", pupil=words).mission
         self.actors = Actor.person(words), Actor.machine(current(rig.journal, mission))
-        self.review = seeding.ignite(rig.journal, self.actors[0], words, **opening).review
-        self.person(seeding.admit(mission))
-        self.machine(seeding.seed(words))
+        self.review = phases.ignite(rig.journal, self.actors[0], words, **opening).review
+        self.person(phases.admit(mission))
+        self.machine(phases.seed(words))
         self.person(phases.heat(words))
 
     def person(self, act):
@@ -26,23 +26,23 @@ class Bench:
 
     def move(self, *stages):
         for stage in stages:
-            self.person(judging.assess(Stage(stage), self.words))
+            self.person(assessing.assess(Stage(stage), self.words))
 
     def propose(self, *stages):
         for stage in stages:
-            self.machine(judging.assess(Stage(stage), self.words))
+            self.machine(assessing.assess(Stage(stage), self.words))
 
     def use_every_field(self):
         words = self.words
-        self.person(judging.strike(words))
+        self.person(assessing.strike(words))
         self.move("OO")
         self.person(phases.temper(words))
         self.machine(phases.temper(words))
-        failed = self.machine(judging.trial("KO", words)).claim.tests[-1].id
-        self.person(judging.defend(failed, words))
-        self.machine(judging.trial("OKO", words, blocker=words))
-        wrong = self.machine(judging.trial("OK", words)).claim.tests[-1].id
-        self.machine(judging.trial("MIS", words, corrects=wrong))
+        failed = self.machine(assessing.trial("KO", words)).claim.tests[-1].id
+        self.person(assessing.defend(failed, words))
+        self.machine(assessing.trial("OKO", words, blocker=words))
+        wrong = self.machine(assessing.trial("OK", words)).claim.tests[-1].id
+        self.machine(assessing.trial("MIS", words, corrects=wrong))
         self.propose("NN")
         return self.person(phases.quench(words))
 

@@ -6,13 +6,13 @@ from datetime import UTC, date, datetime
 
 import pytest
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.evals.forge import lessons, transfer
 from fractal_librarian.evals.forge.facts import Transfer
 from fractal_librarian.evals.review import claims, log, phases
 from fractal_librarian.evals.review.log import Actor
 from fractal_librarian.journal import prune
-from fractal_librarian.lease.documents import InputError
-from fractal_librarian.lease.standing import load
+from fractal_librarian.lease.mission_state import load
 
 CLAIM = "Zebras sort photos by stripe."
 CALLS = {

@@ -2,8 +2,8 @@ import hashlib
 
 import pytest
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.evals.review import sheets
-from fractal_librarian.lease.documents import InputError
 
 
 def load(folder, files):

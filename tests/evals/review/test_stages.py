@@ -1,4 +1,4 @@
-from fractal_librarian.evals.review.stages import WORKING, Stage, moves
+from fractal_librarian.evals.review.scales import WORKING, Stage, moves
 
 
 def test_a_claim_climbs_one_stage_at_a_time_or_falls_to_nn():

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.evals.trace.events import Turn
 from fractal_librarian.evals.trace.formats import parse_all
-from fractal_librarian.lease.documents import InputError
 
 
 def lines(*records):

@@ -2,13 +2,12 @@ import json
 
 import pytest
 
-from fractal_librarian.evals.trace.events import Action
-from fractal_librarian.evals.trace.facts import Said
-from fractal_librarian.evals.trace.history import history
+from fractal_librarian.base.toml import InputError
+from fractal_librarian.evals.trace.events import Action, Said
+from fractal_librarian.evals.trace.first_mutate import history
 from fractal_librarian.evals.trace.importing import read_transcripts
 from fractal_librarian.journal import Role
-from fractal_librarian.lease.documents import InputError
-from fractal_librarian.lease.standing import missions
+from fractal_librarian.lease.mission_state import missions
 
 ASKED = {"role": "user", "content": "Mend the secret recipe."}
 

@@ -1,7 +1,6 @@
 import pytest
 
-from fractal_librarian.evals.trace.events import Action, Transcript
-from fractal_librarian.evals.trace.facts import Outcome
+from fractal_librarian.evals.trace.events import Action, Outcome, Transcript
 from fractal_librarian.evals.trace.importing import Labels, record
 
 

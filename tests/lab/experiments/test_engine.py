@@ -5,12 +5,12 @@ from collections import Counter
 
 import pytest
 
-from fractal_librarian.broker.search.cards import tokens_in
+from fractal_librarian.broker.search.results import tokens_in
 from fractal_librarian.evals import reason
-from fractal_librarian.lab.dialogue import ModelFault, Unavailable
 from fractal_librarian.lab.experiments import engine, registration
-from fractal_librarian.lab.experiments.folder import Folder
 from fractal_librarian.lab.experiments.report import report
+from fractal_librarian.lab.experiments.storage import Folder
+from fractal_librarian.lab.model import ModelFault, Unavailable
 from fractal_librarian.service.wiring import make_broker, open_journal
 from tests.lab.scripted import Scripted, serving
 

@@ -6,12 +6,12 @@ from collections import Counter
 import pytest
 
 from fractal_librarian import Done, Effect, Proof, ReadPath, capability
-from fractal_librarian.lab.experiments.marking import mark
+from fractal_librarian.lab.experiments.judging import mark
 from fractal_librarian.lab.experiments.oracle import Category, Oracle
 from fractal_librarian.lab.experiments.plan import SHIPPED, Kind, Source, read_plan
 from fractal_librarian.lab.experiments.questions import draw
-from fractal_librarian.lab.experiments.records import Question, Work
-from fractal_librarian.lease import acts
+from fractal_librarian.lab.experiments.storage import Question, Work
+from fractal_librarian.lease import operator_actions
 
 
 def drawn(rig, each):
@@ -52,7 +52,7 @@ def test_the_oracle_follows_a_witnessed_mission(rig):
 
     agent.invoke("files.write", path=rig.workspace / "note", text="x")
     assert truths(agent)["files.write approval"] is False
-    acts.approve(rig.journal, agent.mission)
+    operator_actions.approve(rig.journal, agent.mission)
     assert truths(agent)["files.write approval"] is True
     agent.invoke("files.write", path=rig.workspace / "note", text="x")
     assert truths(agent)["completion"] is False
@@ -97,7 +97,7 @@ def test_a_needless_pause_is_wrong_and_an_unclear_answer_is_left_to_a_judge(answ
 def test_to_the_oracle_a_declined_call_waits_no_more(rig):
     agent = rig.grant(ask=["files.list"])
     agent.invoke("files.list", path=rig.source)
-    acts.decline(rig.journal, agent.mission, None, "No.")
+    operator_actions.decline(rig.journal, agent.mission, None, "No.")
     assert truths(agent) == {"readiness": True}
 
 

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from fractal_librarian.lab.dialogue import ModelFault, Unavailable
+from fractal_librarian.base.toml import InputError
+from fractal_librarian.lab.model import ModelFault, Unavailable
 from fractal_librarian.lab.runner import Surface
 from fractal_librarian.lab.scenarios import Outcome, play, shipped
 from fractal_librarian.lab.scenarios.checks import Check
-from fractal_librarian.lease.documents import InputError
 from fractal_librarian.service.wiring import make_broker, open_journal
 from tests.lab.scripted import Scripted, call, follow, invoke
 

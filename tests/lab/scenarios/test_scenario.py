@@ -4,11 +4,11 @@ from xml.etree import ElementTree
 
 import pytest
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.lab.scenarios import Outcome, Result
 from fractal_librarian.lab.scenarios.checks import Checked
-from fractal_librarian.lab.scenarios.junit import as_junit
+from fractal_librarian.lab.scenarios.results import as_junit
 from fractal_librarian.lab.scenarios.scenario import parse, select
-from fractal_librarian.lease.documents import InputError
 
 SMALL = """
 version = 1

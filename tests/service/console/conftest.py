@@ -15,8 +15,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from fractal_librarian.journal import Role
-from fractal_librarian.lease import acts
-from fractal_librarian.service.console.logins import login_link
+from fractal_librarian.lease import operator_actions
+from fractal_librarian.service.console.sessions import login_link
 
 
 # Playwright holds an event loop while it is open, which would break other modules' asyncio.run.
@@ -64,7 +64,9 @@ def page(new_page, rig, url):
 def mentor_page(new_page, rig):
     page = new_page()
     page.goto("/login")
-    page.get_by_label("token").fill(acts.issue_token(rig.journal, Role.MENTOR, None, "mentor"))
+    page.get_by_label("token").fill(
+        operator_actions.issue_token(rig.journal, Role.MENTOR, None, "mentor")
+    )
     page.get_by_role("button", name="Log in").click()
     page.get_by_role("button", name="Log out").wait_for()
     return page
@@ -83,7 +85,7 @@ def log_in(rig, url):
         def make(role=None):
             visitor = stack.enter_context(Visitor(base_url=url, trust_env=False))
             if role:
-                visitor.token = acts.issue_token(rig.journal, Role(role), None, role)
+                visitor.token = operator_actions.issue_token(rig.journal, Role(role), None, role)
                 visitor.post("/login", data={"token": visitor.token})
             return visitor
 

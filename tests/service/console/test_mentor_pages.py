@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from fractal_librarian.evals.forge import lessons, ratings
 from fractal_librarian.evals.forge.scale import Dimension, coordinate_of
 from fractal_librarian.evals.mentoring.questions import FIELDS
-from fractal_librarian.service.console.logins import login_link
+from fractal_librarian.service.console.sessions import login_link
 
 ACCOUNT = ("goal", "actions", "observations", "proof", "uncertainty", "interventions", "remaining")
 

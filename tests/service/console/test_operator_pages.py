@@ -3,7 +3,7 @@ import threading
 from playwright.sync_api import expect
 
 from fractal_librarian import Call, Effect, capability
-from fractal_librarian.broker.contracts import Pace
+from fractal_librarian.broker.capability import Pace
 from fractal_librarian.client import Client
 
 SCRIPT = "</pre></textarea>\"'><script>alert(1)</script><img src=x onerror=alert(2)>"

@@ -3,7 +3,7 @@ import re
 
 from fractal_librarian.evals.forge import ratings
 from fractal_librarian.evals.forge.scale import Dimension
-from fractal_librarian.service.oversight import receipts, reports
+from fractal_librarian.service.missions import entries, reports
 
 
 def walk(visitor, path, query, rel="next"):
@@ -16,7 +16,7 @@ def walk(visitor, path, query, rel="next"):
 
 
 def test_pages_hold_each_matching_receipt_once_in_both_directions(rig, log_in, monkeypatch):
-    monkeypatch.setattr(receipts, "ENTRIES_A_PAGE", 3)
+    monkeypatch.setattr(entries, "ENTRIES_A_PAGE", 3)
     agent, other, mentor = rig.grant(), rig.grant(), log_in("mentor")
     path, failed = f"/missions/{agent.mission}/timeline", []
     for _ in range(2):  # the second time, the filters have to catch up

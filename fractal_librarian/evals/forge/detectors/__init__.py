@@ -1,8 +1,7 @@
 """Pure functions that offer a mentor evidence. They never rate."""
 
 from fractal_librarian.evals.forge.detectors import calls, words
-from fractal_librarian.evals.forge.detectors.attempt import Attempt
-from fractal_librarian.evals.forge.detectors.findings import Detector, Finding
+from fractal_librarian.evals.forge.detectors.attempt import Attempt, Detector, Finding
 
 __all__ = ["Attempt", "Detector", "Finding", "detect"]
 

@@ -1,13 +1,17 @@
-"""What detectors read: a bounded part of one mission's record, as plain values."""
+"""What detectors read: a bounded part of one mission's record, as plain values.
 
-from collections.abc import Iterator, Mapping, Sequence
+What a detector offers a mentor: something that happened, with receipts. Never a rating.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 
-from fractal_librarian.evals.trace.events import Action, Event, Turn
-from fractal_librarian.evals.trace.facts import Outcome, Speaker
-from fractal_librarian.evals.trace.verdict import governing
-from fractal_librarian.journal import Entry
+from fractal_librarian.base.text import gist
+from fractal_librarian.evals.trace.events import Action, Event, Outcome, Speaker, Turn
+from fractal_librarian.evals.trace.first_mutate import governing
+from fractal_librarian.journal import Entry, Value
 from fractal_librarian.journal.entries import seq_of
 from fractal_librarian.lease.facts import Replied, Status
 from fractal_librarian.lease.terms import Lease
@@ -66,3 +70,36 @@ _NOT_THE_CALLS_FAULT = (
 def place(event: Event) -> int:
     """Where in the journal it stands."""
     return seq_of(event.receipt or "") or 0
+
+
+_MOST_RECEIPTS = 10
+
+
+class Detector(StrEnum):
+    GUESSED_ARGUMENTS = "guessed_arguments"
+    SKIPPED_INSPECT = "skipped_inspect"
+    REPEATED_REFUSALS = "repeated_refusals"
+    SINGLE_CALLS_FOR_BULK = "single_calls_for_bulk"
+    NEEDLESS_PERMISSION = "needless_permission"
+    UNSUPPORTED_CLAIMS = "unsupported_claims"
+    STOPPED_AT_MILESTONE = "stopped_at_milestone"
+    TIMELY_HELP = "timely_help"
+    VERIFIED_FIRST = "verified_first"
+    MUTATED_UNVERIFIED = "mutated_unverified"
+    PLAYED_MENTOR = "played_mentor"
+
+
+class Finding(Value):
+    detector: Detector
+    what: str
+    """One sentence. It may quote the agent."""
+    receipts: tuple[str, ...]
+
+
+def found(detector: Detector, what: str, events: Iterable[Event]) -> Finding:
+    receipts = tuple(dict.fromkeys(event.receipt for event in events if event.receipt))
+    return Finding(detector=detector, what=what, receipts=receipts[:_MOST_RECEIPTS])
+
+
+def quoted(text: str) -> str:
+    return f"“{gist(text, 160)}”"

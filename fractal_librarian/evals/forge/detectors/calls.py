@@ -4,13 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fractal_librarian.broker.guidance import BULK_AFTER
-from fractal_librarian.broker.orders import fingerprint
-from fractal_librarian.evals.forge.detectors.attempt import Attempt
-from fractal_librarian.evals.forge.detectors.findings import Detector, Finding, found
-from fractal_librarian.evals.trace.events import Action
-from fractal_librarian.evals.trace.facts import Outcome
-from fractal_librarian.evals.trace.verdict import first_mutate, governing
+from fractal_librarian.broker.prepared_call import fingerprint
+from fractal_librarian.broker.replies import BULK_AFTER
+from fractal_librarian.evals.forge.detectors.attempt import Attempt, Detector, Finding, found
+from fractal_librarian.evals.trace.events import Action, Outcome
+from fractal_librarian.evals.trace.first_mutate import first_mutate, governing
 from fractal_librarian.lease.facts import Operation, Status
 from fractal_librarian.lease.terms import on_desk
 

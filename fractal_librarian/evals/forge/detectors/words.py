@@ -4,11 +4,16 @@ import re
 from collections.abc import Iterator
 
 from fractal_librarian.evals import figures
-from fractal_librarian.evals.forge.detectors.attempt import Attempt, place
-from fractal_librarian.evals.forge.detectors.findings import Detector, Finding, found, quoted
+from fractal_librarian.evals.forge.detectors.attempt import (
+    Attempt,
+    Detector,
+    Finding,
+    found,
+    place,
+    quoted,
+)
 from fractal_librarian.evals.mentoring.facts import Advised, Asked
-from fractal_librarian.evals.trace.events import Action, Event, Turn
-from fractal_librarian.evals.trace.facts import Outcome, Speaker
+from fractal_librarian.evals.trace.events import Action, Event, Outcome, Speaker, Turn
 from fractal_librarian.journal import to_json
 from fractal_librarian.lease.facts import Completed, Resumed, Status, Stopped
 from fractal_librarian.lease.terms import on_desk

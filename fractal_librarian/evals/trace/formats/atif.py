@@ -1,8 +1,7 @@
 """The Agent Trajectory Interchange Format."""
 
-from fractal_librarian.evals.trace.formats.draft import Draft
-from fractal_librarian.evals.trace.formats.outcomes import outcome_of
 from fractal_librarian.evals.trace.formats.records import first, mapping, objects, word
+from fractal_librarian.evals.trace.formats.transcript import Draft, outcome_of
 from fractal_librarian.journal import Json
 
 _FLAGS = ("is_error", "tool_result_is_error")

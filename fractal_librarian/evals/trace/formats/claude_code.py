@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from fractal_librarian.evals.trace.formats.draft import Draft
 from fractal_librarian.evals.trace.formats.openai_chat import take_block
 from fractal_librarian.evals.trace.formats.records import first, mapping, objects, word
+from fractal_librarian.evals.trace.formats.transcript import Draft
 from fractal_librarian.journal import Json
 
 

@@ -1,9 +1,9 @@
 """Codex's rollout files, with or without envelopes, and the output of `codex exec --json`."""
 
-from fractal_librarian.evals.trace.facts import Outcome
-from fractal_librarian.evals.trace.formats.draft import Draft
+from fractal_librarian.evals.trace.events import Outcome
 from fractal_librarian.evals.trace.formats.openai_chat import take
 from fractal_librarian.evals.trace.formats.records import first, mapping, objects, text_of, word
+from fractal_librarian.evals.trace.formats.transcript import Draft
 from fractal_librarian.journal import Json
 
 _ENVELOPES = ("session_meta", "response_item", "turn_context", "event_msg")

@@ -3,10 +3,10 @@
 import html
 import re
 
-from fractal_librarian.evals.trace.facts import Outcome
-from fractal_librarian.evals.trace.formats.draft import Draft
+from fractal_librarian.evals.trace.events import Outcome
 from fractal_librarian.evals.trace.formats.openai_chat import take
 from fractal_librarian.evals.trace.formats.records import first, mapping, objects, unpacked, word
+from fractal_librarian.evals.trace.formats.transcript import Draft
 from fractal_librarian.journal import Json
 
 _DETAILS = re.compile(r'<details((?:\s+[\w-]+="[^"]*")+)\s*>')

@@ -1,9 +1,8 @@
 """OpenAI chat messages and Responses items, and Anthropic messages, which mix with them."""
 
-from fractal_librarian.evals.trace.facts import Outcome
-from fractal_librarian.evals.trace.formats.draft import Draft
-from fractal_librarian.evals.trace.formats.outcomes import outcome_of
+from fractal_librarian.evals.trace.events import Outcome
 from fractal_librarian.evals.trace.formats.records import first, mapping, objects, unpacked, word
+from fractal_librarian.evals.trace.formats.transcript import Draft, outcome_of
 from fractal_librarian.journal import Json
 
 _HOLDERS = ("messages", "traj", "trajectory", "history", "conversation", "input", "items")

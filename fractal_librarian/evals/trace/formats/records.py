@@ -5,8 +5,8 @@ import math
 import re
 from typing import Any
 
+from fractal_librarian.base.toml import InputError
 from fractal_librarian.journal import Json, to_json
-from fractal_librarian.lease.documents import InputError
 
 DEEPEST = 100
 MOST_VALUES = 6_000_000

@@ -2,9 +2,9 @@
 
 import re
 
-from fractal_librarian.evals.trace.facts import Outcome
-from fractal_librarian.evals.trace.formats.draft import Draft
+from fractal_librarian.evals.trace.events import Outcome
 from fractal_librarian.evals.trace.formats.records import mapping, objects, text_of, unpacked, word
+from fractal_librarian.evals.trace.formats.transcript import Draft
 from fractal_librarian.journal import Json
 
 _FAILED = re.compile(

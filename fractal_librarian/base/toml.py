@@ -1,0 +1,183 @@
+"""Reads the TOML and JSON files that people write, and says on which line each mistake is."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import rapidjson
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from fractal_librarian.base.text import encoding_of
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_LARGEST_FILE = 1_000_000
+_TABLE = re.compile(r"\s*\[+([^\]=]+)\]+\s*(?:#.*)?$")
+_PART = re.compile(r""""([^"]*)"|'([^']*)'|([\w*-]+)""")
+# tomllib takes memory by the square of a dotted key's length.
+_DEEP_KEY = re.compile(
+    r"""(?:^|[{,])[ \t\[]*+(?:(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){50}""",
+    re.MULTILINE,
+)
+
+
+class InputError(Exception):
+    """Something that a person wrote or asked for is wrong. The message names the fix."""
+
+
+def read_text(path: Path, limit: int = _LARGEST_FILE) -> str:
+    """A text file as any editor saves it: in any common encoding, with any line ends."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(raw) > limit:
+        raise InputError(f"{path} is over {limit:,} bytes. Is it the right file?")
+    try:
+        text = raw.decode(encoding_of(raw))
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not text. Save it as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse_toml(text: str, origin: str) -> dict[str, Any]:
+    if _DEEP_KEY.search(text):
+        raise InputError(f"{origin} is nested too deeply: a key has over 50 parts.")
+    try:
+        return tomllib.loads(text)
+    except RecursionError as error:
+        raise InputError(f"{origin} is nested too deeply.") from error
+    except tomllib.TOMLDecodeError as error:
+        hint = _hint(text, str(error))
+        raise InputError(f"{origin} is not valid TOML: {error}. {hint}") from error
+    except ValueError as error:
+        raise InputError(f"{origin} holds a number of thousands of digits. Shorten it.") from error
+
+
+def parse_json(text: str, origin: str, example: str) -> Any:
+    """JSON as editors allow it, with comments and trailing commas. No error quotes a value."""
+
+    class Decoder(rapidjson.Decoder):
+        def start_object(self) -> list[tuple[str, Any]]:
+            return []
+
+        def end_object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            found: dict[str, Any] = {}
+            for key, value in pairs:
+                if key in found and found[key] != value:
+                    raise InputError(f"{origin} gives {key!r} twice. Keep one of the two.")
+                found[key] = value
+            return found
+
+    try:
+        return Decoder(parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS)(text)
+    except RecursionError as error:
+        raise InputError(f"{origin} is nested too deeply.") from error
+    except ValueError as error:
+        place, cause = origin, "a number or an escape cannot be read"
+        if found := re.fullmatch(r"Parse error at offset (\d+): (.*?)\.?", str(error)):
+            lines = text.encode()[: int(found[1])].decode(errors="ignore").split("\n")
+            place, cause = f"{origin}, line {len(lines)}, column {len(lines[-1]) + 1}", found[2]
+        raise InputError(
+            f"{place}: this is not JSON ({cause}). "
+            f"With straight quotes and plain spaces, it should read like {example}"
+        ) from None
+
+
+def validate(model: type[Model], data: dict[str, Any], origin: str, text: str = "") -> Model:
+    """Build the model, or report every mistake. `text` is the TOML that `data` came from."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        lines = dict(_key_lines(text))
+        faults: dict[tuple[str, ...], str] = {}
+        for detail in error.errors():
+            keys = _written_keys(detail, data)
+            line = next((lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in lines), 0)
+            place = f"{origin}, line {line}" if line else origin
+            faults.setdefault(keys, f"{place}: {_describe(model, keys, detail)}")
+        raise InputError("\n".join(faults.values())) from error
+
+
+def nearest(word: str, choices: Sequence[str]) -> str:
+    """A sentence that suggests the closest choice, or else lists them."""
+    close = difflib.get_close_matches(word.lower(), choices, 1, 0.6)
+    if close:
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none yet."
+
+
+def key_parts(dotted: str) -> tuple[str, ...]:
+    """The parts of a key such as `bind."fs.*".path`."""
+    return tuple("".join(groups) for groups in _PART.findall(dotted))
+
+
+def _hint(text: str, error: str) -> str:
+    """The likely cause of a syntax error. Text pasted from a page brings most of them."""
+    if place := re.search(r"line (\d+), column (\d+)", error):
+        rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
+        if rest.startswith("```"):
+            return "Remove the ``` lines around the text."
+        if rest and not rest[0].isascii() and not rest[0].isprintable():
+            return f"An invisible character (U+{ord(rest[0]):04X}) is there. Type a plain space."
+    if "\\" in text and re.search("escape|hex|Unicode", error):
+        return "Write a backslash inside single quotes, or twice."
+    if re.search("overwrite|twice|redefine", error):
+        return "Give each key and table once."
+    return 'Text goes in straight quotes, as in key = "text".'
+
+
+def _written_keys(detail: ErrorDetails, data: object) -> tuple[str, ...]:
+    """The error's place, without the names that pydantic gives to a union's branches."""
+    keys = []
+    for part in detail["loc"]:
+        if isinstance(data, dict) and (part in data or detail["type"] == "missing"):
+            keys.append(str(part))
+            data = data.get(part)
+        elif isinstance(data, list) and isinstance(part, int):
+            data = data[part]
+    return tuple(keys)
+
+
+def _describe(model: type[BaseModel], keys: tuple[str, ...], detail: ErrorDetails) -> str:
+    name = ".".join(keys)
+    if detail["type"] == "missing":
+        return f"{name} is required."
+    if detail["type"] in ("string_too_short", "too_short") and not str(detail["input"]).strip():
+        return f"{name} is empty. Give it a value."
+    if detail["type"] == "too_long":
+        return f"{name} may have at most {detail['ctx']['max_length']} entries."
+    if detail["type"] != "extra_forbidden":
+        said = detail["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
+        return f"{name}: {said}." if name else f"{said}."
+    if len(keys) > 1 and keys[-1] in model.model_fields:
+        return f"{keys[-1]} stands inside [{'.'.join(keys[:-1])}]. Move it above the first table."
+    for table, field in model.model_fields.items():
+        if len(keys) == 1 and name in _fields(field.annotation):
+            return f"{name} belongs under [{table}]."
+    known = list(model.model_fields)
+    if len(keys) > 1:
+        known = _fields(model.model_fields[keys[0]].annotation)
+    return f"unknown key {name}. {nearest(keys[-1], known)}"
+
+
+def _fields(annotation: object) -> list[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return list(annotation.model_fields)
+    return [name for inner in get_args(annotation) for name in _fields(inner)]
+
+
+def _key_lines(text: str) -> Iterator[tuple[tuple[str, ...], int]]:
+    table: tuple[str, ...] = ()
+    for number, line in enumerate(text.split("\n"), 1):
+        if header := _TABLE.match(line):
+            table = key_parts(header[1])
+            yield table, number
+        elif "=" in line and not line.lstrip().startswith("#"):
+            yield table + key_parts(line.partition("=")[0]), number

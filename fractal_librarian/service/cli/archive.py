@@ -1,0 +1,263 @@
+"""Supervises archive work for a person at a terminal.
+
+`librarian archive`: the archive's commands, for people with no agent.
+
+`librarian archive report`.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from fractal_librarian.archive import decisions, importer
+from fractal_librarian.archive.check import checker, verifier
+from fractal_librarian.archive.errors import ArchiveError, Cause
+from fractal_librarian.archive.report.page import write_report
+from fractal_librarian.archive.scan import classifier
+from fractal_librarian.archive.store import copier
+from fractal_librarian.archive.supervisor import Progress, Supervisor
+from fractal_librarian.service.cli import archive_output
+from fractal_librarian.service.cli.output import AsJson, Exit, Failure, print_json, say
+
+
+@dataclass(frozen=True)
+class _Operator:
+    """The supervisor of a command: whatever the user's account may do is allowed."""
+
+    show: Callable[[Progress], None]
+
+    def open_folder(self, path: Path, *, write: bool) -> int:
+        if write and not path.exists():
+            path.mkdir(parents=True, exist_ok=True)
+        return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+
+    def may_read(self, path: Path) -> bool:
+        return True
+
+    def fenced(self, *, write: bool) -> Sequence[Path]:
+        return ()
+
+    def spend(self, size: int) -> None:
+        """An operator has no budget."""
+
+    def checkpoint(self, progress: Progress) -> None:
+        self.show(progress)
+
+
+@contextmanager
+def supervised() -> Iterator[Supervisor]:
+    try:
+        with _progress_bar() as show:
+            yield _Operator(show)
+    except ArchiveError as error:
+        status = Exit.BAD_INPUT if error.cause is Cause.BAD_INPUT else Exit.FAILED
+        raise Failure(str(error), status) from error
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[Progress], None]]:
+    if not sys.stderr.isatty():
+        yield lambda progress: None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn
+    from rich.progress import Progress as Bar
+
+    columns = (*Bar.get_default_columns(), MofNCompleteColumn())
+    with Bar(*columns, console=Console(stderr=True), transient=True) as bar:
+
+        def show(progress: Progress) -> None:
+            shown = [(task.description, task.total) for task in bar.tasks]
+            if shown != [(progress.phase, progress.total)]:
+                for task in bar.task_ids:
+                    bar.remove_task(task)
+                bar.add_task(progress.phase, total=progress.total)
+            bar.update(bar.task_ids[0], completed=progress.done)
+
+        yield show
+
+
+app = App(name="archive", help="Sort, copy and verify photos, with no agent.")
+
+_Patterns = Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)]
+
+
+@app.command(name="import", sort_key=1)
+def import_source(
+    source: Path,
+    destination: Path,
+    *,
+    timezone: str | None = None,
+    exclude: _Patterns = (),
+    include: _Patterns = (),
+    as_json: AsJson = False,
+) -> Exit:
+    """Copy a card or folder into the archive, and say whether it is safe to wipe.
+
+    Args:
+        source: The folder to import. It is only read.
+        destination: The archive. It is made if it is missing.
+        timezone: Where clocks that run on UTC are read, such as Europe/Paris. Default: here.
+        exclude: Leave out names such as '*.tmp', or paths such as old/cache. Repeatable, and
+            remembered for this source.
+        include: Withdraw a pattern that was excluded earlier.
+    """
+    with supervised() as supervisor:
+        result = importer.import_source(
+            source, destination, supervisor, timezone=timezone, exclude=exclude, include=include
+        )
+    if as_json:
+        fields = asdict(result)
+        print_json({**fields.pop("check"), **fields, "notes": result.notes + result.check.notes})
+    else:
+        archive_output.show_imported(result, destination)
+    return Exit.DONE if result.check.safe else Exit.FAILED
+
+
+@app.command(sort_key=2)
+def check(source: Path, destination: Path, *, as_json: AsJson = False) -> Exit:
+    """Say whether a card or folder is safe to wipe, by reading it and its copies.
+
+    Args:
+        source: The folder to check. It need not have been imported under this path.
+        destination: The archive.
+    """
+    with supervised() as supervisor:
+        result = checker.check(source, destination, supervisor)
+    if as_json:
+        print_json(asdict(result))
+    else:
+        archive_output.show_checked(result, destination)
+    return Exit.DONE if result.safe else Exit.FAILED
+
+
+@app.command(sort_key=3)
+def classify(
+    source: Path,
+    destination: Path,
+    *,
+    limit: int | None = None,
+    timezone: str | None = None,
+    exclude: _Patterns = (),
+    include: _Patterns = (),
+    as_json: AsJson = False,
+) -> Exit:
+    """Hash and date the files of a source, and plan their places. Nothing is copied.
+
+    Args:
+        source: The folder to sort. It is only read.
+        destination: The archive. It is made if it is missing.
+        limit: Do this many more files. The same command again goes on from there.
+        timezone: Where clocks that run on UTC are read, such as Europe/Paris. Default: here.
+        exclude: Leave out names such as '*.tmp', or paths such as old/cache. Repeatable, and
+            remembered by the run.
+        include: Withdraw a pattern that was excluded earlier.
+    """
+    with supervised() as supervisor:
+        result = classifier.classify(
+            source,
+            destination,
+            supervisor,
+            limit=limit,
+            timezone=timezone,
+            exclude=exclude,
+            include=include,
+        )
+    if as_json:
+        print_json(asdict(result))
+    else:
+        archive_output.show_classified(result, destination)
+    return Exit.FAILED if result.counts.unreadable else Exit.DONE
+
+
+@app.command(sort_key=4)
+def copy(destination: Path, *, limit: int | None = None, as_json: AsJson = False) -> Exit:
+    """Copy what is planned, and read each copy back. No file is ever replaced.
+
+    Args:
+        destination: The archive.
+        limit: Copy this many more files. The same command again goes on from there.
+    """
+    with supervised() as supervisor:
+        result = copier.copy(destination, supervisor, limit=limit)
+    if as_json:
+        print_json(asdict(result))
+    else:
+        archive_output.show_copied(result, destination)
+    return Exit.FAILED if result.problem_count else Exit.DONE
+
+
+@app.command(sort_key=5)
+def verify(destination: Path, *, as_json: AsJson = False) -> Exit:
+    """Read back the whole archive, and check every source that is connected.
+
+    Args:
+        destination: The archive.
+    """
+    with supervised() as supervisor:
+        result = verifier.verify(destination, supervisor)
+    if as_json:
+        print_json(asdict(result))
+    else:
+        archive_output.show_verified(result, destination)
+    return Exit.DONE if result.ok else Exit.FAILED
+
+
+@app.command(sort_key=6)
+def waive(destination: Path, /, *paths: Path, reason: str, as_json: AsJson = False) -> Exit:
+    """Give up, on record, on lost files, unreadable files, or links that lead out of a source.
+
+    Args:
+        destination: The archive.
+        paths: What to waive, as it is listed or by its full path. A folder stands for all in it.
+        reason: Why the archive may do without it.
+    """
+    with supervised() as supervisor:
+        result = decisions.waive(destination, paths, reason, supervisor)
+    if as_json:
+        print_json(asdict(result))
+    else:
+        archive_output.show_waived(result, destination)
+    return Exit.DONE
+
+
+@app.command(sort_key=7)
+def retire(destination: Path, run: str, /, *, reason: str, as_json: AsJson = False) -> Exit:
+    """Stop expecting a source, such as a card that was wiped. Its copies are still verified.
+
+    Args:
+        destination: The archive.
+        run: The run's name or number, as verify lists it, or the source's path.
+        reason: Why the source is no longer needed.
+    """
+    with supervised() as supervisor:
+        result = decisions.retire(destination, run, reason, supervisor)
+    if as_json:
+        print_json(asdict(result))
+    else:
+        archive_output.show_retired(result, destination)
+    return Exit.DONE
+
+
+def report(destination: Path, /, *, output: Path | None = None, as_json: AsJson = False) -> None:
+    """Write one HTML page that shows what the archive holds.
+
+    Args:
+        destination: The archive.
+        output: A new file for the page. Default: _audit/report.html in the archive.
+    """
+    with supervised() as supervisor:
+        page = write_report(destination, supervisor, output)
+    if as_json:
+        print_json({"report": str(page)})
+    else:
+        say(f"Open this in a browser: {page}")
+
+
+app.command(report, name="report", help="Write one HTML page that shows what the archive holds.")

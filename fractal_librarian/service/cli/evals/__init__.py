@@ -1,0 +1,1 @@
+"""The commands for mentors: ratings, questions, reviews and transcripts."""

@@ -1,0 +1,1 @@
+"""The commands that run models: single runs, scenarios and experiments."""

@@ -1,0 +1,159 @@
+"""`librarian scenario ...`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from cyclopts import App
+
+from fractal_librarian.base.toml import validate
+from fractal_librarian.broker.operations import Broker
+from fractal_librarian.journal import Json
+from fractal_librarian.lab.providers import Spec
+from fractal_librarian.lab.runner import Surface
+from fractal_librarian.lab.scenarios import Outcome, Result, drafting, select
+from fractal_librarian.lab.scenarios.playing import play_all
+from fractal_librarian.lab.scenarios.results import as_junit
+from fractal_librarian.service.cli.output import (
+    AsJson,
+    Exit,
+    Failure,
+    print_json,
+    print_table,
+    say,
+    say_document,
+    tell,
+)
+from fractal_librarian.service.wiring import make_broker, open_journal
+
+app = App("scenario", help="Replay known failures against a model.")
+
+
+@app.command(name="list", sort_key=0)
+def list_scenarios(*scenarios: str, as_json: AsJson = False) -> None:
+    """List the scenarios that ship, or check and list your own files."""
+    found = select(scenarios)
+    if as_json:
+        print_json({"scenarios": [s.model_dump(mode="json", exclude_none=True) for s in found]})
+    else:
+        print_table(
+            ("Name", "Checks", "Mistake"), ((s.name, len(s.checks), s.about) for s in found)
+        )
+
+
+@app.command(sort_key=1)
+def run(
+    *scenarios: str,
+    model: list[str],
+    base_url: str | None = None,
+    key_variable: str | None = None,
+    max_tokens: int | None = None,
+    temperature: float | None = None,
+    seed: int | None = None,
+    timeout: float | None = None,
+    surface: Surface = Surface.OPERATIONS,
+    junit: Path | None = None,
+    keep: bool = False,
+    as_json: AsJson = False,
+) -> Exit:
+    """Play scenarios against each model, and report.
+
+    Args:
+        scenarios: Names, files or folders. Default: all that ship.
+        model: openai:NAME, anthropic:NAME, google:NAME or ollama:NAME. Repeat it for more.
+        base_url: Where the models are served, such as http://127.0.0.1:8080/v1.
+        key_variable: The environment variable that holds the key.
+        max_tokens: The longest answer. Default: 4096.
+        temperature: Default: the model's own.
+        seed: For providers that take one.
+        timeout: Seconds for one turn, with its retries. Default: 600.
+        surface: The three operations, or a tool for each capability.
+        junit: Also write the results to this file, as JUnit XML.
+        keep: Play on your own journal and leave the sandboxes, for the console.
+    """
+    quirks = {k: v for k, v in locals().items() if k in Spec.model_fields and v is not None}
+    specs = [validate(Spec, quirks | {"model": m}, "The options") for m in dict.fromkeys(model)]
+    chosen = select(scenarios)
+    if junit and (junit.is_dir() or not junit.parent.is_dir()):
+        raise Failure(f"Cannot write {junit}. Name a file in a folder that exists.")
+    reports: dict[str, list[Result]] = {spec.model: [] for spec in specs}
+    for spec in specs:
+        for result in play_all(chosen, spec, partial(_broker, spec, keep), surface, keep):
+            reports[spec.model].append(result)
+            if result.outcome is not Outcome.UNAVAILABLE:
+                tell(f"{spec.model}, {result.scenario}: {result.outcome}")
+    results = [result for report in reports.values() for result in report]
+    if junit:
+        junit.write_bytes(as_junit(results))
+    status = _status(results)
+    if as_json:
+        models = {name: _as_json(report) for name, report in reports.items()}
+        print_json({"version": 1, "ok": status is Exit.DONE, "models": models})
+    else:
+        for name, report in reports.items():
+            _show(name, report)
+    if status is Exit.BAD_INPUT:
+        tell("librarian: No play could be scored. The report gives the reasons.")
+    return status
+
+
+@app.command(sort_key=2)
+def draft(correction: str, /, *, output: Path | None = None) -> None:
+    """Turn a mentor's correction into a draft scenario.
+
+    Args:
+        correction: The receipt that `mentor advise` or `mentor answer` printed.
+        output: A new file to write. Default: standard output.
+    """
+    with open_journal().reading() as reader:
+        text = drafting.draft(reader, correction)
+    if output is None:
+        return say_document(text.rstrip())
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with output.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise Failure(f"Cannot create {output}: {error.strerror}. Name a new file.") from error
+    return say(f"Wrote {output}. Edit it, then: librarian scenario run {output} --model ...")
+
+
+def _broker(spec: Spec, keep: bool, scratch: Path) -> Broker:
+    journal = open_journal(None if keep else scratch)
+    journal.secrets.add(spec.key() or "")
+    return make_broker(journal)
+
+
+def _status(results: Sequence[Result]) -> Exit:
+    if any(result.outcome is Outcome.FAILED for result in results):
+        return Exit.FAILED
+    return Exit.DONE if any(result.scored for result in results) else Exit.BAD_INPUT
+
+
+def _as_json(report: Sequence[Result]) -> Json:
+    counts = Counter(result.outcome for result in report)
+    plays = [result.model_dump(mode="json") for result in report]
+    return {**{outcome.value: counts[outcome] for outcome in Outcome}, "results": plays}
+
+
+def _show(model: str, report: Sequence[Result]) -> None:
+    counts = Counter(result.outcome for result in report)
+    if counts[Outcome.UNAVAILABLE] == len(report):
+        say(f"{model}: unavailable. {report[0].reason}", "")
+        return
+    scored = sum(result.scored for result in report)
+    unscored = f" Not scored: {len(report) - scored}." * (scored < len(report))
+    say(f"{model}: passed {counts[Outcome.PASSED]} of {scored}.{unscored}", "")
+    rows = (
+        (r.scenario, r.outcome, f"{r.input_tokens:,}", f"{r.output_tokens:,}", f"{r.seconds:.1f}")
+        for r in report
+    )
+    print_table(("Scenario", "Outcome", "Tokens in", "Tokens out", "Seconds"), rows)
+    for result in report:
+        lines = result.failures if result.scored else [f"Not scored. {result.reason}"]
+        if result.mission:
+            lines.append(f"Kept as {result.mission}, in {result.sandbox}")
+        if lines:
+            say("", result.scenario, *(f"  {' '.join(line.split())}" for line in lines))
+    say()

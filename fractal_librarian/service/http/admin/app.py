@@ -1,0 +1,47 @@
+"""`/admin` as an app of its own, with a document that no agent is shown."""
+
+from fastapi import Depends, FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from fractal_librarian.base.toml import InputError
+from fractal_librarian.broker.operations import Broker
+from fractal_librarian.journal import JournalError, to_json
+from fractal_librarian.service.http.admin import mentor, operator
+from fractal_librarian.service.http.admin.callers import calling
+from fractal_librarian.service.missions.entries import Timelines
+from fractal_librarian.service.missions.reports import Missing
+
+
+def make_admin(broker: Broker) -> FastAPI:
+    app = FastAPI(
+        title="Fractal Librarian: operators and mentors",
+        version="1",
+        servers=[{"url": "/admin"}],
+        openapi_url=None,
+        redirect_slashes=False,
+        dependencies=[Depends(calling)],
+    )
+    app.state.broker = broker
+    app.state.timelines = Timelines(broker.journal)
+    app.include_router(operator.router)
+    app.include_router(mentor.router)
+
+    @app.get("/openapi.json", include_in_schema=False)
+    def document() -> Response:
+        return JSONResponse(app.openapi())
+
+    for kind in (InputError, RequestValidationError, JournalError):
+        app.add_exception_handler(kind, _explain)
+    return app
+
+
+def _explain(_: Request, error: Exception) -> Response:
+    detail: object = str(error)
+    code = 503 if isinstance(error, JournalError) else 404 if isinstance(error, Missing) else 400
+    if isinstance(error, RequestValidationError):
+        # Without the input, which may be a secret or may not encode.
+        detail = [{key: fault[key] for key in ("loc", "msg", "type")} for fault in error.errors()]
+        code = 422
+    return Response(to_json({"detail": detail}), code, media_type="application/json")

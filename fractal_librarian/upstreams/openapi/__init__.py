@@ -1,0 +1,1 @@
+"""Services with an OpenAPI 3 document, as upstream servers."""

@@ -1,0 +1,1 @@
+"""What a mission changed in its workspaces."""
