@@ -22,7 +22,7 @@ from fractal_librarian.journal import (
     receipt_of,
     to_json,
 )
-from fractal_librarian.journal.entries import digest, to_json
+from fractal_librarian.journal.entries import digest
 from fractal_librarian.journal.secret_masking import Secrets
 from fractal_librarian.journal.store import within_limit
 from fractal_librarian.lease.admission import Ticket, judge_io_error, judge_refusal, latch
