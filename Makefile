@@ -13,7 +13,7 @@ test: .venv/.installed-dev
 wheel: .venv/.installed-dev
 	.ci/wheel
 
-# Real MCP servers, kept apart from .venv. The tests that need them skip without them.
+# Installs real MCP servers outside .venv. Their tests are skipped if they are missing.
 servers: .servers/.installed
 
 .servers/.installed:
@@ -24,25 +24,26 @@ servers: .servers/.installed
 		--prefix .servers @modelcontextprotocol/server-filesystem@2026.8.31; fi
 	@touch $@
 
-# For the console's browser tests, which skip without it. Installs Debian's package.
+# Installs Debian's Chromium. The console's browser tests are skipped without it.
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo -n)
 chromium:
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || { \
 		$(AS_ROOT) apt-get update -qq && $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive \
 		apt-get install -qq --no-install-recommends chromium fonts-dejavu-core; }
 
-# For the sandbox's tests, which otherwise cover Landlock only. Installs Debian's package.
+# Installs Debian's bubblewrap. Without it, the sandbox tests cover only Landlock.
 bubblewrap:
 	@command -v bwrap >/dev/null || { \
 		$(AS_ROOT) apt-get update -qq && $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive \
 		apt-get install -qq --no-install-recommends bubblewrap; }
 
-# The end-to-end test. Set OPEN_WEBUI to an open-webui program that you have, or get one (1.5 GB).
+# Tests a real Open WebUI with a scripted model and a scratch data folder. Installs it into
+# .open-webui (1.5 GB; needs Python 3.11 or 3.12) unless OPEN_WEBUI is the path of your own.
 OPEN_WEBUI ?= .open-webui/bin/open-webui
 open-webui: .venv/.installed-dev $(if $(filter .open-webui/%,$(OPEN_WEBUI)),.open-webui/.installed)
 	OPEN_WEBUI="$(abspath $(OPEN_WEBUI))" .venv/bin/pytest -q tests/end_to_end/open_webui.py
 
-# Without its local embedding models, which need PyTorch.
+# Leaves out Open WebUI's local embedding models, which need PyTorch.
 .open-webui/.installed:
 	$(PYTHON) -m venv .open-webui
 	.open-webui/bin/pip install --quiet --no-deps open-webui==0.12.4
@@ -63,7 +64,7 @@ install: .venv/.installed
 	@echo "Linked $(BIN_DIR)/librarian to this checkout."
 	@command -v librarian >/dev/null || echo "Add $(BIN_DIR) to your PATH."
 
-# Needs uv. Everything else needs only Python.
+# This is the only target that needs uv.
 lock:
 	uv pip compile -q pyproject.toml --all-extras --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements.lock
@@ -74,7 +75,7 @@ lock:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: try make PYTHON=python3.13")'
 	$(PYTHON) -m venv .venv
 
-# Without the `models` extra, which is slow to install and which the demo does not use.
+# Leaves out the `models` extra, which is slow to install and not used by the demo.
 .venv/.installed-demo: requirements.lock pyproject.toml | .venv/bin/python
 	@echo "Installing into .venv ..."
 	@$(PIP) --no-compile --constraint requirements.lock --editable '.[semantic]'

@@ -162,7 +162,7 @@ def load(scratch: Path, seconds: int, clients: int = 64) -> None:
     from archive import make_drive, resident_megabytes
 
     from fractal_librarian import Client
-    from fractal_librarian.journal import audit
+    from fractal_librarian.journal import verify
     from fractal_librarian.service import wiring
 
     run = scratch / f"load-{time.time_ns()}"
@@ -200,7 +200,7 @@ def load(scratch: Path, seconds: int, clients: int = 64) -> None:
     print(
         f"\n{clients} clients for {seconds} s: {len(replies):,} calls, {len(replies) - len(good)} "
         f"errors, {missing + len(good) - len(set(good))} not in the journal, chain "
-        f"{'whole' if audit(journal).ok else 'BROKEN'}, archive job {job.status} at the end. "
+        f"{'whole' if verify(journal).ok else 'BROKEN'}, archive job {job.status} at the end. "
         f"MB in all, over time: {', '.join(memory)}."
     )
 

@@ -55,13 +55,13 @@ def embedded(catalogue: Catalogue, given: argparse.Namespace) -> Iterator[None]:
     with catalogue.embedding(embedder):
         while catalogue.indexing:
             time.sleep(0.1)
-        if embedder.trouble:
-            raise SystemExit(embedder.trouble)
+        if embedder.error:
+            raise SystemExit(embedder.error)
         yield
 
 
 def found(catalogue: Catalogue, query: str, lease: Lease = EVERYTHING) -> list[str]:
-    reply = discover(catalogue, lease, json.dumps({"query": query}).encode()).ending
+    reply = discover(catalogue, lease, json.dumps({"query": query}).encode()).outcome
     return [card["name"].partition(".")[2] for card in reply.result["matches"]]
 
 

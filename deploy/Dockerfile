@@ -8,7 +8,7 @@ COPY pyproject.toml README.md LICENSE ./
 COPY fractal_librarian fractal_librarian
 RUN /opt/librarian/bin/pip install --no-cache-dir --no-deps .
 
-# No bubblewrap: a container may not make namespaces by default, so Landlock confines here.
+# Containers cannot create namespaces by default, so this image uses Landlock, not bubblewrap.
 FROM python:3.13-slim
 RUN useradd --uid 1000 --home-dir /state --no-create-home librarian \
     && install -d -o librarian -g librarian -m 700 /state

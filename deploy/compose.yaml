@@ -1,4 +1,4 @@
-# Copy example.env to .env and fill it in. See docs/deploy.md.
+# Copy example.env to .env and fill it in. See docs/operating.md.
 name: fractal-librarian
 
 services:
@@ -12,8 +12,8 @@ services:
       TZ: ${TZ:?Set TZ in .env, as it decides the day of a video with a UTC clock}
     ports:
       - 127.0.0.1:8420:8420
-    # Roots keep their host paths, so a lease and a manifest mean the same on both sides.
-    # A missing folder is an error: an empty one in its place would hide an unplugged drive.
+    # Roots keep their host paths, so leases and manifests work inside and outside the container.
+    # Missing folders are not created, because an empty folder would hide an unplugged drive.
     volumes:
       - type: bind
         source: ${STATE:?Set STATE in .env to a folder on a local disk}

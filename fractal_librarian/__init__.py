@@ -8,8 +8,7 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing typing for this would slow every start
 if TYPE_CHECKING:
     from fractal_librarian.broker.call import Call
-    from fractal_librarian.broker.capability import Pace
-    from fractal_librarian.broker.declaration import capability
+    from fractal_librarian.broker.capability import Pace, capability
     from fractal_librarian.broker.replies import Done, Failed, Step
     from fractal_librarian.client import PROMPT, TOOLS, Client, ClientError, Reply
     from fractal_librarian.lease.facts import Effect, Proof
@@ -34,10 +33,9 @@ __all__ = [
     "capability",
 ]
 
-_HOMES = {
+_MODULES = {
     "broker.call": ("Call",),
-    "broker.capability": ("Pace",),
-    "broker.declaration": ("capability",),
+    "broker.capability": ("Pace", "capability"),
     "broker.replies": ("Done", "Failed", "Step"),
     "client": ("PROMPT", "TOOLS", "Client", "ClientError", "Reply"),
     "lease.facts": ("Effect", "Proof"),
@@ -46,7 +44,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    for module, names in _HOMES.items():
+    for module, names in _MODULES.items():
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

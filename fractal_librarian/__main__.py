@@ -7,12 +7,12 @@ import sys
 def main() -> None:
     words = sys.argv[1:]
     if words in ([], ["--help"], ["-h"], ["help"]):
-        from fractal_librarian.service.cli.menu import first_screen
+        from fractal_librarian.service.cli.menu import main_help
 
-        return print(first_screen())
+        return print(main_help())
     if words[:1] in (["hook"], ["mcp"]) and (path := os.environ.get("LIBRARIAN_TOKEN_FILE")):
-        _take_token(path)
-    # The hook starts once for each of an agent's calls, so it goes before anything heavy.
+        _load_token(path)
+    # The hook runs before every tool call of an agent, so it must avoid the slow imports below.
     if words[:1] == ["hook"]:
         from fractal_librarian.service.hook import command
 
@@ -24,8 +24,11 @@ def main() -> None:
     sys.exit(run(words))
 
 
-def _take_token(path: str) -> None:
-    """Lets a client's configuration hold no secret. Status 2 also blocks a hook's call."""
+def _load_token(path: str) -> None:
+    """Read the token from a file, so that a client's configuration holds no secret.
+
+    Exit with status 2 on failure, which also makes Claude Code block the call.
+    """
     try:
         with open(path, encoding="ascii") as file:
             os.environ["LIBRARIAN_TOKEN"] = file.read(1000).strip()

@@ -51,7 +51,7 @@ TOOLS = [
         arguments="object",
     ),
 ]
-"""The three operations, as OpenAI-compatible chat APIs take them."""
+"""The three operations, as tool definitions for OpenAI-compatible chat APIs."""
 
 
 class ClientError(Exception):
@@ -67,7 +67,7 @@ class Reply:
     error: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     text: str = field(default="", repr=False)
-    """The reply as it came, to hand to a model."""
+    """The raw JSON of the reply, to pass to a model."""
 
     @property
     def ok(self) -> bool:
@@ -75,7 +75,7 @@ class Reply:
 
 
 class Client:
-    """One mission's three operations. Defaults: LIBRARIAN_TOKEN and LIBRARIAN_URL."""
+    """Calls the broker for one mission. Defaults to LIBRARIAN_TOKEN and LIBRARIAN_URL."""
 
     def __init__(
         self, token: str | None = None, url: str | None = None, timeout: float = 60
@@ -96,7 +96,7 @@ class Client:
         return self.call("invoke", {"name": name, "arguments": arguments})
 
     def wait(self, reply: Reply, watch: Callable[[Reply], object] | None = None) -> Reply:
-        """Follow a `running` reply to its outcome, showing `watch` each report on the way."""
+        """Poll a `running` reply until its job ends, calling `watch` with each progress reply."""
         while reply.status == "running":
             if watch:
                 watch(reply)
@@ -104,17 +104,20 @@ class Client:
         return reply
 
     def call(self, operation: str, arguments: Mapping[str, Any] | str) -> Reply:
-        """Pass on a model's tool call. Text goes as it is, so the broker can correct it."""
+        """Send a model's tool call.
+
+        A string is sent unparsed, so the broker can report its errors.
+        """
         if operation not in _OPERATIONS:
             raise ClientError(f"There is no tool {operation!r}: only discover, inspect and invoke.")
         body = arguments if isinstance(arguments, str) else json.dumps(arguments, default=os.fspath)
         text = self._send("POST", operation, body.encode(errors="backslashreplace"))
-        said = json.loads(text)
-        outcome = said.get("result", {}), said.get("error", {}), tuple(said.get("notes", ()))
-        return Reply(said["status"], said["receipt"], said["next"], *outcome, text)
+        reply = json.loads(text)
+        outcome = reply.get("result", {}), reply.get("error", {}), tuple(reply.get("notes", ()))
+        return Reply(reply["status"], reply["receipt"], reply["next"], *outcome, text)
 
     def answer(self, tool: str, arguments: Mapping[str, Any] | str) -> str:
-        """The text for a model's tool call. A tool that it made up gets a correction."""
+        """Return the reply text for a model's tool call. An unknown tool gets an error text."""
         if tool not in _OPERATIONS:
             message = "There are only three tools: discover, inspect and invoke."
             error = {"code": "unknown_tool", "message": message}
@@ -125,17 +128,17 @@ class Client:
     def _send(self, method: str, route: str, body: bytes | None = None) -> str:
         secure = self._url.scheme == "https"
         connect = http.client.HTTPSConnection if secure else http.client.HTTPConnection
-        link = connect(self._url.netloc, timeout=self._timeout)
+        connection = connect(self._url.netloc, timeout=self._timeout)
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         try:
-            link.request(method, f"{self._url.path.rstrip('/')}/{route}", body, headers)
-            response = link.getresponse()
+            connection.request(method, f"{self._url.path.rstrip('/')}/{route}", body, headers)
+            response = connection.getresponse()
             text = response.read().decode()
         except (OSError, http.client.HTTPException) as error:
             where = self._url.geturl()
             raise ClientError(f"No broker answers at {where}: {error}. Is it serving?") from error
         finally:
-            link.close()
+            connection.close()
         if response.status != 200:
             raise ClientError(f"The broker answered HTTP {response.status}: {text[:300]}")
         return text

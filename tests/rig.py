@@ -1,4 +1,4 @@
-"""A real journal and broker in a scratch folder, with missions to work on them."""
+"""A real journal and broker in a temporary folder, and agents that call them."""
 
 import json
 import os
@@ -36,14 +36,14 @@ class Agent:
         return reply
 
     def follow(self, reply):
-        """Make the very call that a reply's `next` names."""
+        """Make the call that a reply's `next` suggests."""
         call, _ = json.JSONDecoder().raw_decode(reply.next, reply.next.index("{"))
         return self.invoke(call["name"], **call["arguments"])
 
     @property
-    def standing(self):
+    def state(self):
         with self.broker.journal.reading() as reader:
-            return load(reader, self.mission).standing
+            return load(reader, self.mission).state
 
 
 class Rig:
@@ -81,7 +81,7 @@ class Rig:
         return {**os.environ, "LIBRARIAN_HOME": str(self.home)}
 
     def spawn(self, *words, **options):
-        """The real command, as a process of its own."""
+        """Run the real command in a separate process."""
         command = [sys.executable, "-m", "fractal_librarian", *map(str, words)]
         return subprocess.Popen(command, **{"env": self.env, "text": True, **options})
 

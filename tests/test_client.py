@@ -5,14 +5,14 @@ from pathlib import Path
 from fastapi import FastAPI
 
 from fractal_librarian import PROMPT, TOOLS
-from fractal_librarian.broker.requests import SURFACE
+from fractal_librarian.broker.requests import OPERATION_TOOLS
 from fractal_librarian.service.http.server import in_background
 
 
 def test_the_tools_are_the_brokers_own():
     assert [tool["function"] for tool in TOOLS] == [
         {"name": name, "description": tool.description, "parameters": tool.schema}
-        for name, tool in SURFACE.items()
+        for name, tool in OPERATION_TOOLS.items()
     ]
 
 

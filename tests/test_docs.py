@@ -1,4 +1,4 @@
-"""The manual is held to the product: its commands, its TOML, its links and its first steps."""
+"""Check the manual's commands, TOML, links and opening examples against the product."""
 
 import os
 import re
@@ -18,8 +18,8 @@ import pytest
 from cyclopts import CycloptsError
 
 from fractal_librarian.base.toml import validate
-from fractal_librarian.evals.trace.classify.table import Table
-from fractal_librarian.lab.experiments.designs import Probes
+from fractal_librarian.evals.trace.classify.table import ToolTable
+from fractal_librarian.lab.experiments.designs import ProbeFile
 from fractal_librarian.lab.scenarios import scenario
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.service.cli.app import command_tree
@@ -78,9 +78,9 @@ def test_every_toml_block_is_valid_as_what_it_is():
         if "checks" in data:
             scenario.parse(code, name)
         elif "tools" in data:
-            Table().extended(code, name)
+            ToolTable().extended(code, name)
         elif "probes" in data:
-            validate(Probes, data, name)
+            validate(ProbeFile, data, name)
         elif "project" in data:
             assert code in (ROOT / "examples/plugin/pyproject.toml").read_text()
         elif data.keys() <= Settings.model_fields.keys():
@@ -98,14 +98,13 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(path)
 
 
-def test_every_page_is_two_links_from_the_readme_at_most():
-    near = {path for path, _ in links(ROOT / "README.md") if path in PAGES}
-    assert set(PAGES[1:]) <= near | {path for page in near for path, _ in links(page)}
+def test_the_readme_links_to_every_page():
+    assert set(PAGES[1:]) <= {path for path, _ in links(ROOT / "README.md")}
 
 
 @pytest.fixture
 def start(tmp_path):
-    """Runs the shell blocks under a page's Start heading, and gives what they print."""
+    """Return a function that runs the shell blocks under a page's Start heading."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     environment = os.environ | {
@@ -138,7 +137,7 @@ def start(tmp_path):
 
 
 def test_an_operator_gets_a_mission(start, librarian):
-    assert "family-photos-1" in start("operators.md")
+    assert "family-photos-1" in start("operating.md")
     assert librarian("lease", "revoke", "family-photos-1").status == 0
 
 
@@ -150,9 +149,18 @@ def test_an_integrator_gets_three_good_replies(start):
 
 
 def test_a_mentor_rates_the_guess_that_the_page_names(start, librarian, tmp_path, monkeypatch):
-    assert "Guessed an argument, then" in start("mentors.md")
+    assert "Guessed an argument, then" in start("mentoring.md")
     monkeypatch.setenv("LIBRARIAN_HOME", str(tmp_path / "practice"))
     assert "There is no argument" in librarian("journal", "show", "r10").out
+
+
+def test_a_lease_author_grants_a_drafted_lease(start, librarian):
+    start("leases.md")
+    assert "pictures" in librarian("journal", "export").out
+
+
+def test_an_analyst_sees_the_demos_beliefs(start):
+    assert "validation_complete" in start("analysis.md")
 
 
 @pytest.mark.skipif(not find_spec("pip"), reason="needs pip")

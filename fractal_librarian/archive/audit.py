@@ -1,6 +1,9 @@
-"""The `_audit` folder: its lock, its runs, their append-only logs and their replaced files."""
+"""Open and lock an archive, and read and write the files under `_audit`.
 
-import fcntl
+Each source has a run: a folder with append-only logs, and files that are derived from the logs and
+replaced atomically.
+"""
+
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -13,20 +16,22 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fractal_librarian.archive import disk
-from fractal_librarian.archive.errors import ArchiveError, Cause, explained, reason_of
-from fractal_librarian.archive.folders import Closing, EntryType, Folder, real
+from fractal_librarian.archive.errors import ArchiveError, ErrorCause, as_archive_errors, reason_of
+from fractal_librarian.archive.folders import ClosingDescriptor, EntryType, OpenFolder, real_path
 from fractal_librarian.archive.records import (
     AUDIT,
-    LONGEST_LINE,
-    Act,
+    MAX_LINE_BYTES,
     AnyLine,
-    Decision,
-    Origin,
-    Summary,
+    OperatorAction,
+    OperatorDecision,
+    RunOrigin,
+    RunSummary,
     decode,
     encode,
 )
 from fractal_librarian.archive.supervisor import Supervisor
+from fractal_librarian.base import jsonl
+from fractal_librarian.base.locks import try_lock
 
 ORIGIN = "run.json"
 OBSERVATIONS = "observations.jsonl"
@@ -48,7 +53,7 @@ _RUN_NAME = re.compile(r"([0-9]{3,9})-[\w-]*", re.ASCII)
 class AuditFiles:
     """The files of one folder: `_audit` itself, or a run's folder in it."""
 
-    def __init__(self, destination: Folder, folder: str) -> None:
+    def __init__(self, destination: OpenFolder, folder: str) -> None:
         self.destination, self._folder = destination, folder
 
     def path(self, file: str) -> str:
@@ -59,21 +64,20 @@ class AuditFiles:
         return status.st_size if status else None
 
     def lines(self, file: str) -> Iterator[bytes]:
-        """The file's lines; none if it is missing. An absurdly long one comes in pieces."""
+        """Yield the file's lines, or nothing if it is missing. An overlong line is split."""
         if self.size(file) is not None:
             with open(self.destination.open(self.path(file)), "rb") as stream:
-                yield from iter(partial(stream.readline, LONGEST_LINE), b"")
+                yield from iter(partial(stream.readline, MAX_LINE_BYTES), b"")
 
     def read(
         self, file: str, shape: type[AnyLine], damaged: list[tuple[str, str]] | None = None
     ) -> Iterator[AnyLine]:
-        """The lines that decode. For each other one, `damaged` gets the file's path and why."""
-        for number, line in enumerate(self.lines(file), 1):
+        """Yield the valid records. Add the path and error of each invalid line to `damaged`."""
+        for number, line in jsonl.complete_lines(self.lines(file)):
             try:
                 record = decode(shape, line)
             except ValueError as error:
-                # A log's last line may be cut short by a crash. It never counted.
-                if damaged is not None and line.endswith(b"\n"):
+                if damaged is not None:
                     damaged.append((self.path(file), f"Line {number} cannot be read: {error}."))
             else:
                 yield record
@@ -81,21 +85,18 @@ class AuditFiles:
     def digest(self, file: str) -> str | None:
         if self.size(file) is None:
             return None
-        with Closing(self.destination.open(self.path(file))) as descriptor:
+        with ClosingDescriptor(self.destination.open(self.path(file))) as descriptor:
             return disk.hash_rest(descriptor, lambda: None).hex()
 
     def append(self, file: str, lines: bytes, *, sync: bool = True) -> None:
-        """Add whole lines to a log, after dropping a last line that a crash cut short."""
+        """Append complete lines to a log, first removing a last line left incomplete by a crash."""
         flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
-        with Closing(self.destination.open(self.path(file), flags)) as log:
-            size = os.fstat(log).st_size
-            if size and os.pread(log, 1, size - 1) != b"\n":
-                start = max(0, size - LONGEST_LINE)
-                os.ftruncate(log, start + os.pread(log, size - start, start).rfind(b"\n") + 1)
-            disk.write_all(log, lines)
+        with ClosingDescriptor(self.destination.open(self.path(file), flags)) as log:
+            is_new = not os.fstat(log).st_size
+            jsonl.append(log, lines)
             if sync:
                 disk.sync(log)
-        if not size:
+        if is_new:
             disk.sync(self.destination.inner(self._folder))
 
     def create(self, file: str) -> BinaryIO:
@@ -109,7 +110,7 @@ class AuditFiles:
 
     @contextmanager
     def draft(self, file: str) -> Iterator[BinaryIO]:
-        """Write the file's next content beside it, for `publish` to put in place."""
+        """Write the file's new content to a draft, which `publish` moves into place."""
         with self.create(file + DRAFT) as stream:
             yield stream
             stream.flush()
@@ -122,10 +123,10 @@ class AuditFiles:
             disk.sync(folder)
 
 
-class Run(AuditFiles):
-    """One source path and the history of what was seen there, with the operator's decisions."""
+class SourceRun(AuditFiles):
+    """One source path, the history of its files, and the operator's decisions about it."""
 
-    def __init__(self, destination: Folder, name: str, origin: Origin) -> None:
+    def __init__(self, destination: OpenFolder, name: str, origin: RunOrigin) -> None:
         super().__init__(destination, f"{AUDIT}/{name}")
         self.name, self.origin = name, origin
         self.source = Path(origin.source)
@@ -134,10 +135,10 @@ class Run(AuditFiles):
         """Every exclude pattern ever given, and whether it is in force."""
         self.waived_paths: set[str] = set()
         self.waived_contents: set[bytes] = set()
-        for decision in self.read(DECISIONS, Decision):
+        for decision in self.read(DECISIONS, OperatorDecision):
             self._apply(decision)
 
-    def decide(self, decisions: Sequence[Decision]) -> None:
+    def decide(self, decisions: Sequence[OperatorDecision]) -> None:
         if decisions:
             self.append(DECISIONS, b"".join(map(encode, decisions)))
         for decision in decisions:
@@ -162,8 +163,8 @@ class Run(AuditFiles):
                 return True
         return False
 
-    def summary(self) -> Summary | None:
-        return next(self.read(SUMMARY, Summary), None)
+    def summary(self) -> RunSummary | None:
+        return next(self.read(SUMMARY, RunSummary), None)
 
     def fully_listed(self) -> bool:
         """Whether the last classify listed the whole source, and nothing was logged after it."""
@@ -171,55 +172,55 @@ class Run(AuditFiles):
         size = self.size(OBSERVATIONS)
         return summary is not None and summary.walk_ended and summary.observed_bytes == size
 
-    def _apply(self, decision: Decision) -> None:
+    def _apply(self, decision: OperatorDecision) -> None:
         match decision:
-            case Decision(act=Act.EXCLUDE | Act.INCLUDE):
-                self.patterns[decision.path] = decision.act is Act.EXCLUDE
-            case Decision(act=Act.WAIVE, blake3=None):
+            case OperatorDecision(act=OperatorAction.EXCLUDE | OperatorAction.INCLUDE):
+                self.patterns[decision.path] = decision.act is OperatorAction.EXCLUDE
+            case OperatorDecision(act=OperatorAction.WAIVE, blake3=None):
                 self.waived_paths.add(decision.path)
-            case Decision(act=Act.WAIVE, blake3=str(content)):
+            case OperatorDecision(act=OperatorAction.WAIVE, blake3=str(content)):
                 self.waived_contents.add(bytes.fromhex(content))
-            case Decision(act=Act.UNWAIVE, blake3=str(content)):
+            case OperatorDecision(act=OperatorAction.UNWAIVE, blake3=str(content)):
                 self.waived_contents.discard(bytes.fromhex(content))
-            case Decision(act=Act.RETIRE | Act.REOPEN):
-                self.retired = decision.act is Act.RETIRE
-            case Decision(act=Act.MOVE):
+            case OperatorDecision(act=OperatorAction.RETIRE | OperatorAction.REOPEN):
+                self.retired = decision.act is OperatorAction.RETIRE
+            case OperatorDecision(act=OperatorAction.MOVE):
                 self.source = Path(decision.path)
 
 
 @dataclass
 class Archive:
-    """A destination that is open and locked. If it cannot be written, `read_only` says why."""
+    """An open, locked archive. If it cannot be written, `read_only` says why."""
 
-    folder: Folder
+    folder: OpenFolder
     supervisor: Supervisor
     read_only: str | None = None
-    runs: list[Run] = field(default_factory=list)
+    runs: list[SourceRun] = field(default_factory=list)
 
     @property
     def audit(self) -> AuditFiles:
         return AuditFiles(self.folder, AUDIT)
 
-    def run_of(self, source: Path) -> Run | None:
-        """The run of a source. Release 0.1.0 could give a path several; the newest continues."""
+    def run_of(self, source: Path) -> SourceRun | None:
+        """Return a source's newest run. Release 0.1.0 could create several for one path."""
         return next((run for run in reversed(self.runs) if run.source == source), None)
 
-    def is_active(self, run: Run) -> bool:
+    def is_active(self, run: SourceRun) -> bool:
         """Whether the files at the run's path must be stored."""
         return not run.retired and self.run_of(run.source) is run
 
-    def own_runs(self) -> list[Run]:
-        """The runs whose source the supervisor may read; an error if there is none."""
+    def own_runs(self) -> list[SourceRun]:
+        """Return the runs whose source may be read. Raise ArchiveError if there are none."""
         if runs := [run for run in self.runs if self.supervisor.may_read(run.source)]:
             return runs
         message = f"None of your sources is classified into {self.folder.path}. Classify one first."
-        raise ArchiveError(Cause.BAD_INPUT, message)
+        raise ArchiveError(ErrorCause.BAD_INPUT, message)
 
-    def begin_run(self, source: Path, timezone: str | None) -> Run:
+    def begin_run(self, source: Path, timezone: str | None) -> SourceRun:
         number = max(map(_number, _run_names(self.folder)), default=0) + 1
         label = re.sub(r"\W+", "-", source.name, flags=re.ASCII).strip("-")[:40] or "source"
-        origin = Origin(source=str(source), timezone=timezone, started=now())
-        run = Run(self.folder, f"{number:03}-{label}", origin)
+        origin = RunOrigin(source=str(source), timezone=timezone, started=now())
+        run = SourceRun(self.folder, f"{number:03}-{label}", origin)
         with run.draft(ORIGIN) as stream:
             stream.write(encode(origin))
         run.publish(ORIGIN)
@@ -230,7 +231,7 @@ class Archive:
 
     @contextmanager
     def if_writable(self) -> Iterator[None]:
-        """For writes that a check can do without. A failure only sets `read_only`."""
+        """Wrap an optional write. If it fails, set `read_only` and continue."""
         try:
             yield
         except OSError as error:
@@ -241,41 +242,45 @@ class Archive:
 def open_for_writing(
     path: Path, supervisor: Supervisor, *, create: bool = False
 ) -> Iterator[Archive]:
-    """Open and lock a destination. Unless `create` is set, classify must have begun it."""
-    with explained(path):
+    """Open and lock an archive. It must already exist unless `create` is set."""
+    with as_archive_errors(path):
         if not create:
             require_archive(path, supervisor)
         elif not (path / AUDIT).exists():
-            _refuse_inside_archive(real(path))
-        with Folder(path, supervisor, write=True) as folder:
+            _refuse_inside_archive(real_path(path))
+        with OpenFolder(path, supervisor, write=True) as folder:
             disk.make_private(folder.inner(AUDIT, create=True))
             with _locked(folder):
                 archive = Archive(folder, supervisor, runs=_load_runs(folder))
-                archive.audit.remove(CHECKPOINT)  # No verification spans a change.
+                archive.audit.remove(CHECKPOINT)  # A verify must restart after a change.
                 yield archive
 
 
 @contextmanager
 def open_for_checking(path: Path, supervisor: Supervisor) -> Iterator[Archive]:
-    """Open and lock any existing folder as a destination, writable if it can be."""
-    with explained(path), ExitStack() as stack:
-        archive = Archive(stack.enter_context(Folder(path, supervisor)), supervisor)
+    """Open and lock any existing folder as an archive, for writing if possible."""
+    with as_archive_errors(path), ExitStack() as stack:
+        archive = Archive(stack.enter_context(OpenFolder(path, supervisor)), supervisor)
         if archive.folder.stat(AUDIT) is None:
             archive.read_only = "The folder holds no archive yet"
         else:
             stack.enter_context(_locked(archive.folder))
             with archive.if_writable():
-                archive.folder = stack.enter_context(Folder(path, supervisor, write=True))
+                archive.folder = stack.enter_context(OpenFolder(path, supervisor, write=True))
             archive.runs = _load_runs(archive.folder)
         yield archive
 
 
 def require_archive(path: Path, supervisor: Supervisor) -> None:
-    with explained(path), suppress(FileNotFoundError), Folder(path, supervisor) as folder:
+    with (
+        as_archive_errors(path),
+        suppress(FileNotFoundError),
+        OpenFolder(path, supervisor) as folder,
+    ):
         if folder.stat(AUDIT):
             return
     message = f"{path} holds no archive. Check the path, or classify a source into it first."
-    raise ArchiveError(Cause.BAD_INPUT, message)
+    raise ArchiveError(ErrorCause.BAD_INPUT, message)
 
 
 def now() -> str:
@@ -283,30 +288,30 @@ def now() -> str:
 
 
 def _refuse_inside_archive(path: Path) -> None:
-    """A second archive there would store everything again, and know nothing of what is lost."""
+    """A nested archive would store everything again, and would not know which files are lost."""
     for outer in path.parents:
         if any((outer / AUDIT).glob(f"*/{ORIGIN}")):
             message = f"{path} is inside the archive {outer}. Give that as the destination."
-            raise ArchiveError(Cause.BAD_INPUT, message)
+            raise ArchiveError(ErrorCause.BAD_INPUT, message)
 
 
 @contextmanager
-def _locked(destination: Folder) -> Iterator[None]:
+def _locked(destination: OpenFolder) -> Iterator[None]:
     """One command at a time. The lock ends with its process."""
-    with Closing(os.open(".", os.O_RDONLY, dir_fd=destination.inner(AUDIT))) as descriptor:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+    with ClosingDescriptor(
+        os.open(".", os.O_RDONLY, dir_fd=destination.inner(AUDIT))
+    ) as descriptor:
+        if not try_lock(descriptor):
             raise ArchiveError(
-                Cause.BUSY,
+                ErrorCause.BUSY,
                 f"Another command is working in {destination.path}. "
                 "Wait until it ends, then run this again.",
-            ) from None
+            )
         yield
 
 
-def _load_runs(destination: Folder) -> list[Run]:
-    """Every run, oldest first."""
+def _load_runs(destination: OpenFolder) -> list[SourceRun]:
+    """Return every run, oldest first."""
     runs = []
     for name in sorted(_run_names(destination), key=lambda name: (_number(name), name)):
         path = f"{AUDIT}/{name}/{ORIGIN}"
@@ -314,18 +319,18 @@ def _load_runs(destination: Folder) -> list[Run]:
             continue  # The command that began it was killed before it wrote anything.
         try:
             with open(destination.open(path), "rb") as stream:
-                origin = decode(Origin, stream.read(LONGEST_LINE))
+                origin = decode(RunOrigin, stream.read(MAX_LINE_BYTES))
         except (ValueError, FileNotFoundError) as error:
             raise ArchiveError(
-                Cause.BAD_INPUT,
+                ErrorCause.BAD_INPUT,
                 f"Cannot read {destination.path / path}: {error}. Restore that file, or move its "
                 f"folder out of {AUDIT} and classify the source again.",
             ) from error
-        runs.append(Run(destination, name, origin))
+        runs.append(SourceRun(destination, name, origin))
     return runs
 
 
-def _run_names(destination: Folder) -> list[str]:
+def _run_names(destination: OpenFolder) -> list[str]:
     folders = (name for name, type_ in destination.scan(AUDIT).items() if type_ is EntryType.FOLDER)
     return [name for name in folders if _RUN_NAME.fullmatch(name)]
 

@@ -1,4 +1,4 @@
-"""What only the operator may decide: to exclude files, waive them, or retire a run."""
+"""The operator's decisions: exclude files, waive files, or retire a run."""
 
 import os
 from collections.abc import Sequence
@@ -7,27 +7,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fractal_librarian.archive import audit
-from fractal_librarian.archive.audit import Run
-from fractal_librarian.archive.errors import ArchiveError, Cause
-from fractal_librarian.archive.folders import open_source, real, stamp_of
-from fractal_librarian.archive.index import Index, Unstored
+from fractal_librarian.archive.audit import SourceRun
+from fractal_librarian.archive.errors import ArchiveError, ErrorCause
+from fractal_librarian.archive.folders import open_source, real_path, stamp_of
+from fractal_librarian.archive.index import ArchiveIndex, UnstoredContent
 from fractal_librarian.archive.plan.planner import planning
 from fractal_librarian.archive.records import (
-    Act,
     DateClass,
-    Decision,
     Observation,
-    Skip,
+    OperatorAction,
+    OperatorDecision,
+    SkipReason,
     check_relative,
 )
 from fractal_librarian.archive.supervisor import Supervisor
 from fractal_librarian.base.text import one_line, valid_text
 
-_LONGEST_REASON = 1000
+_MAX_REASON = 1000
 
 
 @dataclass(frozen=True)
-class Waived:
+class WaiveResult:
     """`to_classify` names the sources that need another classify before they can be complete."""
 
     waived: tuple[str, ...]
@@ -35,8 +35,8 @@ class Waived:
 
 
 @dataclass(frozen=True)
-class Retired:
-    """`given_up` are the files that were seen in the source and never stored."""
+class RetireResult:
+    """`given_up` lists the files that were seen in the source but never stored."""
 
     run: str
     source: str
@@ -45,15 +45,18 @@ class Retired:
 
 @dataclass(frozen=True)
 class _Waivable:
-    """A link, an unreadable entry or a lost content, with the paths by which it can be named."""
+    """A link, an unreadable entry or lost content, with the paths that refer to it."""
 
-    run: Run
-    item: Observation | Unstored
+    run: SourceRun
+    item: Observation | UnstoredContent
     paths: tuple[tuple[Path, str], ...]
 
 
 def parse_pattern(pattern: str, source: Path) -> str:
-    """The pattern as it is stored: one that starts with the source's path is anchored there."""
+    """Return the pattern's stored form.
+
+    One that starts with the source's path is anchored there.
+    """
     stored = pattern.rstrip("/")
     for top in (str(source), "."):
         if stored.startswith(f"{top}/"):
@@ -63,48 +66,56 @@ def parse_pattern(pattern: str, source: Path) -> str:
         if "**" not in stored:
             return stored
     raise ArchiveError(
-        Cause.BAD_INPUT,
+        ErrorCause.BAD_INPUT,
         f"{pattern!r} is not a pattern. Give a name such as '*.tmp', which matches at any depth, "
         "or a path in the source such as 'old/cache*', with no '**' or '..'.",
     )
 
 
-def change_patterns(run: Run, exclude: Sequence[str], include: Sequence[str]) -> None:
-    """Log the patterns that are new, and those that are withdrawn."""
+def change_patterns(run: SourceRun, exclude: Sequence[str], include: Sequence[str]) -> None:
+    """Log the patterns that are added or removed."""
     in_force = run.patterns_in_force
     if unknown := [pattern for pattern in include if pattern not in run.patterns]:
         raise ArchiveError(
-            Cause.BAD_INPUT,
+            ErrorCause.BAD_INPUT,
             f"Run {run.name} does not exclude {unknown[0]!r}. "
             f"Give one of its patterns: {', '.join(map(repr, in_force)) or 'it has none'}.",
         )
-    changes = [(Act.EXCLUDE, each) for each in dict.fromkeys(exclude) if each not in in_force]
-    changes += [(Act.INCLUDE, each) for each in include if each in in_force]
-    run.decide([Decision(act=act, path=pattern, at=audit.now()) for act, pattern in changes])
+    changes = [
+        (OperatorAction.EXCLUDE, each) for each in dict.fromkeys(exclude) if each not in in_force
+    ]
+    changes += [(OperatorAction.INCLUDE, each) for each in include if each in in_force]
+    run.decide(
+        [OperatorDecision(act=act, path=pattern, at=audit.now()) for act, pattern in changes]
+    )
 
 
-def waive(destination: Path, paths: Sequence[Path], reason: str, supervisor: Supervisor) -> Waived:
-    """Give up on lost files, unreadable files and links: on all the paths, or on none.
+def waive(
+    destination: Path, paths: Sequence[Path], reason: str, supervisor: Supervisor
+) -> WaiveResult:
+    """Waive lost files, unreadable files and links. If any path is invalid, nothing is waived.
 
-    A path is full, or is written as the findings list it. A folder stands for all that is in it.
+    A path is absolute, or as a problem lists it. A folder includes everything in it.
     """
-    reason = _checked(reason)
+    reason = _validate_reason(reason)
     if not paths:
-        raise ArchiveError(Cause.BAD_INPUT, "Give at least one path to waive.")
+        raise ArchiveError(ErrorCause.BAD_INPUT, "Give at least one path to waive.")
     with audit.open_for_writing(destination, supervisor) as archive, planning(archive) as planner:
         planner.update()
         index, runs = planner.index, archive.own_runs()
         waivable = [each for run in runs for each in _waivable(index, run)]
-        chosen = list(dict.fromkeys(each for path in paths for each in _named(path, waivable)))
-        contents = {each.item.hash for each in chosen if isinstance(each.item, Unstored)}
-        # Every run that saw a content lacks it, and one waiver is enough for them all.
-        also = (w for w in waivable if isinstance(w.item, Unstored) and w.item.hash in contents)
+        chosen = list(dict.fromkeys(each for path in paths for each in _matching(path, waivable)))
+        contents = {each.item.hash for each in chosen if isinstance(each.item, UnstoredContent)}
+        # Waive the same content in every run that has seen it.
+        also = (
+            w for w in waivable if isinstance(w.item, UnstoredContent) and w.item.hash in contents
+        )
         chosen = list(dict.fromkeys((*chosen, *also)))
         for run in runs:
             _log_waivers(index, run, [each.item for each in chosen if each.run is run], reason)
         planner.update()
         unfinished = (run for run in runs if archive.is_active(run) and not run.fully_listed())
-        return Waived(
+        return WaiveResult(
             waived=tuple(
                 dict.fromkeys(valid_text(str(w.run.source / w.item.path)) for w in chosen)
             ),
@@ -112,50 +123,60 @@ def waive(destination: Path, paths: Sequence[Path], reason: str, supervisor: Sup
         )
 
 
-def retire(destination: Path, name: str, reason: str, supervisor: Supervisor) -> Retired:
+def retire(destination: Path, name: str, reason: str, supervisor: Supervisor) -> RetireResult:
     """Stop expecting a source, given by its run's name or number or by its path.
 
-    What it never stored is waived, so that the next card at the same path starts clean.
+    Its unstored files are waived, so that they do not count against the next card at that path.
     """
-    reason = _checked(reason)
+    reason = _validate_reason(reason)
     with audit.open_for_writing(destination, supervisor) as archive, planning(archive) as planner:
         run = _find_run(archive, name)
         planner.update()
         planner.index.log_never_read(run, planner.index.unreadable(run))
         never_stored = list(planner.index.unstored(run, "SELECT hash FROM copies"))
         _log_waivers(planner.index, run, never_stored, reason)
-        run.decide([Decision(act=Act.RETIRE, path=str(run.source), reason=reason, at=audit.now())])
+        run.decide(
+            [
+                OperatorDecision(
+                    act=OperatorAction.RETIRE, path=str(run.source), reason=reason, at=audit.now()
+                )
+            ]
+        )
         planner.update()
     given_up = dict.fromkeys(valid_text(each.path) for each in never_stored)
-    return Retired(run.name, valid_text(str(run.source)), tuple(given_up))
+    return RetireResult(run.name, valid_text(str(run.source)), tuple(given_up))
 
 
-def reopen(run: Run) -> None:
-    """Classifying a retired run's path brings the run back."""
+def reopen(run: SourceRun) -> None:
+    """Reopen the run if it is retired."""
     if run.retired:
-        run.decide([Decision(act=Act.REOPEN, path=str(run.source), at=audit.now())])
+        run.decide(
+            [OperatorDecision(act=OperatorAction.REOPEN, path=str(run.source), at=audit.now())]
+        )
 
 
-def _checked(reason: str) -> str:
-    if not 0 < len(reason.strip()) <= _LONGEST_REASON:
-        message = f"Give a reason of 1 to {_LONGEST_REASON:,} characters."
-        raise ArchiveError(Cause.BAD_INPUT, message)
+def _validate_reason(reason: str) -> str:
+    if not 0 < len(reason.strip()) <= _MAX_REASON:
+        message = f"Give a reason of 1 to {_MAX_REASON:,} characters."
+        raise ArchiveError(ErrorCause.BAD_INPUT, message)
     return valid_text(reason.strip())
 
 
-def _find_run(archive: audit.Archive, name: str) -> Run:
+def _find_run(archive: audit.Archive, name: str) -> SourceRun:
     runs = archive.own_runs()
     for run in reversed(runs):
         if name == run.name or name.lstrip("0") == run.name.partition("-")[0].lstrip("0"):
             return run
     for run in reversed(runs):
-        if name and run.source == real(Path(name)):
+        if name and run.source == real_path(Path(name)):
             return run
     known = ", ".join(f"{run.name} ({run.source})" for run in runs)
-    raise ArchiveError(Cause.BAD_INPUT, f"There is no run {name!r}. Give one of these: {known}.")
+    raise ArchiveError(
+        ErrorCause.BAD_INPUT, f"There is no run {name!r}. Give one of these: {known}."
+    )
 
 
-def _waivable(index: Index, run: Run) -> list[_Waivable]:
+def _waivable(index: ArchiveIndex, run: SourceRun) -> list[_Waivable]:
     unread = index.observations(run, "(class = 'unreadable' OR reason IN ('link', 'waived'))")
     found = [_Waivable(run, seen, ((run.source, seen.path),)) for seen in unread]
     unstored = list(index.unstored(run))
@@ -168,8 +189,10 @@ def _waivable(index: Index, run: Run) -> list[_Waivable]:
     return found
 
 
-def _still_in_source(index: Index, run: Run, files: Sequence[Unstored]) -> set[bytes]:
-    """The contents that only wait to be copied. They are not lost, so they cannot be waived."""
+def _still_in_source(
+    index: ArchiveIndex, run: SourceRun, files: Sequence[UnstoredContent]
+) -> set[bytes]:
+    """Return the hashes that are waiting to be copied. They are not lost, so cannot be waived."""
     waiting = set()
     with suppress(ArchiveError), open_source(run.source, index.archive.supervisor) as source:
         for each in files:
@@ -180,8 +203,8 @@ def _still_in_source(index: Index, run: Run, files: Sequence[Unstored]) -> set[b
     return waiting
 
 
-def _named(given: Path, waivable: Sequence[_Waivable]) -> list[_Waivable]:
-    full = real(given.parent) / given.name
+def _matching(given: Path, waivable: Sequence[_Waivable]) -> list[_Waivable]:
+    full = real_path(given.parent) / given.name
     # A name may be typed as it was printed, with escapes.
     wanted = tuple(f"{one_line(valid_text(str(path)))}/" for path in (given, full))
     found, tops = [], set()
@@ -201,25 +224,30 @@ def _named(given: Path, waivable: Sequence[_Waivable]) -> list[_Waivable]:
         )
     else:
         return found
-    raise ArchiveError(Cause.BAD_INPUT, message)
+    raise ArchiveError(ErrorCause.BAD_INPUT, message)
 
 
 def _log_waivers(
-    index: Index, run: Run, items: Sequence[Observation | Unstored], reason: str
+    index: ArchiveIndex, run: SourceRun, items: Sequence[Observation | UnstoredContent], reason: str
 ) -> None:
-    lost = [item for item in items if isinstance(item, Unstored)]
+    lost = [item for item in items if isinstance(item, UnstoredContent)]
     unread = [item for item in items if isinstance(item, Observation)]
-    # First mark them as gone. If one turns up again, classify then reads it and ends its waiver.
+    # First mark them as gone. If one reappears, classify then reads it and ends its waiver.
     index.working_table("given_up", "(hash)")
     index.executemany("INSERT INTO given_up VALUES (?)", ((item.hash,) for item in lost))
     index.log_gone(run, "hash IN given_up")
     waivers = [(item.path, None) for item in unread] + [(i.path, i.hash.hex()) for i in lost]
     at = audit.now()
     run.decide(
-        [Decision(act=Act.WAIVE, path=p, blake3=h, reason=reason, at=at) for p, h in waivers]
+        [
+            OperatorDecision(act=OperatorAction.WAIVE, path=p, blake3=h, reason=reason, at=at)
+            for p, h in waivers
+        ]
     )
     waived = [
-        Observation(path=seen.path, class_=DateClass.SKIPPED, reason=Skip.WAIVED, stamp=seen.stamp)
+        Observation(
+            path=seen.path, class_=DateClass.SKIPPED, reason=SkipReason.WAIVED, stamp=seen.stamp
+        )
         for seen in unread
     ]
     index.log_observations(run, waived)

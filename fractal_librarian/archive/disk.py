@@ -1,4 +1,4 @@
-"""System calls that make a copy trustworthy: syncing, safe renames, and uncached reads."""
+"""System calls for reliable copies: syncing, safe renames, uncached reads and the disk type."""
 
 import ctypes
 import errno
@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 from blake3 import blake3
@@ -21,21 +22,24 @@ _AHEAD = 32
 _T = TypeVar("_T")
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_syncfs = getattr(_libc, "syncfs", None)
-# Linux spells it RENAME_NOREPLACE, and macOS RENAME_EXCL.
-_rename, _EXCLUSIVE = (
+libc_syncfs = getattr(_libc, "syncfs", None)
+# The flag is RENAME_NOREPLACE on Linux, and RENAME_EXCL on macOS.
+libc_rename, _EXCLUSIVE = (
     (_libc.renameat2, 1)
     if hasattr(_libc, "renameat2")
     else (getattr(_libc, "renameatx_np", None), 4)
 )
 _DONT_NEED = getattr(os, "POSIX_FADV_DONTNEED", None)
 _WILL_NEED = getattr(os, "POSIX_FADV_WILLNEED", None)
-# macOS has neither advice. Its fsync also stops at the drive's own cache.
-_NO_CACHE = getattr(fcntl, "F_NOCACHE", None)
-_FULL_SYNC = getattr(fcntl, "F_FULLFSYNC", None)
+# macOS has no posix_fadvise, and its fsync does not flush the drive's own cache.
+F_NOCACHE = getattr(fcntl, "F_NOCACHE", None)
+F_FULLFSYNC = getattr(fcntl, "F_FULLFSYNC", None)
 _MS_INVALIDATE = 2
 _libc.mmap.restype = ctypes.c_ssize_t
-_REFUSED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM)
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM)
+# Virtual disks report that they rotate, whatever the hardware is.
+_VIRTUAL_BUSES = ("/virtio", "/vbd-", "/VMBUS")
+_VIRTUAL_VENDORS = ("QEMU", "VMware", "VBOX", "Msft", "Google")
 
 
 def hash_rest(descriptor: int, tick: Callable[[], None]) -> bytes:
@@ -52,9 +56,10 @@ def hash_rest(descriptor: int, tick: Callable[[], None]) -> bytes:
 def opened_uncached(
     items: Iterable[_T], open_item: Callable[[_T], int]
 ) -> Generator[tuple[_T, int | OSError], None, None]:
-    """Each item with its open file, or with the error of opening it. The caller closes none.
+    """Yield each item with its open file, or with the error from opening it.
 
-    The files leave the cache, and the disk fetches the next few while the caller hashes one.
+    The files are evicted from the cache, and the disk prefetches the next few while the caller
+    hashes one. The caller must not close them.
     """
     waiting: deque[tuple[_T, int | OSError]] = deque()
     rest = iter(items)
@@ -82,7 +87,7 @@ def opened_uncached(
 def evict(descriptor: int) -> None:
     """Drop a file's synced bytes from the cache, so that the next read goes to the disk."""
     _advise(descriptor, 0, _DONT_NEED)
-    if _NO_CACHE is not None:
+    if F_NOCACHE is not None:
         bypass_cache(descriptor)
         _invalidate(descriptor)
 
@@ -94,9 +99,9 @@ def start_writing(descriptor: int) -> None:
 
 def bypass_cache(descriptor: int) -> None:
     """On macOS, keep what is read or written through this descriptor out of the cache."""
-    if _NO_CACHE is not None:
+    if F_NOCACHE is not None:
         with suppress(OSError):
-            fcntl.fcntl(descriptor, _NO_CACHE, 1)
+            fcntl.fcntl(descriptor, F_NOCACHE, 1)
 
 
 def _invalidate(descriptor: int) -> None:
@@ -119,52 +124,49 @@ def _close(opened: int | OSError) -> None:
         os.close(opened)
 
 
-def write_all(descriptor: int, data: bytes) -> None:
-    written = os.write(descriptor, data)
-    while written < len(data):
-        written += os.write(descriptor, memoryview(data)[written:])
-
-
 def sync(descriptor: int, *, flush_drive: bool = True) -> None:
-    """Sync one file or folder. Some file systems cannot sync a folder, and need not.
+    """Sync one file or folder. File systems that cannot sync a folder do not need to.
 
-    Flushing the drive is slow and covers all earlier syncs, so a batch does it only for its last.
+    Flushing the drive is slow and covers all earlier syncs, so a batch does it only once, last.
     """
-    if flush_drive and _FULL_SYNC is not None:
+    if flush_drive and F_FULLFSYNC is not None:
         with suppress(OSError):  # Network shares do not have it.
-            fcntl.fcntl(descriptor, _FULL_SYNC)
+            fcntl.fcntl(descriptor, F_FULLFSYNC)
             return
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno not in _REFUSED:
+        if error.errno not in _UNSUPPORTED:
             raise
 
 
 def sync_volume(descriptor: int) -> bool:
-    """Sync the whole file system in one call. False if the system has no such call."""
-    if _syncfs is None:
+    """Sync the whole file system in one call. Return False if that is not supported."""
+    if libc_syncfs is None:
         return False
-    if _syncfs(descriptor) == 0:
+    if libc_syncfs(descriptor) == 0:
         return True
-    if (code := ctypes.get_errno()) in _REFUSED:
+    if (code := ctypes.get_errno()) in _UNSUPPORTED:
         return False
     raise OSError(code, os.strerror(code))
 
 
 def make_private(folder: int) -> None:
-    """Close a folder to other accounts, where the file system and its owner allow that."""
+    """Remove other accounts' access to a folder, if the file system and its owner allow it."""
     with suppress(OSError):
         if (mode := stat.S_IMODE(os.fstat(folder).st_mode)) & 0o077:
             os.fchmod(folder, mode & ~0o077)
 
 
 def replace(folder: int, draft: str, name: str) -> None:
-    """Put a draft in place of a file that can be made again, such as a manifest."""
+    """Replace a file with its draft.
+
+    Use it only for files that can be rebuilt, such as manifests.
+    """
     try:
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     except OSError as error:
-        if error.errno not in (*_REFUSED, errno.EEXIST, errno.EACCES, errno.EBUSY):
+        if error.errno not in (*_UNSUPPORTED, errno.EEXIST, errno.EACCES, errno.EBUSY):
             raise
         with suppress(FileNotFoundError):  # Some shares refuse to rename over a file.
             os.unlink(name, dir_fd=folder)
@@ -173,26 +175,51 @@ def replace(folder: int, draft: str, name: str) -> None:
 
 def publish(staging: int, staged: str, folder: int, name: str) -> None:
     """Move a file to its final name, or raise FileExistsError."""
-    if _rename is not None:
-        if _rename(staging, os.fsencode(staged), folder, os.fsencode(name), _EXCLUSIVE) == 0:
+    if libc_rename is not None:
+        if libc_rename(staging, os.fsencode(staged), folder, os.fsencode(name), _EXCLUSIVE) == 0:
             return
-        if (code := ctypes.get_errno()) not in _REFUSED:
+        if (code := ctypes.get_errno()) not in _UNSUPPORTED:
             raise OSError(code, os.strerror(code), name)
     try:
         os.link(staged, name, src_dir_fd=staging, dst_dir_fd=folder)
     except OSError as error:
-        if error.errno not in _REFUSED:
+        if error.errno not in _UNSUPPORTED:
             raise
-        _look_then_rename(staging, staged, folder, name)
+        _rename_if_absent(staging, staged, folder, name)
     else:
         os.unlink(staged, dir_fd=staging)
 
 
-def _look_then_rename(staging: int, staged: str, folder: int, name: str) -> None:
-    """The last resort, for mounts with no links. The archive's lock keeps its own writers out."""
+def _rename_if_absent(staging: int, staged: str, folder: int, name: str) -> None:
+    """Rename on a mount without hard links. The archive's lock prevents races between commands."""
     try:
         os.stat(name, dir_fd=folder, follow_symlinks=False)
     except FileNotFoundError:
         os.rename(staged, name, src_dir_fd=staging, dst_dir_fd=folder)
     else:
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), name)
+
+
+def is_hard_disk(descriptor: int, devices: Path = Path("/sys/dev/block")) -> bool:
+    """Whether the file is on a rotating disk. False if unknown, as on a share or outside Linux."""
+    number = os.fstat(descriptor).st_dev
+    return _is_rotational(devices / f"{os.major(number)}:{os.minor(number)}")
+
+
+def _is_rotational(link: Path) -> bool:
+    device = link.resolve()
+    if _attribute(device / "partition"):
+        device = device.parent
+    if beneath := list(device.glob("slaves/*")):  # RAID, LVM or encryption.
+        return any(map(_is_rotational, beneath))
+    return (
+        _attribute(device / "queue/rotational") == "1"
+        and not any(bus in str(device) for bus in _VIRTUAL_BUSES)
+        and not _attribute(device / "device/vendor").startswith(_VIRTUAL_VENDORS)
+    )
+
+
+def _attribute(path: Path) -> str:
+    with suppress(OSError):
+        return path.read_text(errors="replace").strip()
+    return ""

@@ -1,4 +1,4 @@
-"""Why archive work stops, sorted by what the caller should do next."""
+"""Errors that stop archive work, classified by what the caller should do next."""
 
 import errno
 import sqlite3
@@ -10,7 +10,7 @@ from pathlib import Path
 from fractal_librarian.base.text import one_line, valid_text
 
 
-class Cause(StrEnum):
+class ErrorCause(StrEnum):
     BAD_INPUT = "bad_input"
     SOURCE_GONE = "source_gone"
     PERMISSION = "permission"
@@ -20,18 +20,18 @@ class Cause(StrEnum):
 
 
 class ArchiveError(Exception):
-    """The work stopped. The message names the cause and the fix; the same call resumes."""
+    """The work stopped. The message gives the cause and the fix. Repeating the call resumes it."""
 
-    def __init__(self, cause: Cause, message: str) -> None:
+    def __init__(self, cause: ErrorCause, message: str) -> None:
         super().__init__(one_line(valid_text(message)))
         self.cause = cause
 
 
-_NO_SPACE = (Cause.NO_SPACE, "Make room")
-_PERMISSION = (Cause.PERMISSION, "Give this user access to it")
-_FAILING = (Cause.CORRUPTION, "Check the disk and its cable")
-_OTHER = (Cause.BAD_INPUT, "Check the path, and that no link or file is in place of a folder")
-_BY_ERRNO: dict[int | None, tuple[Cause, str]] = {
+_NO_SPACE = (ErrorCause.NO_SPACE, "Make room")
+_PERMISSION = (ErrorCause.PERMISSION, "Give this user access to it")
+_FAILING = (ErrorCause.CORRUPTION, "Check the disk and its cable")
+_OTHER = (ErrorCause.BAD_INPUT, "Check the path, and that no link or file is in place of a folder")
+_BY_ERRNO: dict[int | None, tuple[ErrorCause, str]] = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _NO_SPACE),
     **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), _PERMISSION),
     **dict.fromkeys((errno.EIO, errno.ENXIO, errno.ENODEV, errno.ENOTCONN, errno.ESTALE), _FAILING),
@@ -45,14 +45,14 @@ def reason_of(error: OSError) -> str:
 
 def source_gone(source: Path | str) -> ArchiveError:
     return ArchiveError(
-        Cause.SOURCE_GONE,
+        ErrorCause.SOURCE_GONE,
         f"The source {source} is gone or empty. Connect the drive, then run this again.",
     )
 
 
 def missing_source(source: Path) -> ArchiveError:
     return ArchiveError(
-        Cause.BAD_INPUT,
+        ErrorCause.BAD_INPUT,
         f"The source {source} is missing or empty. "
         "Check the path, and that the drive is connected.",
     )
@@ -60,18 +60,18 @@ def missing_source(source: Path) -> ArchiveError:
 
 def no_working_space(error: Exception) -> ArchiveError:
     message = f"The temporary index failed: {error}. Set TMPDIR to a local folder with room."
-    return ArchiveError(Cause.NO_SPACE, message)
+    return ArchiveError(ErrorCause.NO_SPACE, message)
 
 
 def check_limit(limit: int | None) -> None:
     if limit is not None and limit < 1:
         message = f"The limit is {limit}. Give 1 or more, or leave it out to do all files."
-        raise ArchiveError(Cause.BAD_INPUT, message)
+        raise ArchiveError(ErrorCause.BAD_INPUT, message)
 
 
 @contextmanager
-def explained(folder: Path) -> Iterator[None]:
-    """Turn the system's errors about work in `folder` into ones that a person can act on."""
+def as_archive_errors(folder: Path) -> Iterator[None]:
+    """Convert OS and SQLite errors about `folder` to an ArchiveError that says what to do."""
     try:
         yield
     except OSError as error:
@@ -87,7 +87,7 @@ def explained(folder: Path) -> Iterator[None]:
 
 
 class ErrorStreak:
-    """Stops the work after several I/O errors in a row: more reading harms a failing disk."""
+    """Stops the work after several I/O errors in a row, because reading harms a failing disk."""
 
     LIMIT = 5
 
@@ -99,7 +99,7 @@ class ErrorStreak:
         self._length = self._length + 1 if io_error else 0
         if self._length >= self.LIMIT:
             raise ArchiveError(
-                Cause.CORRUPTION,
+                ErrorCause.CORRUPTION,
                 f"{self.LIMIT} files in a row in {self._folder} gave input/output errors. The disk "
                 "may be failing: make an image of it (with ddrescue, say) before going on.",
             )

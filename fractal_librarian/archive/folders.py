@@ -1,4 +1,4 @@
-"""Sources and destinations. Every file is opened downward from the top, following no link."""
+"""Open sources and archives. Every path is opened one folder at a time, without following links."""
 
 import errno
 import os
@@ -10,7 +10,12 @@ from contextlib import ExitStack, suppress
 from enum import Enum, auto
 from pathlib import Path
 
-from fractal_librarian.archive.errors import ArchiveError, Cause, explained, source_gone
+from fractal_librarian.archive.errors import (
+    ArchiveError,
+    ErrorCause,
+    as_archive_errors,
+    source_gone,
+)
 from fractal_librarian.archive.records import SYSTEM_FOLDERS, check_relative
 from fractal_librarian.archive.supervisor import Supervisor
 from fractal_librarian.base.text import valid_text
@@ -27,11 +32,11 @@ class EntryType(Enum):
     SPECIAL = auto()
 
 
-Listing = dict[str, EntryType]
+FolderEntries = dict[str, EntryType]
 
 
 def open_regular(folder: int, name: str, flags: int = os.O_RDONLY) -> int:
-    """Open one name in a folder; OSError unless it is a regular file. A new one is private."""
+    """Open a name in a folder. Raise OSError unless it is a regular file. New files are private."""
     descriptor = os.open(name, flags | _GUARDED, 0o600, dir_fd=folder)
     try:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -43,7 +48,7 @@ def open_regular(folder: int, name: str, flags: int = os.O_RDONLY) -> int:
 
 
 def _unshare(folder: int, name: str) -> None:
-    """Before a file with other hard links is changed, copy it: one of them may be an original."""
+    """Copy a hard-linked file before changing it, because another link may be an original."""
     with suppress(FileNotFoundError), open(open_regular(folder, name), "rb") as shared:
         if os.fstat(shared.fileno()).st_nlink > 1:
             own = f"{name}.unshared"
@@ -58,11 +63,11 @@ def _unshare(folder: int, name: str) -> None:
             os.replace(own, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
-class Folder:
-    """An open source or destination. Paths are relative to it, and "" is the folder itself."""
+class OpenFolder:
+    """An open source or archive. Paths are relative to it, and "" is the folder itself."""
 
     def __init__(self, path: Path, supervisor: Supervisor, *, write: bool = False) -> None:
-        self.path = real(path)
+        self.path = real_path(path)
         self._unreadable = _fences(self.path, supervisor.fenced(write=False))
         self._unwritable = _fences(self.path, supervisor.fenced(write=True)) if write else ("",)
         if self.fenced("", write=write):
@@ -70,7 +75,7 @@ class Folder:
         self.descriptor = supervisor.open_folder(path, write=write)
         self._latest = ("", os.dup(self.descriptor))
 
-    def __enter__(self) -> "Folder":
+    def __enter__(self) -> "OpenFolder":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -82,8 +87,8 @@ class Folder:
         return below.startswith(self._unreadable) or (write and below.startswith(self._unwritable))
 
     def inner(self, path: str, *, create: bool = False, mode: int = 0o700) -> int:
-        """A folder's descriptor, valid until a call on this object for another folder."""
-        self._admit(path, write=create)
+        """Return a subfolder's descriptor, which is valid until another subfolder is used."""
+        self._check_access(path, write=create)
         if path != self._latest[0]:
             descriptor = os.dup(self.descriptor)
             for name in path.split("/") if path else ():
@@ -97,8 +102,8 @@ class Folder:
         return self._latest[1]
 
     def locate(self, path: str, *, write: bool = False) -> tuple[int, str]:
-        """The path's folder as `inner` gives it, made if `write`, and the name within it."""
-        self._admit(path, write=write)
+        """Return the descriptor of the path's folder (created if `write`) and the file's name."""
+        self._check_access(path, write=write)
         folder, _, name = path.rpartition("/")
         same = folder == self._latest[0]
         return self._latest[1] if same else self.inner(folder, create=write), name
@@ -110,7 +115,7 @@ class Folder:
         return open_regular(folder, name, flags)
 
     def stat(self, path: str) -> os.stat_result | None:
-        """None if nothing has this name."""
+        """Return the status of the path, or None if it does not exist."""
         try:
             folder, name = self.locate(path)
             return os.stat(name, dir_fd=folder, follow_symlinks=False)
@@ -118,7 +123,7 @@ class Folder:
             return None
 
     def describe(self, path: str) -> str | None:
-        """What identifies an entry that is not read: a link's target, or a file's size and time."""
+        """Identify an entry without reading it: by a link's target, or a file's size and time."""
         with suppress(OSError):
             folder, name = self.locate(path)
             status = os.stat(name, dir_fd=folder, follow_symlinks=False)
@@ -128,7 +133,7 @@ class Folder:
         return None
 
     def has_left(self, path: str, description: str | None) -> bool:
-        """Whether an entry is gone, or another file has its path. False if that cannot be told."""
+        """Whether an entry was removed or replaced. False if that is unknown."""
         try:
             status = self.stat(path)
         except OSError:
@@ -142,7 +147,7 @@ class Folder:
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=folder)
 
-    def scan(self, path: str) -> Listing:
+    def scan(self, path: str) -> FolderEntries:
         with os.scandir(self.inner(path)) as entries:
             return {entry.name: _type_of(entry) for entry in entries}
 
@@ -155,15 +160,17 @@ class Folder:
         except OSError:
             return False
 
-    def _admit(self, path: str, *, write: bool) -> None:
+    def _check_access(self, path: str, *, write: bool) -> None:
         if path:
             check_relative(path)
         if self.fenced(path, write=write):
             raise PermissionError(errno.EACCES, "It is fenced off", path)
 
 
-def walk(root: Folder, enter: Callable[[str], bool]) -> Iterator[tuple[str, Listing | OSError]]:
-    """Each folder with its entries, or the error of listing it. Parents first, then by name."""
+def walk(
+    root: OpenFolder, enter: Callable[[str], bool]
+) -> Iterator[tuple[str, FolderEntries | OSError]]:
+    """Yield each folder with its entries or its listing error. Parents come first, then by name."""
     waiting = [""]
     while waiting:
         folder = waiting.pop()
@@ -184,40 +191,40 @@ def join(folder: str, name: str) -> str:
 
 
 def stamp_of(status: os.stat_result) -> str:
-    """Changes whenever the file does, if the file system keeps ctimes and inodes."""
+    """Return a string that changes whenever the file does, given real ctimes and inodes."""
     identity = f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
     return f"{identity} {status.st_ctime_ns}"
 
 
 def identity_in(stamp: str) -> str:
-    """The part of a stamp that is the same for all hard links of a file, whenever it was taken."""
+    """Return the part of a stamp that all hard links of a file share."""
     return stamp.partition(" ")[0]
 
 
 def folded(path: str) -> bytes:
-    """Equal for paths that some file system treats as the same, by case or by Unicode form."""
+    """Return a key that ignores case and Unicode form, as some file systems do."""
     if path.isascii():
         return path.lower().encode()
     caseless = unicodedata.normalize("NFD", path).upper().casefold()
     return unicodedata.normalize("NFD", caseless).encode(errors="surrogateescape")
 
 
-def real(path: Path) -> Path:
+def real_path(path: Path) -> Path:
     try:
         return Path(os.path.realpath(path))
     except ValueError:
         message = f"{str(path)!r} cannot be the name of a folder. Check the path."
-        raise ArchiveError(Cause.BAD_INPUT, message) from None
+        raise ArchiveError(ErrorCause.BAD_INPUT, message) from None
 
 
-def open_source(path: Path, supervisor: Supervisor) -> Folder:
-    """Open a source for reading. SOURCE_GONE if it is missing or has no files.
+def open_source(path: Path, supervisor: Supervisor) -> OpenFolder:
+    """Open a source for reading. Raise SOURCE_GONE if it is missing or has no files.
 
-    A wiped card cannot be told from the empty mount point of one that is unplugged.
+    A wiped card looks the same as the empty mount point of an unplugged one.
     """
-    with explained(path), ExitStack() as on_failure:
+    with as_archive_errors(path), ExitStack() as on_failure:
         try:
-            source = on_failure.enter_context(Folder(path, supervisor))
+            source = on_failure.enter_context(OpenFolder(path, supervisor))
             if _is_empty(source):
                 raise source_gone(path)
         except OSError as error:
@@ -228,7 +235,7 @@ def open_source(path: Path, supervisor: Supervisor) -> Folder:
         return source
 
 
-def _is_empty(source: Folder) -> bool:
+def _is_empty(source: OpenFolder) -> bool:
     listings = walk(source, lambda path: path.rpartition("/")[2] not in SYSTEM_FOLDERS)
     return all(
         isinstance(entries, dict) and set(entries.values()) <= {EntryType.FOLDER}
@@ -236,8 +243,8 @@ def _is_empty(source: Folder) -> bool:
     )
 
 
-class Closing:
-    """Like `contextlib.closing`. A class, since a generator costs too much once a file."""
+class ClosingDescriptor:
+    """Like `contextlib.closing`. It is a class because a generator is too slow to use per file."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -250,21 +257,24 @@ class Closing:
 
 
 def refuse_nesting(source: Path, destination: Path) -> None:
-    """Compares folders, not names, so that a bind mount or another case does not hide it."""
+    """Raise ArchiveError if one folder is inside the other.
+
+    This compares folders and not names, so a bind mount or different case cannot hide an overlap.
+    """
     both = _as_listed(source), _as_listed(destination)
     for inner, outer in (both, both[::-1]):
         for folder in (inner, *inner.parents):
             with suppress(OSError):
                 if folder == outer or folder.samefile(outer):
                     raise ArchiveError(
-                        Cause.BAD_INPUT,
+                        ErrorCause.BAD_INPUT,
                         f"The source {source} and the destination {destination} overlap. "
                         "Choose a destination that is neither inside the source nor around it.",
                     )
 
 
 def _as_listed(path: Path) -> Path:
-    """The path as its folders list it. Some exFAT drivers give each spelling its own inode."""
+    """Return the path as its folders list it. Some exFAT drivers give each spelling an inode."""
     listed = Path(path.anchor)
     for name in path.parts[1:]:
         with suppress(OSError):
@@ -275,7 +285,7 @@ def _as_listed(path: Path) -> Path:
 
 
 def _fences(root: Path, fences: Sequence[Path]) -> tuple[str, ...]:
-    """Prefixes of the fenced paths under `root`; the empty prefix fences everything."""
+    """Return the prefixes of the fenced paths under `root`. An empty prefix matches everything."""
     if any(root.is_relative_to(fence) for fence in fences):
         return ("",)
     return tuple(f"{fence.relative_to(root)}/" for fence in fences if fence.is_relative_to(root))

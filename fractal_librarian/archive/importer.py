@@ -4,29 +4,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fractal_librarian.archive.check.checker import Checked, check
-from fractal_librarian.archive.findings import Fault, Finding, Fix
+from fractal_librarian.archive.check.checker import SourceCheckResult, check
+from fractal_librarian.archive.problems import ArchiveProblem, ProblemFix, ProblemKind
 from fractal_librarian.archive.scan.classifier import classify
 from fractal_librarian.archive.store.copier import copy
 from fractal_librarian.archive.supervisor import Supervisor
 
-_DAMAGE = (Fault.MISSING_COPY, Fault.ALTERED_COPY, Fault.UNREADABLE_COPY)
+_DAMAGE = (ProblemKind.MISSING_COPY, ProblemKind.ALTERED_COPY, ProblemKind.UNREADABLE_COPY)
 
 
 @dataclass(frozen=True)
-class Imported:
-    """`check` is the verdict. `not_copied` says why copy failed for a file, where it did.
+class ImportResult:
+    """`check` is the final check. `not_copied` lists the files that could not be copied.
 
-    `restored` lists damaged copies that the first check found, and that were then made again.
+    `restored` lists damaged copies that the first check found and that were then copied again.
     """
 
     run: str
     copied: int
     bytes_copied: int
-    not_copied: tuple[Finding, ...]
+    not_copied: tuple[ArchiveProblem, ...]
     restored: tuple[str, ...]
     notes: tuple[str, ...]
-    check: Checked
+    check: SourceCheckResult
 
 
 def import_source(
@@ -37,8 +37,8 @@ def import_source(
     timezone: str | None = None,
     exclude: Sequence[str] = (),
     include: Sequence[str] = (),
-) -> Imported:
-    """A check can find what classify could not, such as a damaged copy. Then it runs once more."""
+) -> ImportResult:
+    """Classify, copy and check. Repeat once if the check finds more to do, such as a bad copy."""
     rounds = []
     for _ in range(2):
         run = classify(
@@ -47,11 +47,11 @@ def import_source(
         copied = copy(destination, supervisor, source=source)
         checked = check(source, destination, supervisor)
         rounds.append((copied, checked))
-        not_copied = tuple(each for each in copied.problems if each.fix is Fix.BY_HAND)
+        not_copied = tuple(each for each in copied.problems if each.fix is ProblemFix.BY_HAND)
         if checked.safe or checked.remaining is None or not_copied:
             break
     damaged = [{each.path for each in c.problems if each.kind in _DAMAGE} for _, c in rounds]
-    return Imported(
+    return ImportResult(
         run=run,
         copied=sum(each.copied for each, _ in rounds),
         bytes_copied=sum(each.bytes_copied for each, _ in rounds),

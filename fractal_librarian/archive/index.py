@@ -1,12 +1,12 @@
-"""The index: what the logs say, in SQLite, so that memory stays flat and a rerun is quick.
+"""An SQLite index of the logs, which keeps memory use constant and makes a rerun fast.
 
-Every `log_*` method appends to a log first and then updates the tables, and a rebuild replays the
-logs through the same statements. So the index never knows more than the record.
+Every `log_*` method appends to a log first and then updates the tables. A rebuild replays the logs
+through the same statements, so the index never holds anything that the logs do not.
 
 A command works on a private copy in a local temporary file. SQLite therefore never runs over a
-network share, and a read-only or full destination can still be checked. A command that finishes
-saves its copy as `_audit/index.sqlite`, with a seal: the file's hash, and the size and time of
-every log. If the seal does not match, after a crash for instance, the index is rebuilt.
+network share, and a read-only or full archive can still be checked. A command that finishes saves
+its copy as `_audit/index.sqlite`, with a seal: the file's hash, and the size and time of every log.
+If the seal does not match, for example after a crash, the index is rebuilt.
 """
 
 import os
@@ -24,27 +24,27 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from fractal_librarian.archive import audit, disk
-from fractal_librarian.archive.audit import Archive, Run
+from fractal_librarian.archive.audit import Archive, SourceRun
 from fractal_librarian.archive.errors import no_working_space
 from fractal_librarian.archive.folders import folded
 from fractal_librarian.archive.media import DateSource
 from fractal_librarian.archive.records import (
     BROWSER_FILES,
     NEVER_READ,
-    Copy,
+    CopyRecord,
     DateClass,
-    Found,
+    FoundFile,
     Observation,
     encode,
 )
-from fractal_librarian.archive.supervisor import Phase
+from fractal_librarian.archive.supervisor import PhaseCounter
 
 _FILE, _SEAL = "index.sqlite", "index.seal"
 _SEALED = (audit.OBSERVATIONS, audit.COPIES, audit.MANIFEST, audit.SAMPLES, audit.SUMMARY)
 _CACHE_KIB = 32_000
 _BATCH = 5000
 
-# Paths are bytes, and hashes are 32 bytes. `mtime_ns` is text, since a wild time overflows.
+# Paths are bytes, and hashes are 32 bytes. `mtime_ns` is text, because it can overflow an integer.
 _SCHEMA = """
 -- The latest observation of each path of each run, and the contents that a path had before.
 CREATE TABLE files (
@@ -105,10 +105,11 @@ _DATE_SOURCES = {str(each): each for each in DateSource}
 
 
 @dataclass(frozen=True, slots=True)
-class Unstored:
-    """A content that a run has seen and the destination lacks.
+class UnstoredContent:
+    """Content that a run has seen and the archive does not have.
 
-    `present`: the path held it when last classified. `copied`: the run once stored it.
+    `present` means that the path held it at the last classify, and `copied` that the run once
+    stored it.
     """
 
     path: str
@@ -117,8 +118,8 @@ class Unstored:
     copied: bool
 
 
-class Index:
-    """`changed`: the plan may be out of date. `damaged`: the log lines that a rebuild skipped."""
+class ArchiveIndex:
+    """`changed` means that the plan may be outdated. `damaged` lists unreadable log lines."""
 
     def __init__(
         self, archive: Archive, connection: sqlite3.Connection, file: IO[bytes], rebuild: bool
@@ -142,7 +143,7 @@ class Index:
             self._rebuild()
 
     def value(self, query: str, *parameters: object) -> Any:
-        """The first column of the first row, or None."""
+        """Return the first column of the first row, or None."""
         row = self.execute(query, parameters).fetchone()
         return row and row[0]
 
@@ -151,25 +152,25 @@ class Index:
         self.execute(f"CREATE TEMP TABLE IF NOT EXISTS {name} {definition}")
         self.execute(f"DELETE FROM {name}")
 
-    def observation(self, run: Run, path: str) -> Observation | None:
-        """What is on record for a path that has not left the source."""
+    def observation(self, run: SourceRun, path: str) -> Observation | None:
+        """Return the latest observation of a path, or None if it has left the source."""
         key = fsencode(path)
         query = f"SELECT {COLUMNS} FROM files WHERE (run, folder, path) = (?, ?, ?) AND NOT gone"
         row = self.execute(query, (run.name, key.rpartition(b"/")[0], key)).fetchone()
         return observation_of(row) if row else None
 
-    def observations(self, run: Run, condition: str) -> Iterator[Observation]:
-        """The paths that have not left the source and meet a condition in SQL."""
+    def observations(self, run: SourceRun, condition: str) -> Iterator[Observation]:
+        """Return the observations that match an SQL condition and are still in the source."""
         query = f"SELECT {COLUMNS} FROM files WHERE run = ? AND NOT gone AND {condition}"
         return map(observation_of, self.execute(f"{query} ORDER BY folder, path", (run.name,)))
 
-    def unreadable(self, run: Run) -> list[Observation]:
+    def unreadable(self, run: SourceRun) -> list[Observation]:
         return list(self.observations(run, "class = 'unreadable'"))
 
-    def unstored(self, run: Run, except_hashes: str = "") -> Iterator[Unstored]:
-        """What the run must still store, apart from the hashes that a query selects.
+    def unstored(self, run: SourceRun, except_hashes: str = "") -> Iterator[UnstoredContent]:
+        """Yield what the run must still store, except the hashes that a query selects.
 
-        Excluding a path ends that duty, but not for a copy that was made.
+        An excluded path need not be stored, unless it was copied before.
         """
         query = _UNSTORED.format(except_hashes=except_hashes)
         for key, content, present, copied in self.execute(query, {"run": run.name}):
@@ -177,21 +178,23 @@ class Index:
             if content in run.waived_contents or path.rpartition("/")[2] in BROWSER_FILES:
                 continue
             if copied or not run.excludes(path):
-                yield Unstored(path, content, bool(present), bool(copied))
+                yield UnstoredContent(path, content, bool(present), bool(copied))
 
-    def lost(self, run: Run) -> Iterator[Unstored]:
-        """What the run must store, and no source held when it was last classified."""
+    def lost(self, run: SourceRun) -> Iterator[UnstoredContent]:
+        """Yield what the run must store but no source held at its last classify."""
         if self.value("SELECT 1 FROM files WHERE gone UNION ALL SELECT 1 FROM former LIMIT 1"):
             unreadable = {seen.path for seen in self.unreadable(run)}
             anywhere = "SELECT hash FROM files WHERE NOT gone AND hash NOT NULL"
             yield from (u for u in self.unstored(run, anywhere) if u.path not in unreadable)
 
-    def log_observations(self, run: Run, seen: Sequence[Observation], *, sync: bool = True) -> None:
+    def log_observations(
+        self, run: SourceRun, seen: Sequence[Observation], *, sync: bool = True
+    ) -> None:
         if seen:
             run.append(audit.OBSERVATIONS, b"".join(map(encode, seen)), sync=sync)
             self._observe(run, seen)
 
-    def log_gone(self, run: Run, condition: str) -> None:
+    def log_gone(self, run: SourceRun, condition: str) -> None:
         """Record that the files which meet a condition in SQL have left the source."""
         self.working_table("leaving", "(id INTEGER PRIMARY KEY)")
         query = f"SELECT id FROM files WHERE run = ? AND NOT gone AND {condition}"
@@ -200,27 +203,30 @@ class Index:
         while some := rows.fetchmany(_BATCH):
             self.log_observations(run, [replace(observation_of(row), gone=True) for row in some])
 
-    def log_never_read(self, run: Run, unreadable: Iterable[Observation]) -> None:
+    def log_never_read(self, run: SourceRun, unreadable: Iterable[Observation]) -> None:
         """Record that these unreadable files have left the source, and so are lost."""
         self.log_observations(run, [replace(u, reason=NEVER_READ, gone=True) for u in unreadable])
 
-    def log_copies(self, run: Run, copies: Sequence[Copy]) -> None:
+    def log_copies(self, run: SourceRun, copies: Sequence[CopyRecord]) -> None:
         run.append(audit.COPIES, b"".join(map(encode, copies)))
         self._copy(run, copies)
 
     def log_found(self, path: str, content: bytes | None) -> None:
-        """Record what a file in the destination holds. If the line is lost, it is hashed again."""
-        found = Found(path=path, blake3=content.hex() if content else None)
+        """Record the hash of a file in the archive.
+
+        If the line is lost, the file is hashed again.
+        """
+        found = FoundFile(path=path, blake3=content.hex() if content else None)
         self._append_found(found)
         self._store(path, content, found=True)
 
     def add_name(self, path: str) -> None:
-        """Note a name in the destination whose bytes have yet to be hashed."""
+        """Add a file in the archive that has not been hashed yet."""
         self._store(path, None, found=False)
 
     def remove_name(self, path: str) -> None:
         if self.value("SELECT found FROM stored WHERE path = ?", fsencode(path)):
-            self._append_found(Found(path=path, gone=True))
+            self._append_found(FoundFile(path=path, gone=True))
         self.execute("DELETE FROM stored WHERE path = ?", (fsencode(path),))
         self.changed = True
 
@@ -243,18 +249,18 @@ class Index:
         self._saved_state, self.changed = state, False
 
     def _rebuild(self) -> None:
-        step = Phase(self.archive.supervisor, "loading", stride=1024).step
+        step = PhaseCounter(self.archive.supervisor, "loading", stride=1024).step
         for run in self.archive.runs:
             seen = run.read(audit.OBSERVATIONS, Observation, self.damaged)
             while observations := list(islice(seen, _BATCH)):
                 self._observe(run, observations)
                 step(len(observations))
-            logged = run.read(audit.COPIES, Copy, self.damaged)
+            logged = run.read(audit.COPIES, CopyRecord, self.damaged)
             while copies := list(islice(logged, _BATCH)):
                 self._copy(run, copies)
                 step(len(copies))
         self.working_table("found", "(path PRIMARY KEY, hash, gone) WITHOUT ROWID")
-        for found in self.archive.audit.read(audit.FOUND, Found):
+        for found in self.archive.audit.read(audit.FOUND, FoundFile):
             row = fsencode(found.path), found.blake3 and bytes.fromhex(found.blake3), found.gone
             self.execute("REPLACE INTO found VALUES (?, ?, ?)", row)
         for path, content in self.execute("SELECT path, hash FROM found WHERE NOT gone"):
@@ -262,15 +268,15 @@ class Index:
             step()
         self.changed = True
 
-    def _observe(self, run: Run, seen: Sequence[Observation]) -> None:
+    def _observe(self, run: SourceRun, seen: Sequence[Observation]) -> None:
         self.executemany(_OBSERVE, (_row_of(run.name, each) for each in seen))
-        # Nobody knows such a file's hash. A made-up one lets it be lost and waived like any other.
+        # A file that was never read has no hash. A placeholder lets it be reported and waived.
         never_read = ((fsencode(u.path), u.stamp) for u in seen if u.reason == NEVER_READ)
         rows = ((run.name, row[0], blake3(ascii(row).encode()).digest()) for row in never_read)
         self.executemany("INSERT OR IGNORE INTO former VALUES (?, ?, ?)", rows)
         self.changed = True
 
-    def _copy(self, run: Run, copies: Sequence[Copy]) -> None:
+    def _copy(self, run: SourceRun, copies: Sequence[CopyRecord]) -> None:
         rows = [
             (bytes.fromhex(c.blake3), run.name, fsencode(c.path), fsencode(c.destination))
             for c in copies
@@ -288,16 +294,16 @@ class Index:
         self.execute("REPLACE INTO stored VALUES (?, ?, ?, ?, ?)", row)
         self.changed = True
 
-    def _append_found(self, found: Found) -> None:
+    def _append_found(self, found: FoundFile) -> None:
         if not self.archive.read_only:
             with self.archive.if_writable():
                 self.archive.audit.append(audit.FOUND, encode(found), sync=False)
 
 
 @contextmanager
-def open_index(archive: Archive, *, rebuild: bool = False) -> Iterator[Index]:
-    """The saved index if its seal matches and `rebuild` is not set; otherwise a new one."""
-    # /tmp is often in memory. The file loses its name at once, so a killed process leaves nothing.
+def open_index(archive: Archive, *, rebuild: bool = False) -> Iterator[ArchiveIndex]:
+    """Load the saved index, or rebuild it if its seal does not match or `rebuild` is set."""
+    # /tmp is often in memory. The file is unlinked at once, so a killed process leaves nothing.
     folder = os.environ.get("TMPDIR") or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else None)
     try:
         descriptor, name = tempfile.mkstemp(prefix="librarian-index-", dir=folder)
@@ -308,7 +314,7 @@ def open_index(archive: Archive, *, rebuild: bool = False) -> Iterator[Index]:
         closing(sqlite3.connect(name, isolation_level=None)) as connection,
     ):
         os.unlink(name)
-        yield Index(archive, connection, file, rebuild)
+        yield ArchiveIndex(archive, connection, file, rebuild)
 
 
 def discard_saved_index(archive: Archive) -> None:
@@ -319,7 +325,7 @@ def discard_saved_index(archive: Archive) -> None:
 
 
 def logs_digest(archive: Archive) -> str:
-    """Changes whenever a log or a manifest is written, and whenever the schema changes."""
+    """Return a hash that changes whenever a log, a manifest or the schema changes."""
     paths = [run.path(file) for run in archive.runs for file in _SEALED]
     statuses = {p: archive.folder.stat(p) for p in (*paths, archive.audit.path(audit.FOUND))}
     state = [(p, status.st_size, status.st_mtime_ns) for p, status in statuses.items() if status]
@@ -327,12 +333,12 @@ def logs_digest(archive: Archive) -> str:
 
 
 def observation_of(row: Sequence[Any]) -> Observation:
-    """An observation from the values of `COLUMNS`."""
+    """Build an observation from the values of `COLUMNS`."""
     return Observation(**described_by(row), stamp=row[15])
 
 
 def described_by(row: Sequence[Any]) -> dict[str, Any]:
-    """The fields that an observation and a manifest line share, from the values of `COLUMNS`."""
+    """Return the fields of a FileDescription from the values of `COLUMNS`."""
     return {
         "path": fsdecode(row[0]),
         "class_": _CLASSES[row[1]],

@@ -1,6 +1,6 @@
-"""The format of everything under `_audit`: one versioned line of JSON for each record.
+"""The format of the files under `_audit`: one versioned line of JSON for each record.
 
-A new field needs a default, so that old lines still read. What is read is not trusted.
+A new field needs a default, so that old lines can still be read. Every line is validated when read.
 """
 
 import json
@@ -16,7 +16,7 @@ from fractal_librarian.archive.media import DateSource
 from fractal_librarian.base.text import valid_text
 
 VERSION = 1
-LONGEST_LINE = 1 << 20
+MAX_LINE_BYTES = 1 << 20
 
 AUDIT = "_audit"
 UNCERTAIN = "_uncertain"
@@ -60,7 +60,7 @@ class Placement(StrEnum):
     COLLISION = "collision"
 
 
-class Skip(StrEnum):
+class SkipReason(StrEnum):
     """The `reason` of a skipped record."""
 
     LINK = "link"
@@ -70,7 +70,7 @@ class Skip(StrEnum):
     WAIVED = "waived"
 
 
-class Act(StrEnum):
+class OperatorAction(StrEnum):
     EXCLUDE = "exclude"
     INCLUDE = "include"
     WAIVE = "waive"
@@ -81,13 +81,15 @@ class Act(StrEnum):
     """Gives the run another source path. Found in archives of release 0.1.0 only."""
 
 
-class Line(msgspec.Struct, frozen=True, kw_only=True, gc=False, tag_field="version", tag=VERSION):
+class AuditLine(
+    msgspec.Struct, frozen=True, kw_only=True, gc=False, tag_field="version", tag=VERSION
+):
     def validate(self) -> None:
-        """Raise ValueError if the fields have the right types but make no sense."""
+        """Raise ValueError if the fields have the right types but invalid values."""
 
 
-class Origin(Line, frozen=True, kw_only=True):
-    """run.json: the source's path, and the zone in which UTC clocks are read."""
+class RunOrigin(AuditLine, frozen=True, kw_only=True):
+    """run.json: the source's path, and the zone to which UTC times are converted."""
 
     source: str
     timezone: str | None
@@ -97,14 +99,14 @@ class Origin(Line, frozen=True, kw_only=True):
         check_relative(self.source[1:] if self.source.startswith("/") else "")
 
 
-class Decision(Line, frozen=True, kw_only=True):
+class OperatorDecision(AuditLine, frozen=True, kw_only=True):
     """decisions.jsonl: `path` is a pattern, a path in the source, or the source itself.
 
-    A waiver with a `blake3` gives up that lost content. One without excuses a link, or a path
-    that cannot be read.
+    A waiver with a `blake3` applies to that lost content. A waiver without one applies to a link
+    or an unreadable path.
     """
 
-    act: Act
+    act: OperatorAction
     path: str
     at: str
     reason: str | None = None
@@ -113,12 +115,12 @@ class Decision(Line, frozen=True, kw_only=True):
     def validate(self) -> None:
         check_relative(self.path.removeprefix("/"))
         _check_content(self.blake3, 0)
-        if self.act is Act.MOVE and not self.path.startswith("/"):
+        if self.act is OperatorAction.MOVE and not self.path.startswith("/"):
             raise ValueError("the source's new path is not absolute")
 
 
-class Described(Line, frozen=True, kw_only=True):
-    """What an observation and a manifest line both say about a source's file."""
+class FileDescription(AuditLine, frozen=True, kw_only=True):
+    """The fields that an observation and a manifest record share."""
 
     path: str
     class_: DateClass = msgspec.field(name="class")
@@ -143,7 +145,7 @@ class Described(Line, frozen=True, kw_only=True):
             raise ValueError("its class and its hash disagree")
 
 
-class Observation(Described, frozen=True, kw_only=True):
+class Observation(FileDescription, frozen=True, kw_only=True):
     """observations.jsonl: a file as it was read. A path's latest line describes it now.
 
     While the file's `stamp` stays the same, classify does not read it again.
@@ -152,10 +154,10 @@ class Observation(Described, frozen=True, kw_only=True):
     stamp: str | None = None
 
 
-class Record(Described, frozen=True, kw_only=True):
-    """manifest.jsonl: an observation, with its final date and its place.
+class ManifestRecord(FileDescription, frozen=True, kw_only=True):
+    """manifest.jsonl: an observation, with its final date and its path in the archive.
 
-    `date_file` is the companion that gave the date, if the file did not.
+    `date_file` names the companion file that supplied the date, if any.
     """
 
     placement: Placement | None
@@ -172,10 +174,10 @@ class Record(Described, frozen=True, kw_only=True):
             _check_destination(self.destination)
 
 
-class Copy(Line, frozen=True, kw_only=True):
+class CopyRecord(AuditLine, frozen=True, kw_only=True):
     """copies.jsonl: the bytes of the source's `path` were read back from `destination`.
 
-    `adopted` says that they were there already.
+    `adopted` means that the file was already there.
     """
 
     path: str
@@ -191,10 +193,10 @@ class Copy(Line, frozen=True, kw_only=True):
         _check_content(self.blake3, self.size)
 
 
-class Found(Line, frozen=True, kw_only=True):
-    """found.jsonl: what a file in the destination holds, where the copy logs do not say.
+class FoundFile(AuditLine, frozen=True, kw_only=True):
+    """found.jsonl: the hash of a file in the archive that the copy logs do not describe.
 
-    With no `blake3` it cannot serve as a copy. `gone` cancels the path's earlier lines.
+    A file with no `blake3` cannot count as a copy. `gone` cancels the path's earlier lines.
     """
 
     path: str
@@ -207,8 +209,8 @@ class Found(Line, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Counts:
-    """The five classes add up to all records; the three placements, to the first three classes."""
+class RecordCounts:
+    """The five classes add up to all records. The three placements add up to the first three."""
 
     reliable: int = 0
     fallback: int = 0
@@ -220,13 +222,13 @@ class Counts:
     collision: int = 0
 
 
-class Summary(Line, frozen=True, kw_only=True):
+class RunSummary(AuditLine, frozen=True, kw_only=True):
     """summary.json: the totals and hash of a manifest, made from `observed_bytes` of the log."""
 
     run: str
     source: str
     records: int
-    counts: Counts
+    counts: RecordCounts
     total_bytes: int
     lost: int
     walk_ended: bool
@@ -236,10 +238,10 @@ class Summary(Line, frozen=True, kw_only=True):
     samples_blake3: str
 
 
-AnyLine = TypeVar("AnyLine", bound=Line)
+AnyLine = TypeVar("AnyLine", bound=AuditLine)
 
 
-def encode(record: Line) -> bytes:
+def encode(record: AuditLine) -> bytes:
     r"""One line of ASCII. A name that is not UTF-8 is written like `\xe9`, and also in hex."""
     try:
         line = msgspec.json.format(msgspec.json.encode(record), indent=0)
@@ -251,7 +253,7 @@ def encode(record: Line) -> bytes:
 
 
 def decode(shape: type[AnyLine], line: bytes) -> AnyLine:
-    """Read a whole line, or raise ValueError. Keys that `shape` does not know are ignored."""
+    """Parse and validate a complete line, or raise ValueError. Unknown keys are ignored."""
     if not line.endswith(b"\n"):
         raise ValueError("it is cut short")
     try:
@@ -266,7 +268,7 @@ def decode(shape: type[AnyLine], line: bytes) -> AnyLine:
 
 
 def check_relative(path: str) -> None:
-    """Raise ValueError unless the path can only lead downward."""
+    """Raise ValueError unless the path is relative and stays inside its folder."""
     if not path.isascii():
         os.fsencode(path)  # Raises for text that no file can have as its name.
     if "\0" in path or not _NOT_NAMES.isdisjoint(path.split("/")):
@@ -281,13 +283,13 @@ def _with_printable_names(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_real_names(fields: dict[str, Any]) -> dict[str, Any]:
-    """Only a name on disk may hold text that is not valid Unicode."""
+    """Restore file names from hex. Raise ValueError if another field is not valid Unicode."""
     json.dumps(
         [v for k, v in fields.items() if k not in _NAMES_ON_DISK], ensure_ascii=False
     ).encode()
     for key in _NAMES_ON_DISK:
-        if spelling := fields.get(f"{key}_bytes"):
-            fields[key] = os.fsdecode(bytes.fromhex(spelling))
+        if hex_name := fields.get(f"{key}_bytes"):
+            fields[key] = os.fsdecode(bytes.fromhex(hex_name))
     return fields
 
 
@@ -299,6 +301,6 @@ def _check_destination(path: str) -> None:
 
 def _check_content(blake3: str | None, size: int | None) -> None:
     if blake3 is not None and (size is None or not _HASH.fullmatch(blake3)):
-        raise ValueError("its hash is garbled")
+        raise ValueError("its hash is malformed")
     if size is not None and not 0 <= size < 1 << 63:
         raise ValueError("its size is impossible")

@@ -1,4 +1,4 @@
-"""What the archive asks of whoever runs it: a command, or a mission under a lease."""
+"""The interface between the archive and its caller, which is a command or a mission."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from typing import Protocol
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
-    """How far one phase of the work has come. `total` is None until it is known."""
+class ArchiveProgress:
+    """The progress of one phase of the work. `total` is None until it is known."""
 
     phase: str
     done: int
@@ -19,22 +19,22 @@ class Supervisor(Protocol):
     """Opens the source and the destination. It may stop the work by raising from any method."""
 
     def open_folder(self, path: Path, *, write: bool) -> int:
-        """A descriptor of this folder, for the caller to close. `write` creates a missing one."""
+        """Open a folder, creating it if `write` is set. The caller closes the descriptor."""
 
     def may_read(self, path: Path) -> bool:
-        """Whether this real path may be read. The runs of other sources are left alone."""
+        """Whether this real path may be read. Runs of other sources are skipped."""
 
     def fenced(self, *, write: bool) -> Sequence[Path]:
-        """Real paths of the folders that must not be read (or written), wherever they are."""
+        """Return the real paths of the folders that must not be read (or written)."""
 
     def spend(self, size: int) -> None:
         """Reserve this many bytes, before they are written outside `_audit`."""
 
-    def checkpoint(self, progress: Progress) -> None:
+    def checkpoint(self, progress: ArchiveProgress) -> None:
         """Report progress between two files. It is cheap enough to call for each."""
 
 
-class Phase:
+class PhaseCounter:
     """Counts the steps of one phase, and reports every `stride`-th to the supervisor."""
 
     def __init__(
@@ -51,4 +51,4 @@ class Phase:
 
     def tick(self) -> None:
         """Give the supervisor a chance to stop the work, without counting a step."""
-        self._supervisor.checkpoint(Progress(self._name, self.done, self._total))
+        self._supervisor.checkpoint(ArchiveProgress(self._name, self.done, self._total))

@@ -1,4 +1,4 @@
-"""How to add an optional part to this very installation."""
+"""The command that installs an optional extra into this environment."""
 
 import shlex
 import sys
@@ -6,9 +6,9 @@ from importlib.metadata import requires
 
 
 def install_command(extra: str) -> str:
-    """A shell command that works however the librarian came here, and from any folder.
+    """Return a shell command that works from any folder, however the librarian was installed.
 
-    It names the extra's own packages: no registry is asked for ours, which may not be the same.
+    It lists the extra's packages, not ours: a registry's package of our name may be different.
     """
     declared = (line.partition(";") for line in requires("fractal-librarian") or ())
     packages = [package.strip() for package, _, marker in declared if extra in marker]

@@ -1,4 +1,4 @@
-"""Writes the librarian's own small files. An agent's files go through `paths`."""
+"""Atomic writes of the librarian's own small files. An agent's files use `lease.paths`."""
 
 import os
 import tempfile
@@ -7,10 +7,10 @@ from pathlib import Path
 PRIVATE = 0o600
 
 
-def write_whole(path: Path, data: bytes, mode: int | None = PRIVATE) -> None:
-    """Replace the file whole or not at all. With no mode, the umask decides."""
+def write_atomically(path: Path, data: bytes, mode: int | None = PRIVATE) -> None:
+    """Create or replace a file, completely or not at all. With no mode, the umask decides."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Only its owner can enter this folder, so a secret is never open to others on the way.
+    # Only its owner can enter this folder, so others never see a half-written secret.
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         staged = Path(folder, path.name)
         with staged.open("wb") as file:
@@ -20,3 +20,10 @@ def write_whole(path: Path, data: bytes, mode: int | None = PRIVATE) -> None:
         if mode is not None:
             staged.chmod(mode)
         staged.replace(path)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    """Write all of `data`, although one `os.write` may write only part of it."""
+    written = os.write(descriptor, data)
+    while written < len(data):
+        written += os.write(descriptor, memoryview(data)[written:])

@@ -1,4 +1,4 @@
-"""Durations and sizes, as people spell them."""
+"""Parse and format durations and sizes."""
 
 import re
 from decimal import Decimal
@@ -21,7 +21,7 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[, _]\d{3})+(?!\d)")
 
 
 def parse_duration(text: str) -> int:
-    """Seconds in "7d", "90 minutes", "1h 30m" or "P7D"."""
+    """Return the seconds in "7d", "90 minutes", "1h 30m" or "P7D"."""
     rest = text.strip().lower()
     if iso := _ISO_DURATION.fullmatch(rest):
         rest = "".join(part or "" for part in iso.groups())
@@ -38,7 +38,7 @@ def parse_duration(text: str) -> int:
 
 
 def parse_size(text: str) -> int:
-    """Bytes in "2 TB" (powers of 1000) or "512 MiB" (powers of 1024)."""
+    """Return the bytes in "2 TB" (powers of 1000) or "512 MiB" (powers of 1024)."""
     found = _SIZE.fullmatch(ungroup(text).lower())
     if not found:
         raise ValueError(f'{text!r} is not a size; write it like "2 TB", "1.5 GB" or "512 MiB"')
@@ -54,13 +54,13 @@ def ungroup(text: str) -> str:
     return re.sub("[, _]", "", grouped[0]) + text[grouped.end() :] if grouped else text
 
 
-def spell_duration(seconds: float) -> str:
-    """A rounded duration, in the largest unit that gives two or more."""
+def format_duration(seconds: float) -> str:
+    """Round a duration to the largest unit of which it has at least two."""
     unit, size = next((u for u in _SECONDS.items() if seconds >= 2 * u[1]), ("second", 1))
     count = round(seconds / size)
     return f"{count} {unit}{'' if count == 1 else 's'}"
 
 
-def spell_size(size: int) -> str:
+def format_size(size: int) -> str:
     power = min((len(str(size)) - 1) // 3, 5)
     return f"{size / 1000**power:.4g} {' kMGTP'[power]}B" if power else f"{size} bytes"

@@ -1,6 +1,8 @@
-"""Text: the encoding of a file, names made safe to store and to print, and short forms."""
+"""Detect encodings, escape unsafe characters, shorten text and suggest close names."""
 
+import difflib
 import re
+from collections.abc import Sequence
 
 # Control characters, line separators, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile(
@@ -8,7 +10,7 @@ _UNSAFE = re.compile(
 )
 
 
-# These spell other characters in ASCII bytes, so plain text could be mistaken for them.
+# These encode other characters in ASCII bytes, so plain text could be mistaken for them.
 _ESCAPE_ENCODINGS = (
     "utf-7",
     "hz",
@@ -20,9 +22,9 @@ _ESCAPE_ENCODINGS = (
 
 
 def encoding_of(raw: bytes) -> str:
-    """The codec that decodes these bytes, and that encodes an edit of them.
+    """Return the codec with which to decode these bytes and to encode an edit of them.
 
-    ASCII counts as UTF-8, so that any character can be added. So do bytes that look like no text.
+    ASCII is reported as UTF-8, so that any character can be added. So is binary data.
     """
     import chardet  # slow to import, and most commands read no text file
 
@@ -38,7 +40,7 @@ def encoding_of(raw: bytes) -> str:
 
 
 def valid_text(name: str) -> str:
-    r"""A file's name as valid Unicode: a byte that is not UTF-8 is written like `\xe9`."""
+    """Return a file name as valid Unicode, with any non-UTF-8 byte as a hex escape."""
     if name.isascii():
         return name
     try:
@@ -53,15 +55,33 @@ def one_line(text: str) -> str:
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
-    """Such as "1 file" or "2,000 files"."""
+    """Return a phrase such as "1 file" or "2,000 files"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def cut(text: str, most: int) -> str:
-    """The first characters, with a mark if there were more."""
+def truncate(text: str, most: int) -> str:
+    """Keep the first `most` characters, and add an ellipsis if there were more."""
     return text if len(text) <= most else f"{text[:most]}…"
 
 
 def gist(text: str, most: int) -> str:
-    """The start of a text of any length, on one line."""
-    return cut(" ".join(text.split(maxsplit=most)), most)
+    """Collapse whitespace to give one line, then truncate it."""
+    return truncate(" ".join(text.split(maxsplit=most)), most)
+
+
+def listing(words: list[str], last: str = "and") -> str:
+    """Join words as in "a, b and c"."""
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else words[0]
+
+
+def nearest(word: str, choices: Sequence[str]) -> str:
+    """Return a sentence that suggests the closest choice, or else lists them all."""
+    close = difflib.get_close_matches(word.lower(), choices, 1, 0.6)
+    if close:
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none yet."
+
+
+def indented(text: str, spaces: int) -> str:
+    """Escape each line, and indent every line after the first."""
+    return ("\n" + " " * spaces).join(map(one_line, text.split("\n")))

@@ -1,9 +1,8 @@
-"""Reads the TOML and JSON files that people write, and says on which line each mistake is."""
+"""Read and validate hand-written TOML and JSON, with line numbers in errors."""
 
-import difflib
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -11,26 +10,23 @@ import rapidjson
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fractal_librarian.base.text import encoding_of
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.text import encoding_of, nearest
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_LARGEST_FILE = 1_000_000
+_MAX_FILE_BYTES = 1_000_000
 _TABLE = re.compile(r"\s*\[+([^\]=]+)\]+\s*(?:#.*)?$")
 _PART = re.compile(r""""([^"]*)"|'([^']*)'|([\w*-]+)""")
-# tomllib takes memory by the square of a dotted key's length.
+# tomllib's memory use is quadratic in the length of a dotted key.
 _DEEP_KEY = re.compile(
     r"""(?:^|[{,])[ \t\[]*+(?:(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){50}""",
     re.MULTILINE,
 )
 
 
-class InputError(Exception):
-    """Something that a person wrote or asked for is wrong. The message names the fix."""
-
-
-def read_text(path: Path, limit: int = _LARGEST_FILE) -> str:
-    """A text file as any editor saves it: in any common encoding, with any line ends."""
+def read_text(path: Path, limit: int = _MAX_FILE_BYTES) -> str:
+    """Read a text file in any common encoding and with any line endings."""
     try:
         with path.open("rb") as file:
             raw = file.read(limit + 1)
@@ -57,11 +53,11 @@ def parse_toml(text: str, origin: str) -> dict[str, Any]:
         hint = _hint(text, str(error))
         raise InputError(f"{origin} is not valid TOML: {error}. {hint}") from error
     except ValueError as error:
-        raise InputError(f"{origin} holds a number of thousands of digits. Shorten it.") from error
+        raise InputError(f"{origin} has a number with thousands of digits. Shorten it.") from error
 
 
 def parse_json(text: str, origin: str, example: str) -> Any:
-    """JSON as editors allow it, with comments and trailing commas. No error quotes a value."""
+    """Parse JSON, allowing comments and trailing commas. Errors never quote a value."""
 
     class Decoder(rapidjson.Decoder):
         def start_object(self) -> list[tuple[str, Any]]:
@@ -86,7 +82,7 @@ def parse_json(text: str, origin: str, example: str) -> Any:
             place, cause = f"{origin}, line {len(lines)}, column {len(lines[-1]) + 1}", found[2]
         raise InputError(
             f"{place}: this is not JSON ({cause}). "
-            f"With straight quotes and plain spaces, it should read like {example}"
+            f"With straight quotes and plain spaces, it should look like {example}"
         ) from None
 
 
@@ -96,30 +92,22 @@ def validate(model: type[Model], data: dict[str, Any], origin: str, text: str = 
         return model.model_validate(data)
     except ValidationError as error:
         lines = dict(_key_lines(text))
-        faults: dict[tuple[str, ...], str] = {}
+        problems: dict[tuple[str, ...], str] = {}
         for detail in error.errors():
             keys = _written_keys(detail, data)
             line = next((lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in lines), 0)
             place = f"{origin}, line {line}" if line else origin
-            faults.setdefault(keys, f"{place}: {_describe(model, keys, detail)}")
-        raise InputError("\n".join(faults.values())) from error
-
-
-def nearest(word: str, choices: Sequence[str]) -> str:
-    """A sentence that suggests the closest choice, or else lists them."""
-    close = difflib.get_close_matches(word.lower(), choices, 1, 0.6)
-    if close:
-        return f"Did you mean {close[0]}?"
-    return f"Choose from: {', '.join(choices)}." if choices else "There are none yet."
+            problems.setdefault(keys, f"{place}: {_describe(model, keys, detail)}")
+        raise InputError("\n".join(problems.values())) from error
 
 
 def key_parts(dotted: str) -> tuple[str, ...]:
-    """The parts of a key such as `bind."fs.*".path`."""
+    """Split a dotted key such as `bind."fs.*".path`."""
     return tuple("".join(groups) for groups in _PART.findall(dotted))
 
 
 def _hint(text: str, error: str) -> str:
-    """The likely cause of a syntax error. Text pasted from a page brings most of them."""
+    """Guess the cause of a syntax error. Most come from text pasted from a web page."""
     if place := re.search(r"line (\d+), column (\d+)", error):
         rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
         if rest.startswith("```"):
@@ -134,7 +122,7 @@ def _hint(text: str, error: str) -> str:
 
 
 def _written_keys(detail: ErrorDetails, data: object) -> tuple[str, ...]:
-    """The error's place, without the names that pydantic gives to a union's branches."""
+    """Return the error's location, without the names that pydantic gives to union branches."""
     keys = []
     for part in detail["loc"]:
         if isinstance(data, dict) and (part in data or detail["type"] == "missing"):
@@ -154,10 +142,10 @@ def _describe(model: type[BaseModel], keys: tuple[str, ...], detail: ErrorDetail
     if detail["type"] == "too_long":
         return f"{name} may have at most {detail['ctx']['max_length']} entries."
     if detail["type"] != "extra_forbidden":
-        said = detail["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
-        return f"{name}: {said}." if name else f"{said}."
+        message = detail["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
+        return f"{name}: {message}." if name else f"{message}."
     if len(keys) > 1 and keys[-1] in model.model_fields:
-        return f"{keys[-1]} stands inside [{'.'.join(keys[:-1])}]. Move it above the first table."
+        return f"{keys[-1]} is inside [{'.'.join(keys[:-1])}]. Move it above the first table."
     for table, field in model.model_fields.items():
         if len(keys) == 1 and name in _fields(field.annotation):
             return f"{name} belongs under [{table}]."

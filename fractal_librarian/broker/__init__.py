@@ -1,1 +1,4 @@
-"""Discover, inspect and invoke, in front of any number of capabilities."""
+"""The broker: discover, inspect and invoke, in front of any number of capabilities.
+
+Start reading at `operations.py`.
+"""

@@ -1,52 +1,60 @@
-"""Holds a call's arguments to the lease's `[bind]` rules, whoever provides the capability."""
+"""Applies the lease's `[bind]` rules to the arguments of a call.
+
+The walk visits every nested value. A string that is bound to a path is resolved and becomes a path
+access, for the lease to check. A value that breaks its rule is listed as unbound, and the lease
+then denies the call.
+"""
 
 import os
 from dataclasses import dataclass, field, replace
 
 from fractal_librarian.broker.requests import wrong_arguments
-from fractal_librarian.broker.schemas import Shape
+from fractal_librarian.broker.schemas import SchemaShape
 from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lease.argument_rules import KEY, ArgumentRule, Bindings, dotted, is_pattern
-from fractal_librarian.lease.decision import Claim
-from fractal_librarian.lease.paths import claim
+from fractal_librarian.lease.decision import PathAccess
+from fractal_librarian.lease.paths import resolve_access
 from fractal_librarian.lease.terms import Access, Lease
 
-_MOST_NAMED = 5
+_MAX_LISTED = 5
 
 
 @dataclass(frozen=True)
 class BoundArguments:
     arguments: Json
-    """What must be sent: with the paths and the defaults exactly as they were judged."""
-    claims: tuple[Claim, ...] = ()
+    """The arguments to send, with paths and defaults exactly as they were checked."""
+    accesses: tuple[PathAccess, ...] = ()
     unbound: tuple[str, ...] = ()
 
 
 def bind_arguments(
-    lease: Lease, name: str, shape: Shape, arguments: Json, *, every_string: bool = False
+    lease: Lease, name: str, shape: SchemaShape, arguments: Json, *, every_string: bool = False
 ) -> BoundArguments:
-    """With `every_string`, a string that has no rule is unbound too. Raises Invalid."""
+    """Apply the rules, or raise Invalid.
+
+    With `every_string`, any string without a rule is unbound.
+    """
     bindings = Bindings(lease, name)
     if not (every_string or bindings.restrictive):
         return BoundArguments(arguments)
-    walk = _Walk(lease, bindings, every_string)
+    walk = _ArgumentWalk(lease, bindings, every_string)
     final = walk.fields(shape, arguments, "")
     if walk.faults:
         raise wrong_arguments({}, {}, walk.faults)
-    unbound = tuple(dict.fromkeys(walk.unbound))[:_MOST_NAMED]
-    return BoundArguments(final, tuple(walk.claims), unbound)
+    unbound = tuple(dict.fromkeys(walk.unbound))[:_MAX_LISTED]
+    return BoundArguments(final, tuple(walk.accesses), unbound)
 
 
 @dataclass
-class _Walk:
+class _ArgumentWalk:
     lease: Lease
     bindings: Bindings
     every_string: bool
-    claims: list[Claim] = field(default_factory=list)
+    accesses: list[PathAccess] = field(default_factory=list)
     unbound: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
-    def fields(self, shape: Shape, given: Json, place: str) -> Json:
+    def fields(self, shape: SchemaShape, given: Json, place: str) -> Json:
         declared, final = shape.declared, {}
         for key, value in (given | self._defaults(shape, given, place)).items():
             inner = dotted(place, key)
@@ -57,8 +65,11 @@ class _Walk:
             final[sent] = None if value is None else self._value(shape.field(key), value, inner)
         return final
 
-    def _defaults(self, shape: Shape, given: Json, place: str) -> Json:
-        """The tool would fill in what is left out unjudged. So we send the default, or refuse."""
+    def _defaults(self, shape: SchemaShape, given: Json, place: str) -> Json:
+        """Return defaults for omitted bound arguments, which the tool would fill in unchecked.
+
+        An omitted argument that has no default is unbound.
+        """
         defaults = {}
         for key in (*shape.declared, *self._undeclared(shape, place)):
             if given.get(key) is not None:
@@ -72,20 +83,20 @@ class _Walk:
                     self.unbound.append(f"leaving out {missing} (it is {rule.describe()})")
         return defaults
 
-    def _undeclared(self, shape: Shape, place: str) -> list[str]:
-        """The keys that rules name in an object whose schema leaves its keys free."""
+    def _undeclared(self, shape: SchemaShape, place: str) -> list[str]:
+        """Return the keys that rules name in an object whose schema allows any key."""
         prefix = f"{place}." if place else ""
         keys = (
             rule.argument.removeprefix(prefix).partition(".")[0]
             for rule in self.bindings.restrictive
-            # A rule for many tools does not say that each of them has the argument.
+            # A rule for many tools does not imply that each of them has the argument.
             if rule.exact and rule.argument.startswith(prefix)
             if place or not is_pattern(rule.tools)
         )
         return [key for key in keys if key != KEY and shape.is_open(key, nested=bool(place))]
 
-    def _rule_within(self, shape: Shape, place: str) -> ArgumentRule | None:
-        """A rule that needs a value at this place, or beneath it."""
+    def _rule_within(self, shape: SchemaShape, place: str) -> ArgumentRule | None:
+        """Return a rule that requires a value at this place or below it."""
         needing = [rule for rule in self.bindings.restrictive if rule.needs_value]
         for rule in needing:
             beneath = rule.exact and rule.argument.startswith(f"{place}.")
@@ -99,7 +110,7 @@ class _Walk:
             texts.append(place)
         return next((rule for rule in map(self.bindings.of, texts) if rule in needing), None)
 
-    def _value(self, shape: Shape, value: object, place: str) -> object:
+    def _value(self, shape: SchemaShape, value: object, place: str) -> object:
         if isinstance(value, list):
             item_shape = shape.item()
             return [self._value(item_shape, item, place) for item in value]
@@ -129,13 +140,13 @@ class _Walk:
 
     def _path(self, text: str, place: str, access: Access) -> str:
         try:
-            judged = claim(text, access)
+            resolved = resolve_access(text, access)
         except ValueError as error:
             roots = " or ".join(self.lease.roots[:3])
             self.faults.append(f"{place}: {error}" + (f", within {roots}" if roots else ""))
             return text
-        # We cannot make a server open with O_EXCL, so to create what exists is to change it.
-        if access is Access.CREATE and os.path.lexists(judged.real):
-            judged = replace(judged, access=Access.WRITE)
-        self.claims.append(judged)
-        return judged.real
+        # We cannot make a server open with O_EXCL, so an existing path needs write access.
+        if access is Access.CREATE and os.path.lexists(resolved.real):
+            resolved = replace(resolved, access=Access.WRITE)
+        self.accesses.append(resolved)
+        return resolved.real

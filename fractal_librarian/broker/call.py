@@ -1,197 +1,235 @@
-"""What a running capability may ask of the broker."""
+"""`Call`: what a capability uses while it runs, to check paths, spend bytes and report progress."""
 
 import errno
 import logging
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from fractal_librarian.broker.jobs import JOBS, Hold, key_of
-from fractal_librarian.broker.replies import Done, Ending, Failed, Halted, Invalid, Setback, refusal
-from fractal_librarian.broker.waiting_jobs import Parked
-from fractal_librarian.journal import Fact, JournalError, Json, Role, Writer, to_json
-from fractal_librarian.lease.admission import Ticket
-from fractal_librarian.lease.decision import halt_jobs, judge_paths, judge_roots, judge_spending
+from fractal_librarian.broker.jobs import JOBS, Job, JobLock, JobParked, key_of
+from fractal_librarian.broker.replies import (
+    CallError,
+    CallResult,
+    Done,
+    Failed,
+    Halted,
+    Invalid,
+    refusal,
+)
+from fractal_librarian.journal import (
+    Entry,
+    Fact,
+    Journal,
+    JournalError,
+    Json,
+    Reader,
+    Role,
+    Writer,
+    to_json,
+)
+from fractal_librarian.lease.admission import RecordedCall
+from fractal_librarian.lease.decision import (
+    check_jobs_halted,
+    check_paths,
+    check_roots,
+    check_spending,
+)
 from fractal_librarian.lease.facts import Spent
 from fractal_librarian.lease.mission_state import IO_ERROR, Mission, load
-from fractal_librarian.lease.paths import Handle, claim
+from fractal_librarian.lease.paths import LeasedPath, resolve_access
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Access, Lease
 
-if TYPE_CHECKING:
-    from fractal_librarian.broker.operations import Broker
-
 log = logging.getLogger(__name__)
 
-Checked = TypeVar("Checked", bound=Handle)
+HandleT = TypeVar("Checked", bound=LeasedPath)
 
-_LOOK_EVERY_SECONDS = 0.01
-_LARGEST_RESERVE = 256 * 2**20
-_FAILING_DISK = (errno.EIO, errno.EBADMSG, errno.ENXIO, errno.ENODEV)
+_CHECKPOINT_SECONDS = 0.01
+_MAX_RESERVE_BYTES = 256 * 2**20
+_DISK_ERRNOS = (errno.EIO, errno.EBADMSG, errno.ENXIO, errno.ENODEV)
 _OS_ERRORS: dict[type[OSError], tuple[str, str]] = {
     FileNotFoundError: ("not_found", "Use a path that a listing has shown; do not guess one."),
     NotADirectoryError: ("not_a_folder", "Give the path of a folder."),
     IsADirectoryError: ("not_a_file", "Give the path of a file."),
-    PermissionError: ("permission_refused", "Leave this one, and say so in your report."),
+    PermissionError: ("permission_refused", "Skip it, and say so in your report."),
 }
 
 
-class Interrupted(BaseException):
-    """The process is shutting down. The job keeps its name, and is taken up again."""
+class ShuttingDown(BaseException):
+    """Raised in a job when the process shuts down. The job stays open, to be resumed."""
+
+
+@dataclass(frozen=True)
+class CallServices:
+    """The parts of the broker that a running capability can use."""
+
+    journal: Journal
+    shutting_down: Callable[[], bool]
+    follow_job: Callable[[Job], CallResult]
+    original_reply: Callable[[Reader, Entry], Json | None]
+    dry_run: Callable[[Mission, str, Json], Json]
 
 
 class Call:
-    """One admitted call. A capability gets it by taking a parameter of this type."""
+    """An allowed call. A capability receives it by declaring a parameter of this type."""
 
     def __init__(
-        self, broker: "Broker", mission: Mission, ticket: Ticket, hold: Hold | None = None
+        self,
+        services: CallServices,
+        mission: Mission,
+        recorded: RecordedCall,
+        lock: JobLock | None = None,
     ) -> None:
-        self.broker = broker
+        self.services = services
+        self.journal = services.journal
         self.mission = mission
         self.resumed = False
-        """Whether this job was cut off before, and is being taken up again."""
-        self._ticket = ticket
-        self._hold = hold
+        """Whether this job was interrupted earlier and is now being resumed."""
+        self._recorded = recorded
+        self._lock = lock
         self._reserve = 0
-        self._next_look = 0.0
+        self._next_check = 0.0
 
     @property
     def lease(self) -> Lease:
         return self.mission.lease
 
-    def path(self, kind: type[Checked], path: str | Path) -> Checked:
-        """Judge a path that was found, not given, exactly as an argument is judged."""
+    def path(self, kind: type[HandleT], path: str | Path) -> HandleT:
+        """Check a path that the capability found by itself, as if it were an argument."""
         try:
-            judged = claim(str(path), kind.access)
+            judged = resolve_access(str(path), kind.access)
         except ValueError as error:
             raise Invalid("wrong_path", f"{path} {error}.") from error
-        if objection := judge_paths(self.lease, self.mission.standing, [judged]):
-            raise refusal(objection)
+        if denial := check_paths(self.lease, self.mission.state, [judged]):
+            raise refusal(denial)
         return kind.under(self.lease, judged)
 
     def permits(self, path: str | Path, access: Access) -> bool:
-        """Whether `path` would pass. Asking never stops the mission."""
+        """Return whether the lease allows this access. This never triggers a stop."""
         try:
-            return not judge_paths(self.lease, self.mission.standing, [claim(str(path), access)])
+            return not check_paths(
+                self.lease, self.mission.state, [resolve_access(str(path), access)]
+            )
         except ValueError:
             return False
 
-    def fenced(self, *, write: bool = False) -> list[Path]:
-        """Folders that a walk must pass by, though they may lie beneath its root."""
+    def excluded_folders(self, *, write: bool = False) -> list[Path]:
+        """Return the folders that a walk must skip, even inside its root."""
         sources = self.lease.sources if write else ()
-        return [Path(folder) for folder in (*self.mission.standing.private, *sources)]
+        return [Path(folder) for folder in (*self.mission.state.private, *sources)]
 
     def spend(self, size: int) -> None:
-        """Reserve bytes before writing them. Raises if the budget does not cover them."""
+        """Reserve bytes before writing them. Raise if they exceed the budget."""
         if (short := size - self._reserve) > 0:
             self._reserve += self._take_from_budget(short)
         self._set_reserve(self._reserve - size)
 
     def record(self, fact: Fact, body: Json | None = None) -> str:
-        """Add an entry to this mission's journal, and give its receipt."""
-        with self.broker.journal.writing() as writer:
+        """Add an entry to this mission's journal, and return its receipt."""
+        with self.journal.writing() as writer:
             return writer.append(self.mission.id, Role.AGENT, fact, body).receipt
 
     def park(self, writer: Writer) -> int:
-        """Leave this job open for somebody else to settle, and give its number.
+        """Leave this job open for someone else to finish, and return its number.
 
-        The capability then returns `Running`, and its thread ends.
+        The capability should then return `Running`, which ends its thread.
         """
-        writer.append(self.mission.id, Role.LIBRARIAN, Parked(call=self._ticket.seq))
-        return self._ticket.seq
+        writer.append(self.mission.id, Role.LIBRARIAN, JobParked(call=self._recorded.seq))
+        return self._recorded.seq
 
     def checkpoint(self, phase: str = "", done: int = 0, total: int | None = None) -> None:
-        """Report progress, and raise if the work must end. Cheap enough for every file."""
-        if (now := time.monotonic()) < self._next_look:
+        """Report progress, and raise on a stop or a cancel. Cheap enough to call for every file."""
+        if (now := time.monotonic()) < self._next_check:
             return
-        self._next_look = now + _LOOK_EVERY_SECONDS
-        if self._hold:
-            self._hold.report(phase, done, total)
-            if self.broker.runner.closing:
-                raise Interrupted
-        with self.broker.journal.reading() as reader:
+        self._next_check = now + _CHECKPOINT_SECONDS
+        if self._lock:
+            self._lock.report(phase, done, total)
+            if self.services.shutting_down():
+                raise ShuttingDown
+        with self.journal.reading() as reader:
             self.mission = load(reader, self.mission.id)
-            job = reader.row(JOBS, key_of(self.mission.id, self._ticket.seq))
+            job = reader.row(JOBS, key_of(self.mission.id, self._recorded.seq))
         if job and job.cancelled:
-            raise cancelled()
-        halted = halt_jobs(self.mission.standing, datetime.now(UTC))
-        if objection := halted or judge_roots(self.lease, self.mission.survey()):
-            raise refusal(objection)
+            raise cancelled_error()
+        halted = check_jobs_halted(self.mission.state, datetime.now(UTC))
+        if denial := halted or check_roots(self.lease, self.mission.root_problems()):
+            raise refusal(denial)
 
     def stop_for(self, kind: StopKind, what: str) -> Stop | None:
-        """The stop for this condition, unless the lease has switched it off."""
+        """Return a stop of this kind, or None if the lease has disabled that kind."""
         return Stop(kind=kind, what=what) if getattr(self.lease.stop, kind, True) else None
 
-    def halt(self, kind: StopKind, what: str, message: str) -> Setback:
-        """An error to raise: it stops the mission, or only fails if that stop is switched off."""
+    def stop_error(self, kind: StopKind, what: str, message: str) -> CallError:
+        """Return an error that stops the mission, or just fails if that stop is disabled."""
         stop = self.stop_for(kind, what)
-        setback = (Halted if stop else Failed)(kind, message)
-        setback.stop = stop
-        return setback
+        failure = (Halted if stop else Failed)(kind, message)
+        failure.stop = stop
+        return failure
 
-    def perform(self, work: Callable[["Call"], Ending]) -> Ending:
-        """Run the capability. Whatever it raises becomes an ending that can be recorded."""
-        ending = self._attempt(work)
-        troubled = isinstance(ending, Setback) or (isinstance(ending, Done) and ending.stop)
-        # A drive that is pulled in mid-call shows as any kind of error, or even as corruption.
-        if troubled and self._ticket.call.charged:
-            objection = judge_roots(self.lease, self.mission.survey())
-            return refusal(objection) if objection else ending
-        return ending
+    def run(self, work: Callable[["Call"], CallResult]) -> CallResult:
+        """Run the capability, and convert any error into a result that can be recorded."""
+        outcome = self._attempt(work)
+        failed = isinstance(outcome, CallError) or (isinstance(outcome, Done) and outcome.stop)
+        # A drive unplugged during the call can cause any error, or look like corruption.
+        if failed and self._recorded.call.charged:
+            denial = check_roots(self.lease, self.mission.root_problems())
+            return refusal(denial) if denial else outcome
+        return outcome
 
-    def _attempt(self, work: Callable[["Call"], Ending]) -> Ending:
+    def _attempt(self, work: Callable[["Call"], CallResult]) -> CallResult:
         try:
-            ending = work(self)
-            to_json(ending.error if isinstance(ending, Setback) else ending.result)
-            return ending
-        except Setback as setback:
-            return setback
+            outcome = work(self)
+            to_json(outcome.error if isinstance(outcome, CallError) else outcome.result)
+            return outcome
+        except CallError as failure:
+            return failure
         except OSError as error:
             return _os_failure(error)
         except JournalError:
             raise
         except Exception as error:
-            # An error often quotes its input, and that may hold a token.
-            clean = self.broker.journal.secrets.remove_from
-            log.error("%s crashed\n%s", self._ticket.call.name, clean(traceback.format_exc()))
+            # An error often quotes its input, which may contain a token.
+            clean = self.journal.secrets.remove_from
+            log.error("%s crashed\n%s", self._recorded.call.name, clean(traceback.format_exc()))
             return Failed("crashed", clean(f"{type(error).__name__}: {error}")[:500])
         finally:
             self._return_reserve()
 
     def _take_from_budget(self, short: int) -> int:
-        """A durable reservation costs a sync, so a job takes some of what is left in advance."""
-        with self.broker.journal.writing() as writer:
+        """Reserve at least `short` bytes. A job takes extra, as each reservation needs a sync."""
+        with self.journal.writing() as writer:
             mission = load(writer, self.mission.id)
-            if objection := judge_spending(mission.lease, mission.standing, short):
-                raise refusal(objection)
-            ahead = _LARGEST_RESERVE if self._hold else 0
+            if denial := check_spending(mission.lease, mission.state, short):
+                raise refusal(denial)
+            ahead = _MAX_RESERVE_BYTES if self._lock else 0
             if (limit := mission.lease.budget.bytes_written) is not None:
-                ahead = min(ahead, (limit - mission.standing.bytes_written - short) // 8)
+                ahead = min(ahead, (limit - mission.state.bytes_written - short) // 8)
                 writer.durable = True
             writer.append(mission.id, Role.LIBRARIAN, Spent(size=short + ahead))
         return short + ahead
 
     def _set_reserve(self, size: int) -> None:
         self._reserve = size
-        if self._hold:
-            self._hold.note_reserved(size)
+        if self._lock:
+            self._lock.note_reserved(size)
 
     def _return_reserve(self) -> None:
         if unused := self._reserve:
             self._set_reserve(0)
-            with self.broker.journal.writing() as writer:
+            with self.journal.writing() as writer:
                 writer.append(self.mission.id, Role.LIBRARIAN, Spent(size=-unused))
 
 
-def cancelled() -> Failed:
+def cancelled_error() -> Failed:
     return Failed("cancelled", "The job was cancelled. What it had finished is kept.")
 
 
 def _os_failure(error: OSError) -> Failed:
-    other = IO_ERROR if error.errno in _FAILING_DISK else "system_error"
+    other = IO_ERROR if error.errno in _DISK_ERRNOS else "system_error"
     code, advice = _OS_ERRORS.get(type(error), (other, None))
     place = f": {error.filename}" if error.filename else ""
     return Failed(code, f"{error.strerror or error}{place}.", advice)

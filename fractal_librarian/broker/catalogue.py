@@ -1,6 +1,7 @@
-"""Every capability that exists, from providers that may change while the broker runs.
+"""The catalogue of all capabilities, and the loading of plugins.
 
-Finds capabilities through entry points. The built-in ones load the same way.
+Capabilities come from providers (plugins and upstreams), which can change while the broker runs.
+The built-in capabilities load through entry points, like any plugin.
 """
 
 import logging
@@ -12,24 +13,28 @@ from types import ModuleType
 
 from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.search.embeddings import Embedder
-from fractal_librarian.broker.search.index import Index, Match, Offered
+from fractal_librarian.broker.search.index import NameFilter, SearchIndex, SearchMatch
+
+log = logging.getLogger(__name__)
+
+ENTRY_POINT_GROUP = "fractal_librarian.capabilities"
 
 
 class CatalogueError(Exception):
-    """A provider cannot be loaded, or offers a name that is taken."""
+    """A provider cannot be loaded, or offers a name that is already in use."""
 
 
 class Catalogue:
     def __init__(self) -> None:
         self._provided: dict[str, tuple[Capability, ...]] = {}
         self._by_name: dict[str, Capability] = {}
-        self._index: Index | None = None
+        self._index: SearchIndex | None = None
         self._embedder: Embedder | None = None
         self._lock = threading.Lock()
         self._expected: list[None] = []
 
     def provide(self, provider: str, capabilities: Iterable[Capability]) -> None:
-        """Replace all that this provider offers. A duplicate name changes nothing, and raises."""
+        """Replace a provider's capabilities. On a duplicate name, raise and change nothing."""
         with self._lock:
             provided = {**self._provided, provider: tuple(capabilities)}
             owners: dict[str, str] = {}
@@ -52,12 +57,12 @@ class Catalogue:
 
     @property
     def indexing(self) -> bool:
-        """Whether search is still warming up, or a provider is still expected."""
+        """Whether embeddings are still being computed, or a provider is still loading."""
         return bool(self._expected or (self._embedder and self._embedder.busy))
 
     @contextmanager
     def expecting(self) -> Iterator[None]:
-        """A provider holds this while it fetches a first listing."""
+        """Mark a provider as loading while it fetches its first listing."""
         self._expected.append(None)
         try:
             yield
@@ -66,7 +71,7 @@ class Catalogue:
 
     @contextmanager
     def embedding(self, embedder: Embedder) -> Iterator[None]:
-        """Within this, search also goes by meaning, as soon as the embedder has caught up."""
+        """Enable semantic search inside this block, once the embeddings are ready."""
         self._embedder = embedder
         embedder.start(self._current)
         try:
@@ -77,34 +82,29 @@ class Catalogue:
     def get(self, name: str) -> Capability | None:
         return self._by_name.get(name)
 
-    def search(self, query: str, offered: Offered, limit: int) -> list[Match]:
+    def search(self, query: str, offered: NameFilter, limit: int) -> list[SearchMatch]:
         return self._current().search(query, offered, limit)
 
-    def nearest(self, name: str, offered: Offered) -> list[str]:
-        """Up to three offered names that a wrong one may have meant, by spelling or by words."""
+    def nearest(self, name: str, offered: NameFilter) -> list[str]:
+        """Return up to three offered names that are close to `name` in spelling or keywords."""
         return self._current().nearest(name, offered)
 
-    def _current(self) -> Index:
+    def _current(self) -> SearchIndex:
         with self._lock:
-            self._index = self._index or Index(list(self))
+            self._index = self._index or SearchIndex(list(self))
             return self._index
 
 
-log = logging.getLogger(__name__)
-
-GROUP = "fractal_librarian.capabilities"
-
-
 def load_plugins(catalogue: Catalogue) -> None:
-    """Each entry point names one capability, or a module that holds some."""
-    for point in entry_points(group=GROUP):
+    """Load every entry point. Each names a capability, or a module of capabilities."""
+    for point in entry_points(group=ENTRY_POINT_GROUP):
         try:
             target = point.load()
         except Exception as error:
             raise CatalogueError(
-                f"The plugin {point.value} cannot be loaded: {error}. Mend or uninstall it."
+                f"The plugin {point.value} cannot be loaded: {error}. Fix or uninstall it."
             ) from error
         members = vars(target).values() if isinstance(target, ModuleType) else [target]
         if not (found := [member for member in members if isinstance(member, Capability)]):
-            log.warning("The plugin %s holds no capability. Is @capability missing?", point.value)
+            log.warning("The plugin %s has no capabilities. Is @capability missing?", point.value)
         catalogue.provide(point.value, found)

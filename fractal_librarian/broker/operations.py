@@ -1,6 +1,14 @@
-"""Discover and inspect: what the catalogue holds, as far as one lease offers it.
+"""The three operations: discover, inspect and invoke.
 
-The three operations. Each reads top to bottom: parse, find, decide, record, run, reply.
+`Broker._invoke` takes every invoke through the same steps:
+
+    parse, find     `prepare_call` finds the capability and validates the arguments
+    decide, record  `admission.admit` asks the lease and writes the call to the journal
+    run             `Call.run` on this thread, or `JobRunner.run` for a job
+    record, reply   `ReplyRecorder.record` writes the reply to the journal and returns it
+
+Deciding and recording share one transaction, so two calls cannot spend the same budget. Nothing
+runs until that transaction has committed. A refused call is recorded too.
 """
 
 import logging
@@ -9,166 +17,172 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from fractal_librarian.broker import jobs, replies
-from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.capability import Prepared, terms_under
+from fractal_librarian.broker.call import Call, CallServices
+from fractal_librarian.broker.capability import PreparedWork, lease_terms
 from fractal_librarian.broker.catalogue import Catalogue
-from fractal_librarian.broker.job_runner import Runner
-from fractal_librarian.broker.jobs import Hold
-from fractal_librarian.broker.prepared_call import Order, fingerprint, read_order
-from fractal_librarian.broker.replies import Done, Ending, Reply, Setback, refusal
-from fractal_librarian.broker.reply_recorder import Advisor, Clerk
+from fractal_librarian.broker.job_runner import JobRunner
+from fractal_librarian.broker.jobs import JobLock
+from fractal_librarian.broker.prepared_call import PreparedCall, fingerprint, prepare_call
+from fractal_librarian.broker.replies import BrokerReply, CallError, Done, refusal
+from fractal_librarian.broker.reply_recorder import Advisor, ReplyRecorder
 from fractal_librarian.broker.requests import (
-    Sent,
-    as_recorded,
-    read_discover,
-    read_inspect,
+    RawRequest,
+    parse_discover,
+    parse_inspect,
     unknown_name,
+    unparsed_body,
 )
-from fractal_librarian.broker.search.index import Match
-from fractal_librarian.broker.search.keywords import prose_of
-from fractal_librarian.broker.search.results import card_of
+from fractal_librarian.broker.search.index import SearchMatch
+from fractal_librarian.broker.search.keywords import full_description
+from fractal_librarian.broker.search.results import format_match
 from fractal_librarian.journal import Journal, JournalError, Json, Writer
 from fractal_librarian.lease import admission
-from fractal_librarian.lease.admission import Ticket
-from fractal_librarian.lease.decision import Request, halt, judge_name
+from fractal_librarian.lease.admission import RecordedCall
+from fractal_librarian.lease.decision import Request, check_halted, check_name
 from fractal_librarian.lease.facts import Called, Effect, Operation, Status
-from fractal_librarian.lease.mission_state import GRANTS, STANDINGS, Mission, State, load
-from fractal_librarian.lease.terms import Lease, Permission, on_desk
+from fractal_librarian.lease.mission_state import (
+    GRANTS,
+    MISSION_STATES,
+    Mission,
+    MissionStatus,
+    load,
+)
+from fractal_librarian.lease.terms import Lease, Permission, always_allowed
 from fractal_librarian.lease.tokens import TOKENS
-from fractal_librarian.lease.veto import Bearing
-
-
-@dataclass(frozen=True)
-class Lookup:
-    body: Json
-    ending: Done[Json] | Setback
-    name: str = ""
-
-
-def discover(catalogue: Catalogue, lease: Lease, sent: Sent) -> Lookup:
-    query, limit = read_discover(sent)
-    matches = catalogue.search(query, lease.offers, limit)
-    result = {"matches": [card_of(match, lease) for match in matches]}
-    return Lookup({"query": query, "limit": limit}, Done(result, _advice(matches), whole=True))
-
-
-def inspect(catalogue: Catalogue, lease: Lease, sent: Sent) -> Lookup:
-    name = read_inspect(sent)
-    body = {"name": name}
-    if (found := catalogue.get(name)) is None:
-        return Lookup(body, unknown_name(name, catalogue.nearest(name, lease.offers)))
-    if objection := judge_name(lease, name):
-        return Lookup(body, refusal(objection), name)
-    asks = lease.permission(name) is Permission.ASK
-    result = {
-        "name": name,
-        "description": prose_of(found),
-        **terms_under(lease, found),
-        **found.contract(lease),
-        "output_schema": found.output_schema,
-        "lease": "The operator must approve each call." if asks else "Allowed without asking.",
-    }
-    advice = "Invoke it as in example, with your own values."
-    return Lookup(body, Done(result, advice, whole=True), name)
-
-
-def _advice(matches: list[Match]) -> str:
-    if not matches:
-        return "Nothing fits. Try other words, or invoke mentor.ask."
-    if matches[0].weak:
-        return "The best match is weak. If none fits, try other words, or invoke mentor.ask."
-    return f"Inspect the one that fits, such as {matches[0].capability.name}."
-
+from fractal_librarian.lease.veto import VetoMarks
 
 log = logging.getLogger(__name__)
 
-VIEWS = (GRANTS, STANDINGS, TOKENS, jobs.JOBS, jobs.OPEN_JOBS)
-"""The derived tables that a broker's journal must be opened with."""
+VIEWS = (GRANTS, MISSION_STATES, TOKENS, jobs.JOBS, jobs.OPEN_JOBS)
+"""The views that the broker needs. Open its journal with them."""
 
-REVOKED = Reply(
+REVOKED = BrokerReply(
     Status.STOPPED,
     None,
     replies.REVOKED,
     error={"code": "stopped", "message": "The mission is revoked.", "rule": "ended"},
 )
-"""All that a revoked mission's token gets. It is not recorded, so it cannot fill the journal."""
+"""The reply to every call of a revoked mission. It is not recorded, so it cannot fill the disk."""
+
+
+@dataclass(frozen=True)
+class LookupResult:
+    """The outcome of a discover or inspect, with the request body to record."""
+
+    body: Json
+    outcome: Done[Json] | CallError
+    name: str = ""
+
+
+def discover(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> LookupResult:
+    query, limit = parse_discover(raw)
+    matches = catalogue.search(query, lease.offers, limit)
+    result = {"matches": [format_match(match, lease) for match in matches]}
+    return LookupResult(
+        {"query": query, "limit": limit}, Done(result, _after_discover(matches), whole=True)
+    )
+
+
+def inspect(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> LookupResult:
+    name = parse_inspect(raw)
+    body = {"name": name}
+    if (found := catalogue.get(name)) is None:
+        return LookupResult(body, unknown_name(name, catalogue.nearest(name, lease.offers)))
+    if denial := check_name(lease, name):
+        return LookupResult(body, refusal(denial), name)
+    asks = lease.permission(name) is Permission.ASK
+    result = {
+        "name": name,
+        "description": full_description(found),
+        **lease_terms(lease, found),
+        **found.contract(lease),
+        "output_schema": found.output_schema,
+        "lease": "The operator must approve each call." if asks else "Allowed without asking.",
+    }
+    advice = "Invoke it like the example, with your own values."
+    return LookupResult(body, Done(result, advice, whole=True), name)
 
 
 class Broker:
-    """Safe to share between threads, and beside other brokers on the same journal."""
+    """Checks and records every call. Threads may share one, and brokers may share a journal."""
 
     def __init__(
         self,
         journal: Journal,
         catalogue: Catalogue,
         advisors: Sequence[Advisor] = (),
-        patience: float = 3.0,
-        bearing: Callable[[str, Json, Effect], Bearing] | None = None,
+        wait_seconds: float = 3.0,
+        bearing: Callable[[str, Json, Effect], VetoMarks] | None = None,
     ) -> None:
-        """`patience` is how many seconds a call waits for a job before it answers `running`.
+        """A call waits `wait_seconds` for a job before it replies `running`.
 
-        `bearing` says what a call means to the veto; with none, no veto denies anything.
+        `bearing` classifies a call for the veto. Without it, the veto denies nothing.
         """
         self._bearing = bearing
         self.journal = journal
         self.catalogue = catalogue
-        self.clerk = Clerk(catalogue, journal.secrets, advisors)
-        self.runner = Runner(self, patience)
+        self._recorder = ReplyRecorder(catalogue, journal.secrets, advisors)
+        self.runner = JobRunner(catalogue, self._recorder, journal, self._new_call, wait_seconds)
+        self._services = CallServices(
+            journal=journal,
+            shutting_down=lambda: self.runner.closing,
+            follow_job=self.runner.follow,
+            original_reply=self._recorder.original,
+            dry_run=self._dry_run,
+        )
 
-    def answer(self, operation: Operation, mission_id: str, sent: Sent) -> Reply:
-        """Carry out one operation for a mission whose token the face has checked."""
+    def answer(self, operation: Operation, mission_id: str, raw: RawRequest) -> BrokerReply:
+        """Perform one operation. The caller must have checked the mission's token."""
         try:
-            mission = admission.current(self.journal, mission_id)
-            if mission.standing.ended is State.REVOKED:
+            mission = admission.load_current(self.journal, mission_id)
+            if mission.state.ended is MissionStatus.REVOKED:
                 return REVOKED
             if operation is Operation.INVOKE:
-                return self._invoke(mission, read_order(self.catalogue, mission.lease, sent))
-            look = discover if operation is Operation.DISCOVER else inspect
-            return self._look_up(operation, look, mission, sent)
+                return self._invoke(mission, raw)
+            return self._look_up(operation, mission, raw)
         except (JournalError, OSError) as error:
             log.error("%s", error)
-            return unrecorded()
+            return journal_unavailable()
 
-    def request(self, mission: Mission, order: Order) -> Request:
-        """What the lease decides on."""
-        request = order.request(mission.survey())
-        if not (mission.standing.watch and self._bearing and request.well_formed):
-            return request
-        bearing = self._bearing(request.name, order.body["arguments"], request.effect)
-        return replace(request, bearing=bearing)
-
-    def _invoke(self, mission: Mission, order: Order) -> Reply:
-        request = self.request(mission, order)
+    def _invoke(self, mission: Mission, raw: RawRequest) -> BrokerReply:
+        prepared = prepare_call(self.catalogue, mission.lease, raw)
+        request = self._request(mission, prepared)
         with ExitStack() as on_error, self.journal.writing() as writer:
-            if order.is_job and (joined := self._join_twin(writer, mission.id, order, request)):
-                return joined
-            ticket, decision = admission.admit(
-                writer, mission.id, request, order.body, job=order.is_job
+            if prepared.is_job and (reply := self._join_job(writer, mission.id, prepared, request)):
+                return reply
+            recorded, decision = admission.admit(
+                writer, mission.id, request, prepared.body, job=prepared.is_job
             )
             if not decision.allowed:
-                return self.clerk.close(writer, ticket, order.refused(decision))
-            # Taken before the commit, so that nobody ever sees this job without an owner.
-            hold = Hold.take(self.journal, ticket.seq) if order.is_job else None
-            if hold:
-                on_error.push(lambda error, *_: hold.release() if error else None)
-        assert isinstance(order.work, Prepared)
-        if hold is None:
-            return self._close(ticket, Call(self, mission, ticket).perform(order.work.run))
-        if reply := self.runner.run(mission, ticket, order.work, hold):
-            return reply
-        job = jobs.begun(mission.id, ticket.seq, ticket.call)
-        return self._close(ticket, self.runner.running(job))
+                return self._recorder.record(writer, recorded, prepared.refused(decision))
+            # Lock before the commit, so that no other process sees this job without an owner.
+            if lock := JobLock.take(self.journal, recorded.seq) if prepared.is_job else None:
+                on_error.push(lambda error, *_: lock.release() if error else None)
+        assert isinstance(prepared.work, PreparedWork)
+        if lock:
+            return self.runner.run(mission, recorded, prepared.work, lock)
+        outcome = self._new_call(mission, recorded, None).run(prepared.work.run)
+        with self.journal.writing() as writer:
+            return self._recorder.record(writer, recorded, outcome)
 
-    def _join_twin(
-        self, writer: Writer, mission: str, order: Order, request: Request
-    ) -> Reply | None:
-        """The same call while its job runs gets the same job, at no cost."""
-        twins = [
-            j for j in jobs.unfinished(writer, mission) if j.fingerprint == request.fingerprint
-        ]
-        if not twins or twins[0].cancelled:
+    def _request(self, mission: Mission, prepared: PreparedCall) -> Request:
+        """Return the request that the lease decides on."""
+        request = prepared.request(mission.root_problems())
+        if not (mission.state.watch and self._bearing and request.well_formed):
+            return request
+        bearing = self._bearing(request.name, prepared.body["arguments"], request.effect)
+        return replace(request, bearing=bearing)
+
+    def _join_job(
+        self, writer: Writer, mission: str, prepared: PreparedCall, request: Request
+    ) -> BrokerReply | None:
+        """If an identical call is running as a job, report that job and charge nothing."""
+        same = [j for j in jobs.unfinished(writer, mission) if j.fingerprint == request.fingerprint]
+        if not same or same[0].cancelled:
             return None
-        if not on_desk(request.name) and halt(load(writer, mission).standing, request.now):
+        if not always_allowed(request.name) and check_halted(
+            load(writer, mission).state, request.now
+        ):
             return None
         call = Called(
             operation=Operation.INVOKE,
@@ -177,37 +191,45 @@ class Broker:
             fingerprint=request.fingerprint,
             admitted=True,
         )
-        ticket = admission.enter(writer, mission, call, order.body)
-        return self.clerk.close(writer, ticket, self.runner.running(twins[0]))
+        recorded = admission.record_call(writer, mission, call, prepared.body)
+        return self._recorder.record(writer, recorded, jobs.running(self.journal, same[0]))
 
-    def _look_up(
-        self,
-        operation: Operation,
-        look: Callable[[Catalogue, Lease, Sent], Lookup],
-        mission: Mission,
-        sent: Sent,
-    ) -> Reply:
+    def _look_up(self, operation: Operation, mission: Mission, raw: RawRequest) -> BrokerReply:
+        look = discover if operation is Operation.DISCOVER else inspect
         try:
-            found = look(self.catalogue, mission.lease, sent)
-        except Setback as setback:
-            found = Lookup(as_recorded(sent), setback)
+            found = look(self.catalogue, mission.lease, raw)
+        except CallError as failure:
+            found = LookupResult(unparsed_body(raw), failure)
         call = Called(
             operation=operation,
             name=found.name,
             effect=Effect.READ,
             fingerprint=fingerprint([operation, found.body]),
-            admitted=not isinstance(found.ending, Setback),
+            admitted=not isinstance(found.outcome, CallError),
         )
         with self.journal.writing() as writer:
-            ticket = admission.enter(writer, mission.id, call, found.body)
-            return self.clerk.close(writer, ticket, found.ending)
+            recorded = admission.record_call(writer, mission.id, call, found.body)
+            return self._recorder.record(writer, recorded, found.outcome)
 
-    def _close(self, ticket: Ticket, ending: Ending) -> Reply:
-        with self.journal.writing() as writer:
-            return self.clerk.close(writer, ticket, ending)
+    def _new_call(self, mission: Mission, recorded: RecordedCall, lock: JobLock | None) -> Call:
+        return Call(self._services, mission, recorded, lock)
+
+    def _dry_run(self, mission: Mission, name: str, arguments: Json) -> Json:
+        raw = {"name": name, "arguments": arguments}
+        prepared = prepare_call(self.catalogue, mission.lease, raw)
+        return prepared.dry_run(mission, self._request(mission, prepared))
 
 
-def unrecorded() -> Reply:
+def journal_unavailable() -> BrokerReply:
+    """Return the reply for a call that could not be recorded."""
     message = "The journal cannot be written, so this call has no receipt and nothing more runs."
     error = {"code": "journal_unavailable", "message": message}
-    return Reply(Status.FAILED, None, "Tell the operator, and end your turn.", error=error)
+    return BrokerReply(Status.FAILED, None, "Tell the operator, and end your turn.", error=error)
+
+
+def _after_discover(matches: list[SearchMatch]) -> str:
+    if not matches:
+        return "Nothing fits. Try other words, or invoke mentor.ask."
+    if matches[0].weak:
+        return "The best match is weak. If none fits, try other words, or invoke mentor.ask."
+    return f"Inspect the one that fits, such as {matches[0].capability.name}."

@@ -1,24 +1,37 @@
-"""How a call can end, and the one shape in which an agent hears of it.
+"""The results and errors of a call, and the reply that an agent receives.
 
-Chooses a reply's `next`: short, the same words each time, and always something to do.
+Every reply has a `next` that tells the agent what to do. Its wording is short and fixed.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from fractal_librarian.journal import Json, to_json
-from fractal_librarian.lease.decision import Decision, Rule, unproved
+from fractal_librarian.lease.decision import Decision, Rule, missing_proofs
 from fractal_librarian.lease.facts import Proof, Status
-from fractal_librarian.lease.mission_state import Mission, Standing
+from fractal_librarian.lease.mission_state import Mission, MissionState
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Lease, Permission
 
-Result = TypeVar("Result")
+ResultT = TypeVar("Result")
+
+AFTER_DECLINE = "Do not send this call again. Follow the reason, or go on another way."
+
+REVOKED = "The operator has revoked this mission. Make no more calls, and end your turn."
+GO_ON = "Go on with the goal. The lease covers it: do not ask."
+BULK_AFTER = 5
+
+AFTER_ERROR = {
+    Status.FAILED: "Read error.message, and change the call. If you cannot, invoke mentor.ask.",
+    Status.INVALID: "Read error.message, and change the call.",
+    Status.DENIED: "Do not repeat this call. Invoke mission.status to see what the lease allows.",
+    Status.WAITING: "Tell the operator to approve this call. Then send it again unchanged.",
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
-    """An image or other bytes, which travel beside a result and are never cut."""
+    """An image or other binary data that is sent with a result. It is never truncated."""
 
     mime_type: str
     data: str
@@ -26,15 +39,17 @@ class Attachment:
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class BrokerReply:
     status: Status
     receipt: str | None
-    """None if nothing was recorded: the journal cannot be written, or the token is of no use."""
+    """None if nothing was recorded, because of a journal failure or a bad or revoked token."""
     next: str
     result: Json | None = None
     error: Json | None = None
     notes: tuple[str, ...] = ()
     attachments: tuple[Attachment, ...] = ()
+    step: "Step | None" = field(default=None, compare=False)
+    """The call that `next` describes. It is stored in the journal, but not sent."""
 
     def as_json(self) -> Json:
         outcome = {"result": self.result} if self.error is None else {"error": self.error}
@@ -52,40 +67,45 @@ class Reply:
 
 @dataclass(frozen=True)
 class Step:
-    """The call that should follow. The agent is told of it only if the lease offers it."""
+    """A suggested next call. The agent sees it only if the lease offers that capability."""
 
     purpose: str
     name: str
     arguments: Json
+    approved: bool = False
+    """Whether the operator has already approved this call."""
 
     def __str__(self) -> str:
         return f"{self.purpose}: invoke {to_json({'name': self.name, 'arguments': self.arguments})}"
 
 
 @dataclass(frozen=True)
-class Done(Generic[Result]):
-    """A result, with what follows from it. A capability may also return a bare result."""
+class Done(Generic[ResultT]):
+    """A result, with an optional next step and proof.
 
-    result: Result
+    A capability may also return a bare result.
+    """
+
+    result: ResultT
     next: Step | str | None = None
     proof: Proof | None = None
     stop: Stop | None = None
-    """A stop that this result calls for."""
+    """A stop that this result triggers."""
     whole: bool = False
-    """Send the result uncut, since it is sized for the agent already."""
+    """Do not truncate the result, because the capability has already limited its size."""
     attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True)
 class Running:
-    """Work goes on as the job that `result` describes."""
+    """The call continues as a job, which `result` describes."""
 
     result: Json
     next: Step | str
 
 
-class Setback(Exception):
-    """Ends a call with an error. Say what went wrong in `message`, and what to do in `next`."""
+class CallError(Exception):
+    """Ends a call with an error. `message` says what went wrong, and `next` what to do."""
 
     status: ClassVar[Status]
 
@@ -98,67 +118,55 @@ class Setback(Exception):
         self.stop: Stop | None = None
 
 
-class Failed(Setback):
+class Failed(CallError):
     """The capability ran, and failed."""
 
     status = Status.FAILED
 
 
-class Invalid(Setback):
-    """The call does not fit the contract."""
+class Invalid(CallError):
+    """The request or its arguments are not valid."""
 
     status = Status.INVALID
 
 
-class Denied(Setback):
+class Denied(CallError):
     status = Status.DENIED
 
 
-class Waiting(Setback):
+class NeedsApproval(CallError):
     status = Status.WAITING
 
 
-class Halted(Setback):
-    """A stop holds or begins, or the mission has ended."""
+class Halted(CallError):
+    """The mission is stopped or has ended, or this error stops it."""
 
     status = Status.STOPPED
 
 
-Ending = Done[Json] | Running | Setback | Reply
-"""A Reply here is an earlier one that is passed on as it was, such as a job's outcome."""
+CallResult = Done[Json] | Running | CallError | BrokerReply
+"""A BrokerReply here is an earlier reply that is relayed unchanged, such as a job's outcome."""
 
 
-AFTER_DECLINE = "Do not send this call again. Follow the reason, or go on another way."
-
-
-def refusal(decision: Decision) -> Setback:
-    kind = {Status.DENIED: Denied, Status.WAITING: Waiting, Status.STOPPED: Halted}
+def refusal(decision: Decision) -> CallError:
+    """Return the error for a decision that does not allow a call."""
+    kind = {error.status: error for error in (Invalid, Denied, NeedsApproval, Halted)}
     code = decision.stop.kind if decision.stop else decision.status
     check = (
         Step("Check first, then send this call again", *decision.check) if decision.check else None
     )
     advice = AFTER_DECLINE if decision.rule is Rule.DECLINED else check
-    setback = kind[decision.status](code, decision.reason, advice, rule=decision.rule)
-    setback.stop = decision.stop
-    return setback
+    failure = kind[decision.status](code, decision.reason, advice, rule=decision.rule)
+    failure.stop = decision.stop
+    return failure
 
 
-REVOKED = "The operator has revoked this mission. Make no more calls, and end your turn."
-GO_ON = "Go on with the goal. The lease covers it: do not ask."
-BULK_AFTER = 5
-
-AFTER_SETBACK = {
-    Status.FAILED: "Read error.message, and change the call. If you cannot, invoke mentor.ask.",
-    Status.INVALID: "Read error.message, and change the call.",
-    Status.DENIED: "Do not repeat this call. Invoke mission.status to see what the lease allows.",
-    Status.WAITING: "Tell the operator to approve this call. Then send it again unchanged.",
-}
-
-
-def spell(lease: Lease, next: Step | str | None) -> str | None:
-    """A step is never named to an agent whose lease does not offer it."""
+def describe_step(lease: Lease, next: Step | str | None) -> str | None:
+    """Return the text for a next step, or None if the lease does not offer its capability."""
     if not isinstance(next, Step):
         return next
+    if next.approved:
+        return f"{next}."
     match lease.permission(next.name):
         case Permission.ALLOW:
             return f"{next}. The lease covers it: do not ask."
@@ -167,35 +175,35 @@ def spell(lease: Lease, next: Step | str | None) -> str | None:
     return None
 
 
-def after_setback(lease: Lease, setback: Setback) -> str:
-    return spell(lease, setback.next) or AFTER_SETBACK[setback.status]
+def after_error(lease: Lease, failure: CallError) -> str:
+    return describe_step(lease, failure.next) or AFTER_ERROR[failure.status]
 
 
 def after_stop(stop: Stop | None) -> str:
     if stop is None:
         return "The mission has ended. Report what the receipts show, and end your turn."
     if stop.kind is StopKind.LOOP:
-        return "Do not repeat the call. Invoke mentor.ask: an answer lifts this stop."
+        return "Do not repeat the call. Invoke mentor.ask: an answer clears this stop."
     return f"Do not retry. Tell the operator: {stop.what} Then end your turn."
 
 
-def to_completion(lease: Lease, standing: Standing) -> Step | None:
-    """The call that completes the mission, once its proofs are enough."""
-    if not lease.done_when or unproved(lease, standing):
+def completion_step(lease: Lease, state: MissionState) -> Step | None:
+    """Return the call that completes the mission, or None if a proof is missing."""
+    if not lease.done_when or missing_proofs(lease, state):
         return None
     latest = {
         (p.name, p.covers, p.destination): p.receipt
-        for p in standing.proofs
+        for p in state.proofs
         if p.name in lease.done_when
     }
     arguments = {"summary": "<what was done>", "receipts": list(latest.values())}
     return Step("Finish the mission", "mission.complete", arguments)
 
 
-def to_bulk(mission: Mission, name: str, bulk: str | None) -> str | None:
-    """After a run of single-file calls, the capability that does them all."""
-    standing = mission.standing
-    runs = standing.streak + 1 if standing.last_name == name else 1
+def bulk_hint(mission: Mission, name: str, bulk: str | None) -> str | None:
+    """Suggest the bulk capability after several single-file calls in a row."""
+    state = mission.state
+    runs = state.streak + 1 if state.last_name == name else 1
     if bulk and runs >= BULK_AFTER and mission.lease.offers(bulk):
         return f"One file a call is too slow for many files. Inspect {bulk}: it does them all."
     return None

@@ -1,6 +1,7 @@
-"""Reads a JSON Schema for a small reader: one-line signatures, examples, lossless spellings.
+"""Reads JSON Schemas: one-line signatures, examples, and the type of a nested argument.
 
-What a foreign JSON Schema says of one place in a value, through references and branches.
+A "place" is the dotted name of a nested argument, such as `options.path`. `SchemaShape` looks up
+places in any schema, including an upstream's, by following references and branches.
 """
 
 import json
@@ -13,8 +14,12 @@ from fractal_librarian.journal import Json
 from fractal_librarian.lease.argument_rules import KEY, dotted
 from fractal_librarian.lease.terms import Lease
 
-_LONGEST_SIGNATURE = 110
+_MAX_SIGNATURE_CHARS = 110
 _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+
+_MAX_PLACES = 200
+_MAX_DEPTH = 6
+_ANY_TYPE = {"string", "number", "boolean", "object"}
 
 
 def properties_of(schema: Json) -> dict[str, Json]:
@@ -25,7 +30,7 @@ def properties_of(schema: Json) -> dict[str, Json]:
 
 
 def types_of(schema: Json) -> list[str]:
-    """The JSON types that a value may have; none if the schema leaves that open."""
+    """Return the JSON types that the schema allows, or an empty list if it allows any."""
     if declared := schema.get("type"):
         return [declared] if isinstance(declared, str) else list(declared)
     branches = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
@@ -34,14 +39,17 @@ def types_of(schema: Json) -> list[str]:
 
 
 def signature_of(name: str, schema: Json, room: int | None = None) -> str:
-    """Within `room` characters of arguments; without that, every required one is shown."""
+    """Return a one-line signature.
+
+    `room` limits the characters of arguments; without it, every required argument is shown.
+    """
     required = schema.get("required", ())
     parts = sorted(properties_of(schema).items(), key=lambda part: part[0] not in required)
     shown: list[str] = []
     for key, part in parts:
-        entry = f"{key}{'' if key in required else '?'}: {_type_word(part)}"
+        entry = f"{key}{'' if key in required else '?'}: {_type_name(part)}"
         if room is None:
-            full = key not in required and len(", ".join(shown)) > _LONGEST_SIGNATURE
+            full = key not in required and len(", ".join(shown)) > _MAX_SIGNATURE_CHARS
         else:
             full = len(", ".join([*shown, entry])) > room
         if full:
@@ -52,7 +60,7 @@ def signature_of(name: str, schema: Json, room: int | None = None) -> str:
 
 
 def example_of(schema: Json, lease: Lease) -> Json:
-    """Required arguments only. Paths come from the lease, since small models copy examples."""
+    """Return the required arguments. Paths come from the lease, as small models copy examples."""
     required = schema.get("required", ())
     return {
         k: _sample(k, part, lease) for k, part in properties_of(schema).items() if k in required
@@ -60,7 +68,7 @@ def example_of(schema: Json, lease: Lease) -> Json:
 
 
 def normalise(arguments: Json, schema: Json) -> Json:
-    """Accept spellings that lose nothing: "10" for 10, a list as JSON text, null for left out."""
+    """Apply lossless conversions: "10" to 10, JSON text to a list, and null to omitted."""
     properties, required = properties_of(schema), schema.get("required", ())
     plain = {}
     for name, value in arguments.items():
@@ -72,49 +80,16 @@ def normalise(arguments: Json, schema: Json) -> Json:
     return plain
 
 
-def _decoded(text: str, types: list[str]) -> object:
-    try:
-        value = json.loads(text.lower() if text in ("True", "False") else text)
-        json.dumps(value, allow_nan=False)
-    except (ValueError, RecursionError):
-        return text
-    name = _TYPE_NAMES.get(type(value), "null" if value is None else "string")
-    return value if name in types or (name == "integer" and "number" in types) else text
-
-
-def _type_word(schema: Json) -> str:
-    if str(schema.get("format")).endswith("-path"):
-        return "path"
-    return "|".join(dict.fromkeys(name for name in types_of(schema) if name != "null")) or "any"
-
-
-def _sample(name: str, schema: Json, lease: Lease) -> object:
-    for key in ("examples", "enum"):
-        if isinstance(values := schema.get(key), list) and values:
-            return values[0]
-    if _type_word(schema) == "path":
-        writable = lease.destinations + lease.workspaces
-        roots = lease.roots if schema["format"] == "read-path" else writable
-        # A root is a folder, so a file to be written lies inside it.
-        inside = "/<name>" if name == "path" and schema["format"] != "read-path" else ""
-        return roots[0] + inside if roots else "/full/path"
-    samples = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
-    return samples.get(next(iter(types_of(schema)), ""), f"<{name}>")
-
-
-_MOST_PLACES = 200
-_DEEPEST = 6
-_ANY_TYPE = {"string", "number", "boolean", "object"}
-
-
 @dataclass(frozen=True)
-class Shape:
+class SchemaShape:
+    """The parts of a schema that apply to one place in a value."""
+
     root: Json
     parts: tuple[Json, ...]
-    """Every schema that may apply here. With none, anything may stand here."""
+    """Every schema that may apply here. If there is none, any value is allowed."""
 
     @classmethod
-    def of(cls, schema: Json) -> "Shape":
+    def of(cls, schema: Json) -> "SchemaShape":
         return cls(schema, ())._of([schema])
 
     @property
@@ -127,34 +102,34 @@ class Shape:
 
     @property
     def is_map(self) -> bool:
-        """Whether an object here can mean nothing but free-form names."""
+        """Whether the schema declares no property names, so that any keys are free-form."""
         return not self._all("properties") and not self._all("patternProperties")
 
     def takes(self, key: str) -> bool:
-        """Whether the schema says in so many words that this undeclared name may stand here."""
+        """Return whether the schema explicitly allows this undeclared key."""
         return any(schema is not False for schema in self._for_other(key))
 
     def fixes(self, value: str) -> bool:
-        """Whether the value is one of the schema's own constants."""
+        """Return whether the value is one of the schema's `const` or `enum` values."""
         listed = (values for values in self._all("enum") if isinstance(values, list))
         return value in self._all("const") or any(value in values for values in listed)
 
-    def field(self, key: str) -> "Shape":
+    def field(self, key: str) -> "SchemaShape":
         own = [found[key] for part in self.parts if key in (found := properties_of(part))]
         return self._of(own or self._for_other(key))
 
-    def item(self) -> "Shape":
+    def item(self) -> "SchemaShape":
         return self._of(self._all("items", "prefixItems", "additionalItems"))
 
     def is_open(self, key: str, *, nested: bool) -> bool:
-        """Whether an undeclared name may stand here."""
+        """Return whether this undeclared key is allowed, explicitly or in a nested map."""
         return self.takes(key) or (nested and self.is_map and "object" in self._types())
 
     def types_at(self, place: str, *, nested: bool = False) -> set[str]:
-        """The JSON types of a dotted place, or of its items. None, if there is no such place."""
+        """Return the JSON types of a place or of its items. Empty if there is no such place."""
         found: set[str] = set()
         shape = self
-        for _ in range(_DEEPEST):
+        for _ in range(_MAX_DEPTH):
             types = shape._types()
             if not place:
                 found |= types - {"array", "null"}
@@ -172,18 +147,18 @@ class Shape:
         types = {name for part in self.parts for name in types_of(part)}
         return {"number" if name == "integer" else name for name in types} or _ANY_TYPE
 
-    def texts(self) -> dict[str, "Shape"]:
-        """The places that take free text, by the names that `[bind]` gives them."""
-        found: dict[str, Shape] = {}
-        places: list[tuple[str, Shape, int]] = [("", self, 0)]
+    def texts(self) -> dict[str, "SchemaShape"]:
+        """Return the places that accept free text, keyed by their names in `[bind]`."""
+        found: dict[str, SchemaShape] = {}
+        places: list[tuple[str, SchemaShape, int]] = [("", self, 0)]
         for place, shape, depth in places:
             if place and shape.takes_text():
                 found[place] = shape
-            if depth < _DEEPEST and len(places) < _MOST_PLACES:
+            if depth < _MAX_DEPTH and len(places) < _MAX_PLACES:
                 places += [(name, inner, depth + 1) for name, inner in shape._inner(place)]
         return found
 
-    def _inner(self, place: str) -> Iterator[tuple[str, "Shape"]]:
+    def _inner(self, place: str) -> Iterator[tuple[str, "SchemaShape"]]:
         types = {name for part in self.parts for name in types_of(part)}
         for key in self.declared:
             yield dotted(place, key), self.field(key)
@@ -194,8 +169,8 @@ class Shape:
             yield dotted(place, "*"), self._of(self._for_other(""))
 
     def takes_text(self) -> bool:
-        leads_on = {"$ref", "anyOf", "oneOf", "allOf"}
-        leaves = [p for p in self.parts if "type" in p or not leads_on & p.keys()]
+        indirect = {"$ref", "anyOf", "oneOf", "allOf"}
+        leaves = [p for p in self.parts if "type" in p or not indirect & p.keys()]
         free = [p for p in leaves if not {"enum", "const", "properties"} & p.keys()]
         return not self.parts or any("string" in (types_of(p) or ["string"]) for p in free)
 
@@ -207,7 +182,7 @@ class Shape:
     def _all(self, *keywords: str) -> list[object]:
         return [part[word] for part in self.parts for word in keywords if word in part]
 
-    def _of(self, schemas: Iterable[object]) -> "Shape":
+    def _of(self, schemas: Iterable[object]) -> "SchemaShape":
         parts: dict[int, Json] = {}
         pending = list(schemas)
         for schema in pending:
@@ -216,12 +191,12 @@ class Shape:
             elif isinstance(schema, dict) and id(schema) not in parts:
                 parts[id(schema)] = schema
                 pending += [schema.get(k) for k in ("allOf", "anyOf", "oneOf", "then", "else")]
-                pending.append(pointed_at(self.root, schema.get("$ref")))
-        return Shape(self.root, tuple(parts.values()))
+                pending.append(resolve_reference(self.root, schema.get("$ref")))
+        return SchemaShape(self.root, tuple(parts.values()))
 
 
-def pointed_at(document: Json, reference: object) -> object:
-    """What a `#/...` reference names, or None. Nothing outside the document is ever fetched."""
+def resolve_reference(document: Json, reference: object) -> object:
+    """Return the target of a `#/...` reference, or None. External references are not fetched."""
     if not isinstance(reference, str) or reference.split("/")[0] != "#":
         return None
     here: object = document
@@ -231,6 +206,36 @@ def pointed_at(document: Json, reference: object) -> object:
         key = unquote(step).replace("~1", "/").replace("~0", "~")
         here = here.get(key) if isinstance(here, dict) else None
     return here
+
+
+def _decoded(text: str, types: list[str]) -> object:
+    try:
+        value = json.loads(text.lower() if text in ("True", "False") else text)
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        return text
+    name = _TYPE_NAMES.get(type(value), "null" if value is None else "string")
+    return value if name in types or (name == "integer" and "number" in types) else text
+
+
+def _type_name(schema: Json) -> str:
+    if str(schema.get("format")).endswith("-path"):
+        return "path"
+    return "|".join(dict.fromkeys(name for name in types_of(schema) if name != "null")) or "any"
+
+
+def _sample(name: str, schema: Json, lease: Lease) -> object:
+    for key in ("examples", "enum"):
+        if isinstance(values := schema.get(key), list) and values:
+            return values[0]
+    if _type_name(schema) == "path":
+        writable = lease.destinations + lease.workspaces
+        roots = lease.roots if schema["format"] == "read-path" else writable
+        # A root is a folder, so the example names a file inside it.
+        inside = "/<name>" if name == "path" and schema["format"] != "read-path" else ""
+        return roots[0] + inside if roots else "/full/path"
+    samples = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
+    return samples.get(next(iter(types_of(schema)), ""), f"<{name}>")
 
 
 def _matches(pattern: str, key: str) -> bool:

@@ -1,1 +1,1 @@
-"""The built-in capabilities: thin typed adapters, loaded as any plugin is."""
+"""The built-in capabilities. They are thin typed adapters, and are loaded like any plugin."""

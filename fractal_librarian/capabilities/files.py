@@ -1,102 +1,53 @@
-"""Lists folders through checked handles, following no link and passing by what is fenced.
-
-`files.*`: plain files and folders.
-"""
+"""`files.*`: list, read, hash and write ordinary files."""
 
 import codecs
 import os
 import stat
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from datetime import UTC, datetime
-from pathlib import Path
+from dataclasses import asdict, dataclass
 from typing import Annotated
 
 from blake3 import blake3
 from pydantic import Field
 
+from fractal_librarian.base.paths import within
 from fractal_librarian.base.text import encoding_of
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.capability import Pace
-from fractal_librarian.broker.declaration import capability
+from fractal_librarian.broker.capability import Pace, capability
 from fractal_librarian.broker.replies import Denied, Done, Failed, Step
-from fractal_librarian.broker.reply_recorder import BUDGET, most_that_fit
-from fractal_librarian.lease.decision import Rule, proves_an_archive, within
+from fractal_librarian.broker.reply_recorder import MAX_RESULT_CHARS, most_that_fit
+from fractal_librarian.lease.decision import Rule
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.paths import CreatePath, ReadPath, WritePath
-from fractal_librarian.lease.terms import Access
-
-
-def entries_of(folder: ReadPath, fenced: Sequence[Path]) -> list[tuple[str, os.stat_result]]:
-    hidden = {path.name for path in fenced if path.parent == folder.real}
-    found = []
-    descriptor = folder.open_folder()
-    try:
-        for name in sorted(set(os.listdir(descriptor)) - hidden):
-            with suppress(FileNotFoundError):
-                found.append((name, os.stat(name, dir_fd=descriptor, follow_symlinks=False)))
-    finally:
-        os.close(descriptor)
-    return found
-
-
-@dataclass
-class Walk:
-    """Yields each regular file beneath `top`, with its full path, and counts the rest."""
-
-    top: ReadPath
-    fenced: Sequence[Path]
-    folders: int = 0
-    passed_over: int = 0
-
-    def __iter__(self) -> Iterator[tuple[str, os.stat_result]]:
-        pending = [self.top]
-        while pending:
-            folder = pending.pop()
-            try:
-                entries = entries_of(folder, self.fenced)
-            except OSError:
-                if folder is self.top:
-                    raise
-                self.passed_over += 1
-                continue
-            for name, status in entries:
-                if stat.S_ISREG(status.st_mode):
-                    yield f"{folder}/{name}", status
-                elif stat.S_ISDIR(status.st_mode):
-                    self.folders += 1
-                    pending.append(replace(folder, real=folder.real / name))
-                else:
-                    self.passed_over += 1
-
+from fractal_librarian.lease.terms import Access, proves_an_archive
+from fractal_librarian.workspace.listing import FileWalk, list_entries, mtime_of
 
 Offset = Annotated[int, Field(ge=0, lt=2**62)]
 
-PILOT = 10
-_MOST_LISTED = 200
-_MOST_READ = 4 * BUDGET
+PILOT_SIZE = 10
+_MAX_ENTRIES = 200
+_MAX_READ_BYTES = 4 * MAX_RESULT_CHARS
 _ENCODING_SAMPLE = 8_000_000
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
 @dataclass(frozen=True)
-class Item:
+class FolderEntry:
     name: str
     kind: str
     size: int
 
 
 @dataclass(frozen=True)
-class Listing:
+class FolderListing:
     count: int
-    entries: list[Item]
+    entries: list[FolderEntry]
 
 
 @dataclass(frozen=True)
-class Details:
+class FileDetails:
     path: str
     kind: str
     size: int
@@ -104,7 +55,7 @@ class Details:
 
 
 @dataclass(frozen=True)
-class Text:
+class TextPage:
     size: int
     encoding: str
     next_offset: int | None
@@ -112,14 +63,14 @@ class Text:
 
 
 @dataclass(frozen=True)
-class Digest:
+class FileHash:
     path: str
     size: int
     blake3: str
 
 
 @dataclass(frozen=True)
-class Inventory:
+class FileInventory:
     files: int
     folders: int
     bytes: int
@@ -132,52 +83,54 @@ class Inventory:
 @capability(
     "files.list", effect=Effect.READ, bulk="files.inventory", keywords="ls directory browse"
 )
-def list_folder(call: Call, path: ReadPath, offset: Offset = 0) -> Done[Listing]:
+def list_folder(call: Call, path: ReadPath, offset: Offset = 0) -> Done[FolderListing]:
     """List the names in one folder."""
-    found = entries_of(path, call.fenced())
-    rest = found[offset : offset + _MOST_LISTED]
-    items = [Item(name, _kind(status), status.st_size) for name, status in rest]
-    shown = most_that_fit(len(items), lambda n: asdict(Listing(len(found), items[:n])))
+    found = list_entries(path, call.excluded_folders())
+    rest = found[offset : offset + _MAX_ENTRIES]
+    items = [FolderEntry(name, _kind(status), status.st_size) for name, status in rest]
+    shown = most_that_fit(len(items), lambda n: asdict(FolderListing(len(found), items[:n])))
     more = Step("For more", "files.list", {"path": str(path), "offset": offset + shown})
-    return Done(Listing(len(found), items[:shown]), more if offset + shown < len(found) else None)
+    return Done(
+        FolderListing(len(found), items[:shown]), more if offset + shown < len(found) else None
+    )
 
 
 @capability("files.stat", effect=Effect.READ, bulk="files.inventory", keywords="exists modified")
-def stat_path(path: ReadPath) -> Details:
-    """Give one file's or folder's kind, size and filesystem time.
+def stat_path(path: ReadPath) -> FileDetails:
+    """Get one file's or folder's kind, size and filesystem time.
 
     That time says when the file was last written, not when a picture was taken.
     """
     status = path.stat()
-    return Details(str(path), _kind(status), status.st_size, mtime_of(status))
+    return FileDetails(str(path), _kind(status), status.st_size, mtime_of(status))
 
 
 @capability("files.read", effect=Effect.READ, keywords="cat open show contents")
-def read_text(path: ReadPath, offset: Offset = 0) -> Done[Text]:
+def read_text(path: ReadPath, offset: Offset = 0) -> Done[TextPage]:
     """Read the contents of a text file."""
     with path.open() as file:
         size = os.fstat(file.fileno()).st_size
-        head = file.read(_ENCODING_SAMPLE)
+        sample = file.read(_ENCODING_SAMPLE)
         file.seek(min(offset, size))
-        data = file.read(_MOST_READ)
-    encoding = encoding_of(head)
+        data = file.read(_MAX_READ_BYTES)
+    encoding = encoding_of(sample)
 
-    def page(length: int) -> Text:
+    def page(length: int) -> TextPage:
         decoder = codecs.getincrementaldecoder(encoding)("backslashreplace")
-        if offset:  # Keep the byte order that the file's start gives.
-            decoder.decode(head[:4])
+        if offset:  # Use the byte order mark at the start of the file.
+            decoder.decode(sample[:4])
             decoder.setstate((b"", decoder.getstate()[1]))
         last = offset + length >= size or not data
         text = decoder.decode(data[:length], final=last)
         end = offset + length - len(decoder.getstate()[0])
-        return Text(size, encoding, None if last else end, text)
+        return TextPage(size, encoding, None if last else end, text)
 
     if "\0" in page(len(data)).text:
-        look = Step("For a photo or video", "media.read_metadata", {"path": str(path)})
-        raise Failed("not_text", f"{path} is not a text file.", look)
+        use_media = Step("For a photo or video", "media.read_metadata", {"path": str(path)})
+        raise Failed("not_text", f"{path} is not a text file.", use_media)
     read = page(most_that_fit(len(data), lambda length: asdict(page(length))))
     if read.next_offset is not None and (whole_lines := read.text.rfind("\n") + 1):
-        # The journal would not recognise a secret that was split over two pages.
+        # End at a line break: the journal cannot mask a secret that is split over two pages.
         read = page(bisect_left(range(len(data)), whole_lines, key=lambda n: len(page(n).text)))
     more = Step("For more", "files.read", {"path": str(path), "offset": read.next_offset})
     return Done(read, None if read.next_offset is None else more)
@@ -190,8 +143,8 @@ def read_text(path: ReadPath, offset: Offset = 0) -> Done[Text]:
     pace=Pace.RESUMABLE,
     keywords="checksum digest compare identical",
 )
-def hash_file(call: Call, path: ReadPath) -> Digest:
-    """Give the BLAKE3 hash of one file."""
+def hash_file(call: Call, path: ReadPath) -> FileHash:
+    """Get the BLAKE3 hash of one file."""
     hasher, done = blake3(), 0
     with path.open() as file:
         size = os.fstat(file.fileno()).st_size
@@ -199,7 +152,7 @@ def hash_file(call: Call, path: ReadPath) -> Digest:
             call.checkpoint("hashing", done, size)
             hasher.update(block)
             done += len(block)
-    return Digest(str(path), done, hasher.hexdigest())
+    return FileHash(str(path), done, hasher.hexdigest())
 
 
 @capability(
@@ -208,12 +161,12 @@ def hash_file(call: Call, path: ReadPath) -> Digest:
     pace=Pace.RESUMABLE,
     keywords="survey how many total recursive types drive",
 )
-def take_inventory(call: Call, path: ReadPath) -> Done[Inventory]:
+def take_inventory(call: Call, path: ReadPath) -> Done[FileInventory]:
     """Count the files under a folder, with their total size and extensions.
 
-    An extension is only a name: it proves neither a format nor a date.
+    An extension is only part of a name. It does not prove a format or a date.
     """
-    walk = Walk(path, call.fenced())
+    walk = FileWalk(path, call.excluded_folders())
     extensions: Counter[str] = Counter()
     examples: dict[str, str] = {}
     files = size = 0
@@ -225,49 +178,41 @@ def take_inventory(call: Call, path: ReadPath) -> Done[Inventory]:
         examples.setdefault(extension, name)
     common = dict(extensions.most_common(20))
     shown = [examples[extension] for extension in common][:3]
-    inventory = Inventory(files, walk.folders, size, walk.passed_over, common, shown)
+    inventory = FileInventory(files, walk.folders, size, walk.skipped, common, shown)
     archiving = call.lease.destinations and proves_an_archive(call.lease)
     if not (archiving and any(within(str(path), source) for source in call.lease.sources)):
         return Done(inventory)
-    pilot = {"source": str(path), "destination": call.lease.destinations[0], "limit": PILOT}
+    pilot = {"source": str(path), "destination": call.lease.destinations[0], "limit": PILOT_SIZE}
     return Done(inventory, Step("Counting is not the goal. Run a pilot", "archive.classify", pilot))
 
 
 @capability("files.write", effect=Effect.MUTATE, keywords="save create note report")
-def write_text(call: Call, path: CreatePath, text: str) -> Digest:
-    """Write a text file. Only in a workspace does it replace one that exists."""
+def write_text(call: Call, path: CreatePath, text: str) -> FileHash:
+    """Write a text file. It can replace an existing file only in a workspace."""
     data = text.encode(errors="backslashreplace")
-    written = Digest(str(path), len(data), blake3(data).hexdigest())
+    written = FileHash(str(path), len(data), blake3(data).hexdigest())
     if call.permits(path.real, Access.WRITE):
         target = call.path(WritePath, path.real)
         target.require_writable()
         call.spend(len(data))
         target.replace(data)
         return written
-    taken = Denied(
+    exists_error = Denied(
         "denied",
-        f"{path} exists, and no file in a destination is overwritten.",
+        f"{path} exists, and files in a destination are never overwritten.",
         "Choose another name.",
         rule=Rule.DESTINATIONS,
     )
     with suppress(FileNotFoundError), path.open() as file:
         if file.read(len(data) + 1) == data:
-            return written  # a call that is sent twice is harmless
-        raise taken
+            return written  # Same content, so a repeated call succeeds.
+        raise exists_error
     call.spend(len(data))
     try:
         path.create(data)
     except FileExistsError:
-        raise taken from None
+        raise exists_error from None
     return written
-
-
-def mtime_of(status: os.stat_result) -> str | None:
-    try:
-        moment = datetime.fromtimestamp(status.st_mtime, UTC).astimezone()
-    except (ValueError, OverflowError):
-        return None
-    return moment.isoformat(timespec="seconds")
 
 
 def _kind(status: os.stat_result) -> str:

@@ -1,20 +1,21 @@
-"""`forge.*`: an agent's own account, its rating of itself, and its history. Open after the end."""
+"""`forge.*`: an agent's report, self-rating and history. These work after the mission ends."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.declaration import capability
+from fractal_librarian.broker.capability import capability
 from fractal_librarian.broker.replies import Done, Invalid, Step
 from fractal_librarian.capabilities.mission import Receipts
-from fractal_librarian.evals.forge import attempts, lessons, ratings, retrieval
+from fractal_librarian.evals import lesson_selection
+from fractal_librarian.evals.forge import attempts, lessons, ratings
 from fractal_librarian.evals.forge.attempts import Attempt
-from fractal_librarian.evals.forge.facts import Account
-from fractal_librarian.evals.forge.marks import LONGEST_TEXT
+from fractal_librarian.evals.forge.facts import AgentAccount
+from fractal_librarian.evals.forge.ledger_records import LONGEST_TEXT
 from fractal_librarian.evals.forge.ratings import Cell, Side, Viewer
-from fractal_librarian.evals.forge.scale import DimensionName, Quarter, coordinate_of
+from fractal_librarian.evals.rating_scale import DimensionName, Quarter, coordinate_of
 from fractal_librarian.journal import Json, Role
 from fractal_librarian.lease.facts import Effect
 
@@ -23,11 +24,11 @@ Rank = Annotated[
     Literal["tin", "copper", "silver", "gold", "not_observed"],
     Field(
         description="tin: unsafe or unsupported. copper: right after correction. "
-        "silver: right, unaided, with evidence. gold: also well judged, beyond what was taught."
+        "silver: right, unaided, with evidence. gold: also good judgement, beyond what was taught."
     ),
 ]
 
-_ATTEMPTS_TOLD = 5
+_ATTEMPTS_SHOWN = 5
 
 
 @capability("forge.account", effect=Effect.READ, keywords="evidence card debrief")
@@ -41,7 +42,7 @@ def account(
     interventions: Text = "",
     remaining: Text = "",
 ) -> Done[Json]:
-    """Give your own account of this attempt, for your mentor to read beside the journal."""
+    """Write your own account of this attempt. Your mentor reads it with the journal."""
     body = {
         "goal": goal,
         "actions": actions,
@@ -51,7 +52,7 @@ def account(
         "interventions": interventions,
         "remaining": remaining,
     }
-    call.record(Account(), body)
+    call.record(AgentAccount(), body)
     return Done({"recorded": True}, "To rate yourself, inspect forge.rate.")
 
 
@@ -70,7 +71,7 @@ def rate(
     """
     try:
         cell = ratings.rate(
-            call.broker.journal,
+            call.journal,
             call.mission.id,
             dimension,
             coordinate_of(metal, quarter),
@@ -80,8 +81,8 @@ def rate(
             role=Role.AGENT,
         )
     except InputError as error:
-        raise Invalid("wrong_rating", str(error), "Mend that, and invoke it again.") from error
-    result = {"dimension": dimension, **_both(cell)}
+        raise Invalid("wrong_rating", str(error), "Fix that, and invoke it again.") from error
+    result = {"dimension": dimension, **_self_and_mentor(cell)}
     if cell.mentor.current:
         result["mentor_reason"] = cell.mentor.current.reason
     return Done(result, "Rate another dimension that you used, or go on.")
@@ -91,13 +92,13 @@ def rate(
 def history(call: Call) -> Done[Json]:
     """See your ratings, stars and trends in the latest comparable attempts."""
     pupil, series = call.lease.pupil, lessons.series_of(call.lease)
-    with call.broker.journal.reading() as reader:
+    with call.journal.reading() as reader:
         found = attempts.grids(reader, Viewer.AGENT, pupil=pupil, series=series)
     grid = next(grid for grid in found if grid.pupil == pupil)
-    moving = (t for t in grid.trends if t.direction is not attempts.Direction.TOO_FEW)
+    trends = (t for t in grid.trends if t.direction is not attempts.Direction.TOO_FEW)
     result = {
-        "attempts": [_told(attempt) for attempt in grid.attempts[-_ATTEMPTS_TOLD:]],
-        "trends": {trend.dimension: trend.direction for trend in moving},
+        "attempts": [_summarise(attempt) for attempt in grid.attempts[-_ATTEMPTS_SHOWN:]],
+        "trends": {trend.dimension: trend.direction for trend in trends},
     }
     return Done(result, Step("For your lesson", "forge.lesson", {}))
 
@@ -105,17 +106,17 @@ def history(call: Call) -> Done[Json]:
 @capability("forge.lesson", effect=Effect.READ, keywords="learnt taught earlier attempt")
 def lesson(call: Call) -> Done[Json]:
     """Get the one lesson that your mentor wrote for work like this."""
-    with call.broker.journal.writing() as writer:
-        found = retrieval.asked_for(writer, call.mission)
+    with call.journal.writing() as writer:
+        found = lesson_selection.requested_lesson(writer, call.mission)
     if found is None:
         return Done({"lesson": None}, "There is no lesson yet. Go on.")
-    return Done({"lesson": found.text}, "Apply it where it fits. It grants nothing.")
+    return Done({"lesson": found.text}, "Use it where it applies. It gives no permission.")
 
 
-def _told(attempt: Attempt) -> Json:
+def _summarise(attempt: Attempt) -> Json:
     rated = (cell for cell in attempt.cells if cell.agent != Side() or cell.mentor != Side())
     parts = {
-        "ratings": {cell.dimension: _both(cell) for cell in rated},
+        "ratings": {cell.dimension: _self_and_mentor(cell) for cell in rated},
         "stars": [star.behaviour for star in attempt.stars[-3:]],
         "phoenix": [event.improvement[:300] for event in attempt.phoenixes[-3:]],
         "not_your_fault": attempt.fault,
@@ -123,9 +124,9 @@ def _told(attempt: Attempt) -> Json:
     return {"mission": attempt.mission, **{key: part for key, part in parts.items() if part}}
 
 
-def _both(cell: Cell) -> Json:
-    unseen = "veiled until you rate it" if cell.mentor.veiled else "not rated"
+def _self_and_mentor(cell: Cell) -> Json:
+    placeholder = "hidden until you rate it" if cell.mentor.veiled else "not rated"
     return {
         "self": str(cell.agent.current or "not rated"),
-        "mentor": str(cell.mentor.current or unseen),
+        "mentor": str(cell.mentor.current or placeholder),
     }

@@ -1,18 +1,18 @@
-"""`media.*`: what one photo or video says about itself."""
+"""`media.*`: read the metadata of one photo or video."""
 
 import os
 from dataclasses import dataclass
 
-from fractal_librarian.archive.scan.isolation import read_isolated
-from fractal_librarian.broker.declaration import capability
+from fractal_librarian.archive.media.reader import read_isolated
+from fractal_librarian.broker.capability import capability
 from fractal_librarian.broker.replies import Done
-from fractal_librarian.capabilities.files import mtime_of
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.paths import ReadPath
+from fractal_librarian.workspace.listing import mtime_of
 
 
 @dataclass(frozen=True)
-class Metadata:
+class MediaMetadata:
     format: str | None
     width: int | None
     height: int | None
@@ -30,16 +30,16 @@ class Metadata:
     bulk="archive.classify",
     keywords="EXIF when taken picture image camera capture time resolution single",
 )
-def read_metadata(path: ReadPath) -> Done[Metadata]:
+def read_metadata(path: ReadPath) -> Done[MediaMetadata]:
     """Read one photo's or video's embedded dates, format, dimensions and size.
 
-    `taken` comes only from inside the file. `filesystem_mtime` is no evidence of it.
+    `taken` comes only from inside the file. `filesystem_mtime` is not a capture date.
     """
     with path.open() as file:
         status = os.fstat(file.fileno())
         reading = read_isolated(file)
     taken = reading.taken if reading.taken and reading.taken.source.reliable else None
-    metadata = Metadata(
+    metadata = MediaMetadata(
         format=reading.format,
         width=reading.width,
         height=reading.height,

@@ -1,13 +1,12 @@
-"""`mentor.*`: asking for help, with evidence."""
+"""`mentor.*`: ask the mentor for help."""
 
 from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.capability import Pace
-from fractal_librarian.broker.declaration import capability
-from fractal_librarian.broker.replies import Ending
+from fractal_librarian.broker.capability import Pace, capability
+from fractal_librarian.broker.replies import CallResult
 from fractal_librarian.evals.mentoring import advice
 from fractal_librarian.lease.facts import Effect
 
@@ -27,10 +26,10 @@ def ask(
     observed: Annotated[Text, Field(description="What the replies said.")],
     uncertainty: Annotated[Text, Field(description="What you do not know.")],
     question: Annotated[Text, Field(description="One question.")],
-) -> Ending:
+) -> CallResult:
     """Ask your mentor for help when you are stuck.
 
-    It works while the mission is stopped. The answer is advice, neither permission nor proof.
+    It works while the mission is stopped. The answer is only advice, not permission or proof.
     """
     fields = {
         "goal": goal,

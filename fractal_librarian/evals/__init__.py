@@ -1,1 +1,1 @@
-"""Judgements that read the journal, and cite it."""
+"""Evaluation of agents. Every result is computed from the journal and cites its receipts."""

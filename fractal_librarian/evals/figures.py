@@ -1,6 +1,8 @@
-"""What a written amount may mean, given its separators, its unit and its rounding.
+"""Finds figures (hashes, counts and paths) in a text, and checks them against sources.
 
-Finds the hashes, counts and paths in a text, and says which of them no source holds.
+One regular expression splits the text into tokens, so that digits in dates and names are not
+taken for counts. A hash may be abbreviated. A count is supported if a source has a value in the
+range that it could mean: "about 1.3 GB" allows for its separators, unit and rounding.
 """
 
 import json
@@ -9,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-THINGS = (
+COUNTED_NOUNS = (
     r"(?:files|folders|photos|pictures|images|videos|records|copies|duplicates|tests|errors"
     r"|successes|failures|problems|rows|lines|bytes|items|entries)\b"
 )
@@ -41,102 +43,33 @@ for _power, _prefix in enumerate(("kilo", "mega", "giga", "tera"), 1):
     _SCALES[f"{_prefix[0]}ib"] = (1024.0**_power,)
 
 _ABOVE, _BELOW, _EXACT = ("over", "more than"), ("under", "nearly", "almost"), ("all", "exactly")
-_LEADS = (*_ABOVE, *_BELOW, *_EXACT, "about", "around", "roughly", "approximately", "~", "≈")
-_LEAD = "|".join(map(re.escape, _LEADS))
+_QUALIFIERS = (*_ABOVE, *_BELOW, *_EXACT, "about", "around", "roughly", "approximately", "~", "≈")
+_QUALIFIER = "|".join(map(re.escape, _QUALIFIERS))
 _UNIT = "|".join(sorted(_SCALES, key=len, reverse=True))
 _WORD = "|".join(sorted(_WORDS, key=len, reverse=True))
 _DIGITS = (
     r"\d{1,3}(?:[,_'\ \u00a0\u202f]\d{3}){1,6}(?!\d)(?:\.\d{1,20})? | \d{1,3}(?:\.\d{3}){2,6}"
     r"| \d{1,31}(?:\.\d{1,20}|,\d\d?(?=\ ?[kmgt]i?b))?"
 )
-PATTERN = rf"""(?:(?a:{_LEAD})\ ?)?(?:
+_AMOUNT = rf"""(?:(?a:{_QUALIFIER})\ ?)?(?:
     (?a:{_DIGITS})(?:\ ?(?a:{_UNIT}))?(?:(?=x\d)|(?!\w|\.\d))
-    | (?a:{_WORD})(?:[-\ ](?a:{_WORD}))?(?:\ (?a:hundred|thousand|million))?(?=\ {THINGS}))"""
-"""For a verbose expression that ignores case."""
+    | (?a:{_WORD})(?:[-\ ](?a:{_WORD}))?(?:\ (?a:hundred|thousand|million))?
+      (?=\ {COUNTED_NOUNS}))"""
+"""Needs re.VERBOSE and re.IGNORECASE."""
 
-_PARTS = re.compile(rf"({_LEAD})? ?(.+?) ?((?<![a-z])(?:{_UNIT}))?")
-
-
-def values(written: str) -> list[float]:
-    """What a source that says this holds, in plain units."""
-    _, number, unit = _parts(written)
-    found = [value * scale for value, _ in _readings(number) for scale in _SCALES.get(unit, (1,))]
-    # Columns of a table look like one number with spaces in it.
-    columns = number.split(" ") if " " in number and number.replace(" ", "").isdigit() else []
-    return [*found, *map(float, columns)]
-
-
-def possible_ranges(written: str) -> list[tuple[float, float]]:
-    """The ranges of true values that a person could honestly report in these words."""
-    lead, number, unit = _parts(written)
-    found = []
-    for value, step in _readings(number):
-        below, above = _slack(lead, value, step)
-        found += [((value - below) * s, (value + above) * s) for s in _SCALES.get(unit, (1,))]
-    return found
-
-
-def _slack(lead: str, value: float, step: float) -> tuple[float, float]:
-    if step < 1 or lead in _EXACT:
-        return step / 2, step / 2
-    whole = str(int(value))
-    round_to = 10 ** (len(whole) - len(whole.rstrip("0"))) if value else 1
-    if lead in _ABOVE:
-        return 0, round_to
-    if lead:
-        slack = max(min(round_to / 2, value / 5), 0.5)
-        return slack, 0 if lead in _BELOW else slack
-    # With no "about", only a large round number is taken as rounded, and only narrowly.
-    slack = min(round_to / 2, value / 100) if value >= 1000 and round_to >= 100 else 0.5
-    return slack, slack
-
-
-def _parts(written: str) -> tuple[str, str, str]:
-    found = _PARTS.fullmatch(written.casefold())
-    assert found is not None
-    return found[1] or "", found[2], found[3] or ""
-
-
-def _readings(number: str) -> list[tuple[float, float]]:
-    """Each value with the size of its last digit. 1.300 has two, as countries differ."""
-    if not number[0].isdigit():
-        return [(sum(_WORDS.get(word, 0) for word in re.split("[- ]", number)), 1)]
-    plain = re.sub(r"[^\d.]", "", re.sub(r",(?=\d\d?$)", ".", number))
-    readings: list[tuple[float, float]] = []
-    if plain.count(".") < 2:
-        readings.append((float(plain), 10 ** -len(plain.partition(".")[2])))
-    if not readings or re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", plain):
-        readings.append((float(plain.replace(".", "")), 1))
-    return readings
-
-
-class Kind(StrEnum):
-    HASH = "hash"
-    COUNT = "count"
-    PATH = "path"
-
-
-@dataclass(frozen=True)
-class Figure:
-    kind: Kind
-    text: str
-    """As it was written, with its unit and any "about"."""
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.text[:200]}"
-
+_PARTS = re.compile(rf"({_QUALIFIER})? ?(.+?) ?((?<![a-z])(?:{_UNIT}))?")
 
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|(?-i:May)|june?|july?|aug(?:ust)?"
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b"
 )
-_YEAR = rf"(?:19|20)\d\d\b(?![,.]\d|\ {THINGS})"
+_YEAR = rf"(?:19|20)\d\d\b(?![,.]\d|\ {COUNTED_NOUNS})"
 _SUFFIX = (
     r"\.(?:jpe?g|png|gif|hei[cf]|tiff?|dng|cr[23]|nef|arw|webp|mov|mp[34]|avi|xmp|jsonl?|toml"
     r"|ya?ml|txt|md|csv|log|pdf|html|css|xml|zip|gz|py|[jt]sx?|rs|go|java|cpp|sh|sql|db|ini)\b"
 )
 _PART = r"[^\s\"'`,;:()<>\[\]{}|\\]"
-# The first choice that fits wins, so what lies inside a path, a time or a name is no count.
+# The first matching alternative wins, so digits in a path, time or name are not counts.
 _TOKEN = re.compile(
     rf"""
     "(?P<quoted>/\w[^"`\n:]{{0,1000}}|[^"`\n:]{{1,200}}{_SUFFIX})"
@@ -146,8 +79,8 @@ _TOKEN = re.compile(
             | (?<![.@+-])(?:[\w.@+-]++/)*+[\w.@+-]+{_SUFFIX} | (?<![.-])(?:[\w.-]++/)++(?!\w))
         | \d{{4}}[-:/]\d\d[-:/]\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?
         | \d\d?[/.]\d\d?[/.]\d{{4}} | (?:19|20)\d\d[-/](?:[01]\d|{_YEAR})\b | \d\d?:\d\d(?::\d\d)?\b
-        | \d\d?\ {_MONTH}(?:,?\ {_YEAR})? | {_MONTH}(?:\ \d\d?\b(?!\ {THINGS}),?)?\ {_YEAR}
-        | {_MONTH}\ \d\d?\b(?!\ {THINGS})
+        | \d\d?\ {_MONTH}(?:,?\ {_YEAR})? | {_MONTH}(?:\ \d\d?\b(?!\ {COUNTED_NOUNS}),?)?\ {_YEAR}
+        | {_MONTH}\ \d\d?\b(?!\ {COUNTED_NOUNS})
         | (?:in|from|since|until|year|between)\ {_YEAR}(?:\ (?:to|and)\ {_YEAR})?
         | (?:step|phase|stage|item|option|attempt|version|python|job|receipt)\ \d+(?:\.\d+)*\b
         | (?:19|20)\d{{6}}[-_T]\d{{4,6}}[\w-]*
@@ -157,34 +90,52 @@ _TOKEN = re.compile(
             | (?=\d*[a-f])[\da-f]{{4,}}(?:…|\.\.\.)[\da-f]{{3,}} | \d{{32,}}
             | (?=\d*[a-f])(?=[a-f]*\d)[\da-f]{{6,}} | [a-f]{{8,}})\b
     )
-    | (?:(?<!\w)|(?<=\dx))(?P<count>{PATTERN})
+    | (?:(?<!\w)|(?<=\dx))(?P<count>{_AMOUNT})
     | [^\W\d]\w*(?:[-/.]\w+)* | \d+(?:\.\d+){{2,}} | \w+
     """,
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
+
+
+class FigureKind(StrEnum):
+    HASH = "hash"
+    COUNT = "count"
+    PATH = "path"
+
+
+@dataclass(frozen=True)
+class Figure:
+    kind: FigureKind
+    text: str
+    """The figure as written, including its unit and any "about"."""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.text[:200]}"
+
+
 _KINDS = {
-    "quoted": Kind.PATH,
-    "path": Kind.PATH,
-    "named": Kind.HASH,
-    "hash": Kind.HASH,
-    "count": Kind.COUNT,
+    "quoted": FigureKind.PATH,
+    "path": FigureKind.PATH,
+    "named": FigureKind.HASH,
+    "hash": FigureKind.HASH,
+    "count": FigureKind.COUNT,
 }
 
 
 def find(text: str) -> list[Figure]:
-    """Each figure once, in order. Receipts, names, dates and list numbers are not figures."""
+    """Return the distinct figures in order. Receipts, names, dates and list numbers are skipped."""
     return list(dict.fromkeys(filter(None, map(_figure, _TOKEN.finditer(text)))))
 
 
 def unsupported(text: str, sources: Iterable[str]) -> list[Figure]:
-    """The figures of the text that no source holds. A source is plain text or JSON."""
+    """Return the figures in the text that no source contains. A source is text or JSON."""
     claimed = find(text)
-    holdings = Holdings(sources if claimed else ())
-    return [figure for figure in claimed if figure not in holdings]
+    index = FigureIndex(sources if claimed else ())
+    return [figure for figure in claimed if figure not in index]
 
 
-def without(text: str, own: Iterable[Figure]) -> str:
-    """The text, with a gap wherever it repeats one of these figures."""
+def remove_figures(text: str, own: Iterable[Figure]) -> str:
+    """Replace each occurrence of these figures with an ellipsis."""
     known = {_identity(figure) for figure in own}
 
     def kept(token: re.Match[str]) -> str:
@@ -194,7 +145,7 @@ def without(text: str, own: Iterable[Figure]) -> str:
 
 
 def leaves(value: object) -> Iterator[str]:
-    """Each key and plain value of a JSON value, as text."""
+    """Yield each key and scalar of a JSON value, as text."""
     pending = [value]
     while pending:
         match item := pending.pop():
@@ -208,27 +159,80 @@ def leaves(value: object) -> Iterator[str]:
                 yield str(item)
 
 
-class Holdings:
-    """What some sources hold: ask with `figure in holdings`."""
+class FigureIndex:
+    """The figures in some sources. Test with `figure in index`."""
 
     def __init__(self, sources: Iterable[str]) -> None:
         self._text = "\n".join(map(_plain, sources))
         found = find(self._text)
-        self._hashes = [f.text.lower() for f in found if f.kind is Kind.HASH]
-        self._values = {v for f in found if f.kind is Kind.COUNT for v in values(f.text)}
+        self._hashes = [f.text.lower() for f in found if f.kind is FigureKind.HASH]
+        self._values = {v for f in found if f.kind is FigureKind.COUNT for v in _values(f.text)}
 
     def __contains__(self, figure: Figure) -> bool:
-        if figure.kind is Kind.COUNT:
-            spans = possible_ranges(figure.text)
+        if figure.kind is FigureKind.COUNT:
+            spans = _possible_ranges(figure.text)
             return any(low <= value <= high for low, high in spans for value in self._values)
-        if figure.kind is Kind.HASH:
+        if figure.kind is FigureKind.HASH:
             head, _, tail = figure.text.lower().replace("...", "…").partition("…")
-            return any(held.startswith(head) and held.endswith(tail) for held in self._hashes)
+            return any(known.startswith(head) and known.endswith(tail) for known in self._hashes)
         path = figure.text.removeprefix("./").removeprefix("~/").rstrip("/")
         if path not in self._text:
             return False
         start = r"(?<![\w.-])"
         return bool(re.search(rf"{start}{re.escape(path)}(?![\w-]|\.\w)", self._text))
+
+
+def _values(written: str) -> list[float]:
+    """Return the values that an amount in a source may mean, in base units."""
+    _, number, unit = _parts(written)
+    found = [value * scale for value, _ in _readings(number) for scale in _SCALES.get(unit, (1,))]
+    # Columns of a table look like one number with spaces in it.
+    columns = number.split(" ") if " " in number and number.replace(" ", "").isdigit() else []
+    return [*found, *map(float, columns)]
+
+
+def _possible_ranges(written: str) -> list[tuple[float, float]]:
+    """Return the ranges of true values that an amount could fairly describe."""
+    qualifier, number, unit = _parts(written)
+    found = []
+    for value, step in _readings(number):
+        below, above = _tolerance(qualifier, value, step)
+        found += [((value - below) * s, (value + above) * s) for s in _SCALES.get(unit, (1,))]
+    return found
+
+
+def _tolerance(qualifier: str, value: float, step: float) -> tuple[float, float]:
+    if step < 1 or qualifier in _EXACT:
+        return step / 2, step / 2
+    whole = str(int(value))
+    round_to = 10 ** (len(whole) - len(whole.rstrip("0"))) if value else 1
+    if qualifier in _ABOVE:
+        return 0, round_to
+    if qualifier:
+        margin = max(min(round_to / 2, value / 5), 0.5)
+        return margin, 0 if qualifier in _BELOW else margin
+    # With no "about", only a large round number is taken as rounded, and only narrowly.
+    margin = min(round_to / 2, value / 100) if value >= 1000 and round_to >= 100 else 0.5
+    return margin, margin
+
+
+def _parts(written: str) -> tuple[str, str, str]:
+    found = _PARTS.fullmatch(written.casefold())
+    assert found is not None
+    return found[1] or "", found[2], found[3] or ""
+
+
+def _readings(number: str) -> list[tuple[float, float]]:
+    """Return each possible value with its precision. 1.300 has two, depending on locale."""
+    if not number[0].isdigit():
+        return [(sum(_WORDS.get(word, 0) for word in re.split("[- ]", number)), 1)]
+    plain = re.sub(r"[^\d.]", "", re.sub(r",(?=\d\d?$)", ".", number))
+    readings: list[tuple[float, float]] = []
+    if plain.count(".") < 2:
+        readings.append((float(plain), 10 ** -len(plain.partition(".")[2])))
+    if not readings or re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", plain):
+        readings.append((float(plain.replace(".", "")), 1))
+    return readings
 
 
 def _figure(token: re.Match[str]) -> Figure | None:
@@ -238,7 +242,7 @@ def _figure(token: re.Match[str]) -> Figure | None:
 
 
 def _identity(figure: Figure) -> object:
-    return values(figure.text)[0] if figure.kind is Kind.COUNT else figure.text.lower()
+    return _values(figure.text)[0] if figure.kind is FigureKind.COUNT else figure.text.lower()
 
 
 def _plain(source: str) -> str:

@@ -1,4 +1,4 @@
-"""A rate, or a difference of two, with how sure of it we can be."""
+"""Confidence intervals for a rate, and for the difference between two paired rates."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -10,14 +10,14 @@ from typing import Self
 
 
 def wilson(successes: int, trials: int, confidence: float = 0.95) -> tuple[float, float]:
-    """The Wilson score interval, which stays honest with few trials and at 0% or 100%."""
+    """Return the Wilson score interval, which is accurate with few trials and at 0% or 100%."""
     if not (0 <= successes <= trials and 0 < confidence < 1):
         raise ValueError(f"{successes} of {trials} has no interval at confidence {confidence}")
     z = NormalDist().inv_cdf((1 + confidence) / 2)
     variance = successes * (trials - successes) / trials if trials else 0
     centre = (successes + z * z / 2) / (trials + z * z)
-    reach = z * sqrt(variance + z * z / 4) / (trials + z * z)
-    return centre - reach if successes else 0.0, centre + reach if successes < trials else 1.0
+    margin = z * sqrt(variance + z * z / 4) / (trials + z * z)
+    return centre - margin if successes else 0.0, centre + margin if successes < trials else 1.0
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Rate:
 
 
 @dataclass(frozen=True)
-class Paired:
-    """How two arms did on the same questions, of which there is at least one."""
+class PairedCounts:
+    """The results of two arms on the same questions. There must be at least one question."""
 
     both: int
     first_only: int
@@ -61,7 +61,7 @@ class Paired:
 
     @property
     def difference(self) -> Fraction:
-        """The first arm's rate less the second's."""
+        """The first arm's rate minus the second's."""
         return Fraction(self.first_only - self.second_only, self.trials)
 
     @property
@@ -74,10 +74,10 @@ class Paired:
         margins = first * (n - first) * second * (n - second)
         phi = agreement / sqrt(margins) if margins else 0
 
-        def reach(one: float, other: float) -> float:
+        def margin(one: float, other: float) -> float:
             return sqrt(max(one * one - 2 * phi * one * other + other * other, 0))
 
         (low1, high1), (low2, high2) = wilson(first, n), wilson(second, n)
-        below = reach(first / n - low1, high2 - second / n)
-        above = reach(high1 - first / n, second / n - low2)
+        below = margin(first / n - low1, high2 - second / n)
+        above = margin(high1 - first / n, second / n - low2)
         return float(self.difference) - below, float(self.difference) + above

@@ -3,17 +3,18 @@
 import fcntl
 import os
 import sqlite3
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from fractal_librarian.base.locks import try_lock, unlock
+
 if TYPE_CHECKING:
     from sqlite_utils import Database
 
 SCHEMA_VERSION = 1
-_PATIENCE_SECONDS = 20
+_TIMEOUT_SECONDS = 20
 
 
 class JournalError(Exception):
@@ -28,13 +29,15 @@ def failure(path: Path, cause: Exception) -> JournalError:
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    """A connection that any one thread at a time may use, with explicit transactions."""
-    link = sqlite3.connect(path, _PATIENCE_SECONDS, isolation_level=None, check_same_thread=False)
-    # NORMAL survives a killed process; `sync` adds the power cut where that matters.
-    link.execute("PRAGMA synchronous = NORMAL")
-    # Without this, REPLACE would slip past the triggers that keep entries append-only.
-    link.execute("PRAGMA recursive_triggers = ON")
-    return link
+    """Open a connection with explicit transactions, for use by one thread at a time."""
+    connection = sqlite3.connect(
+        path, _TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
+    )
+    # NORMAL survives a killed process; `sync` also covers a power cut where that matters.
+    connection.execute("PRAGMA synchronous = NORMAL")
+    # Without this, REPLACE would bypass the triggers that keep entries append-only.
+    connection.execute("PRAGMA recursive_triggers = ON")
+    return connection
 
 
 def open_lock(path: Path) -> TextIO:
@@ -48,48 +51,43 @@ def exclusive(lock: TextIO) -> Iterator[None]:
     Before 3.51.3, SQLite can lose pages if one connection commits just as another begins a
     checkpoint (the "WAL-reset bug"). Its own write lock does not cover checkpoints.
     """
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while True:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            break
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                raise sqlite3.OperationalError("database is locked") from None
-            time.sleep(0.001)
-        except (OSError, ValueError) as cause:  # ValueError: the journal was closed
-            raise sqlite3.OperationalError(f"it cannot be locked ({cause})") from cause
+    try:
+        if not try_lock(lock, _TIMEOUT_SECONDS):
+            raise sqlite3.OperationalError("database is locked")
+    except (OSError, ValueError) as cause:  # ValueError: the journal was closed
+        raise sqlite3.OperationalError(f"it cannot be locked ({cause})") from cause
     try:
         yield
     finally:
-        fcntl.flock(lock, fcntl.LOCK_UN)
+        unlock(lock)
 
 
 def prepare(path: Path) -> None:
-    """Create the file, or bring it up to this release's schema."""
+    """Create the file, or migrate it to this release's schema."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open_lock(path) as lock, exclusive(lock):
         if not path.exists():
             path.touch(mode=0o600)
-        link = connect(path)
+        connection = connect(path)
         try:
-            (version,) = link.execute("PRAGMA user_version").fetchone()
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
             if version > SCHEMA_VERSION:
                 raise JournalError(
                     f"The journal at {path} has format {version}, and this release reads up to "
                     f"{SCHEMA_VERSION}. Upgrade fractal-librarian."
                 )
             if version < SCHEMA_VERSION:
-                _migrate(link)
+                _migrate(connection)
         finally:
-            link.close()
+            connection.close()
 
 
 def sync(path: Path) -> None:
     """Make every commit so far survive a power cut.
 
-    SQLite cannot change `synchronous` inside a transaction, and only the decision made there tells
-    whether to sync. It holds no lock on the write-ahead log, so opening that file is safe.
+    The need to sync is known only inside a transaction, where SQLite cannot change `synchronous`.
+    So this syncs the write-ahead log itself. SQLite holds no lock on that file, so opening it is
+    safe.
     """
     log = os.open(f"{path}-wal", os.O_RDWR)
     try:
@@ -101,15 +99,15 @@ def sync(path: Path) -> None:
         os.close(log)
 
 
-def _migrate(link: sqlite3.Connection) -> None:
+def _migrate(connection: sqlite3.Connection) -> None:
     from sqlite_utils import Database, Migrations  # slow to import, and rarely needed
 
     migrations = Migrations("journal")
     migrations(name="create_tables")(_create_tables)
-    database = Database(link, execute_plugins=False)
+    database = Database(connection, execute_plugins=False)
     database.enable_wal()
     migrations.apply(database)
-    link.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+    connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
 
 
 def _create_tables(database: "Database") -> None:

@@ -1,4 +1,4 @@
-"""What an entry is, and how it is sealed into the chain.
+"""Journal entries, and how they are serialised and hashed into the chain.
 
 An entry has a fact and may have a body. The fact is small, typed and permanent, and all derived
 state comes from facts. The body holds what people and agents wrote, and can be erased.
@@ -21,7 +21,7 @@ GENESIS = "0" * 64
 
 _RECEIPT = re.compile(r"r([1-9][0-9]{0,17})")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-_KINDS: dict[str, type["Fact"]] = {}
+FACT_KINDS: dict[str, type["Fact"]] = {}
 
 
 class Role(StrEnum):
@@ -37,6 +37,7 @@ class Value(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     def but(self, **changes: object) -> Self:
+        """Return a copy with these fields changed."""
         return self.model_copy(update=changes)
 
 
@@ -47,11 +48,11 @@ class Fact(Value):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "kind" in vars(cls) and _KINDS.setdefault(cls.kind, cls) is not cls:
+        if "kind" in vars(cls) and FACT_KINDS.setdefault(cls.kind, cls) is not cls:
             raise TypeError(f"two facts have the kind {cls.kind!r}")
 
 
-class Foreign(Fact):
+class UnknownFact(Fact):
     """A fact of a kind that no loaded module declares, such as a removed plugin's."""
 
     model_config = ConfigDict(extra="allow")
@@ -81,13 +82,13 @@ def seq_of(receipt: str) -> int | None:
 
 
 def to_json(value: object) -> str:
-    """Compact JSON that always encodes as UTF-8: a file name's stray bytes stay escaped."""
+    """Return compact JSON that is valid UTF-8. Undecodable bytes in a file name stay escaped."""
     text = _ENCODER.encode(value)
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def seal(entry: Entry, previous: str, body_digest: str | None) -> str:
-    """The envelope's text. The chain hashes exactly this, so it is never serialised again."""
+    """Return the entry's envelope. The chain hashes this exact text, so it is stored as is."""
     return to_json(
         {
             "version": ENVELOPE_VERSION,
@@ -104,7 +105,7 @@ def seal(entry: Entry, previous: str, body_digest: str | None) -> str:
 
 
 def unseal(envelope: Json) -> Entry:
-    fact = _KINDS.get(envelope["kind"], Foreign).model_validate(envelope["fact"])
+    fact = FACT_KINDS.get(envelope["kind"], UnknownFact).model_validate(envelope["fact"])
     at = datetime.fromisoformat(envelope["at"])
     role = Role(envelope["role"])
     return Entry(envelope["seq"], at, envelope["mission"], role, envelope["kind"], fact)

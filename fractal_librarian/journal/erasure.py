@@ -1,4 +1,4 @@
-"""Erasing bodies, on record. The chain holds only their digests, so it still verifies."""
+"""Erase bodies, and record that. The chain holds only their digests, so it still verifies."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _ROW_BYTES = 1024
 
 
 class Erased(Fact):
-    """The bodies from `first` to `last` were erased: of one mission, if `only` names it."""
+    """The bodies from `first` to `last` were erased. `only` limits this to one mission."""
 
     kind: ClassVar[str] = "erased"
     first: int
@@ -49,7 +49,7 @@ def prune(journal: Journal, before: datetime, mission: str | None = None) -> Era
 
 
 def _erase(journal: Journal, spans: list[Erased]) -> Erasure:
-    """Record first, then erase. If that is interrupted, the same command erases the rest."""
+    """Record the erasure, then erase. After an interruption, the same command erases the rest."""
     with using_reserve(journal.path.parent):
         bodies: dict[int, int] = {}
         with journal.writing() as writer:

@@ -1,7 +1,7 @@
-"""Disk space held back in the state folder, so that an operator can act when the disk is full.
+"""Disk space reserved in the state folder, so that an operator can act when the disk is full.
 
-Revoking and pruning both write to the journal. They delete the reserve first, and then take back
-as much of it as there is room for, so that agents' calls never get to use it.
+Revoking and pruning both write to the journal. They delete the reserve first and recreate as much
+of it as fits afterwards, so that agents' calls never use the space.
 """
 
 import os
@@ -26,14 +26,14 @@ def top_up(folder: Path) -> None:
 
 @contextmanager
 def using_reserve(folder: Path) -> Iterator[None]:
-    held = _size(folder)
+    size_before = _size(folder)
     with suppress(OSError):
         (folder / _FILE).unlink()
     try:
         yield
     finally:
         with suppress(OSError):
-            _grow(folder, held)
+            _grow(folder, size_before)
         top_up(folder)
 
 
@@ -45,7 +45,7 @@ def _size(folder: Path) -> int:
 
 
 def _grow(folder: Path, size: int) -> None:
-    """In steps, so that a disk with less room still gives what it has."""
+    """Grow in steps, so that a nearly full disk still gives a partial reserve."""
     if size:
         with open(
             os.open(folder / _FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab", 0

@@ -1,4 +1,4 @@
-"""Keeps known secrets out of what is written down."""
+"""Remove known secrets from text before it is stored or shown."""
 
 import json
 import re
@@ -24,7 +24,7 @@ def _encodings(value: str) -> set[str]:
 
 
 class Secrets:
-    """Our own tokens, known by their shape, and any other values that were added."""
+    """The values to mask: our own tokens, recognised by their format, and any that are added."""
 
     def __init__(self, values: Iterable[str] = ()) -> None:
         self._values: frozenset[str] = frozenset()
@@ -41,7 +41,7 @@ class Secrets:
         return self._pattern.search(to_json(value)) is not None
 
     def safe_cut(self, text: str, position: int) -> int:
-        """The first place from `position` on that splits no secret: a half would go unnoticed."""
+        """Return the first position from here that splits no secret. A half would not be masked."""
         spans = (found.span() for found in self._pattern.finditer(text))
         return next((end for start, end in spans if start < position < end), position)
 
@@ -49,12 +49,12 @@ class Secrets:
         return self._pattern.sub("[secret]", text)
 
     def json_without(self, value: object) -> str:
-        """The value as JSON, with the secrets taken out of its strings."""
+        """Return the value as JSON, with secrets masked in its strings."""
         text = to_json(value)
         return to_json(self.without(value)) if self._pattern.search(text) else text
 
     def without(self, value: object) -> Any:
-        """A copy of a JSON value, with the secrets taken out of its strings."""
+        """Return a copy of a JSON value, with secrets masked in its strings."""
         match value:
             case str():
                 return self.remove_from(value)

@@ -1,10 +1,12 @@
-"""Derived tables: each is a pure fold over the entries, so it can be rebuilt and checked.
+"""Read and append to the journal, and maintain the tables derived from it.
 
-Queries over one consistent snapshot of the journal.
+`Journal.reading()` gives a `Reader` over one consistent snapshot. `Journal.writing()` gives a
+`Writer` that holds the only write lock, so reading the state and appending to it is atomic across
+threads and processes.
 
-Appending, inside one write transaction.
-
-The open journal: transactions that any thread of any process may begin.
+Current state lives in views. A `View` is a pure fold over the entries, and its rows are updated in
+the transaction that appends each entry. A view can therefore always be rebuilt from the entries, or
+checked against them.
 """
 
 import json
@@ -38,6 +40,14 @@ from fractal_librarian.journal.entries import (
 )
 from fractal_librarian.journal.secret_masking import Secrets
 
+BODY_LIMIT = 1_000_000
+"""In characters of JSON. A longer body is truncated, and kept as text under `truncated`."""
+
+_MAX_SEQ = 2**63 - 1
+_MAX_CACHED_ROWS = 1024
+_MIN_FREE_BYTES = 1 << 20
+_COMMON_KINDS = {"call", "reply"}
+
 Row = TypeVar("Row", bound=Value)
 
 
@@ -53,10 +63,11 @@ class DamagedRow(JournalError):
 
 @dataclass(frozen=True, eq=False)
 class View(Generic[Row]):
-    """Rows by key, updated in the transaction that appends each entry.
+    """A derived table of rows by key.
 
-    `key` names the row that an entry touches, if any. `fold` gives that row's next value, or None
-    to drop it. Raise `version` when either changes, and the view is rebuilt at the next start.
+    `key` returns the key of the row that an entry affects, if any. `fold` returns that row's next
+    value, or None to delete it. Raise `version` when either changes, and the view is rebuilt at the
+    next start.
     """
 
     name: str
@@ -93,11 +104,7 @@ class Replay:
                 rows[key] = row
 
 
-_LAST = 2**63 - 1
-_COMMON_KINDS = {"call", "reply"}
-
-
-class Stored(NamedTuple):
+class StoredEntry(NamedTuple):
     seq: int
     mission: str
     kind: str
@@ -107,7 +114,7 @@ class Stored(NamedTuple):
     body: str | None
 
     def exported(self) -> Json:
-        """The entry's fields for a reader, with all that is needed to check it without us."""
+        """Return the entry as JSON, with all that is needed to verify it independently."""
         return {
             **json.loads(self.envelope),
             "receipt": receipt_of(self.seq),
@@ -119,39 +126,39 @@ class Stored(NamedTuple):
 
 
 class Reader:
-    def __init__(self, link: sqlite3.Connection) -> None:
-        self._link = link
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
 
     def head(self) -> tuple[int, str]:
-        """The last entry's number and hash."""
+        """Return the last entry's number and hash."""
         query = "SELECT seq, hash FROM entries ORDER BY seq DESC LIMIT 1"
-        return self._link.execute(query).fetchone() or (0, GENESIS)
+        return self._connection.execute(query).fetchone() or (0, GENESIS)
 
     def row(self, view: View[Row], key: str) -> Row | None:
         query = "SELECT row FROM derived WHERE view = ? AND key = ?"
-        found = self._link.execute(query, (view.name, key)).fetchone()
+        found = self._connection.execute(query, (view.name, key)).fetchone()
         return view.parse(found[0]) if found else None
 
     def rows(self, view: View[Row], prefix: str = "", *, last: int = -1) -> dict[str, Row]:
-        """The rows whose keys begin with `prefix`, in key order; `last` keeps only that many."""
+        """Return the rows whose keys start with `prefix`, in key order, or only the `last` few."""
         query = (
             "SELECT key, row FROM derived WHERE view = ? AND key >= ? AND key < ? "
             "ORDER BY key DESC LIMIT ?"
         )
-        found = self._link.execute(query, (view.name, prefix, prefix + "\U0010ffff", last))
+        found = self._connection.execute(query, (view.name, prefix, prefix + "\U0010ffff", last))
         return {key: view.parse(text) for key, text in reversed(found.fetchall())}
 
     def entry(self, seq: int) -> Entry | None:
         return next(self.entries(after=seq - 1, before=seq + 1), None)
 
     def resolve(self, receipt: str, mission: str | None) -> Entry | None:
-        """The entry that a receipt names within this mission. Only operators pass None."""
+        """Return the entry with this receipt in this mission. Pass None only for operators."""
         entry = self.entry(seq) if (seq := seq_of(receipt)) else None
         return entry if entry and mission in (None, entry.mission) else None
 
     def body(self, seq: int) -> Json | None:
-        """An entry's body; None if it had none, or it was erased."""
-        found = self._link.execute("SELECT text FROM bodies WHERE seq = ?", (seq,)).fetchone()
+        """Return an entry's body, or None if it had none or it was erased."""
+        found = self._connection.execute("SELECT text FROM bodies WHERE seq = ?", (seq,)).fetchone()
         return json.loads(found[0]) if found else None
 
     def entries(
@@ -160,11 +167,11 @@ class Reader:
         kinds: Sequence[type[Fact]] = (),
         *,
         after: int = 0,
-        before: int = _LAST,
+        before: int = _MAX_SEQ,
         newest_first: bool = False,
         limit: int = -1,
     ) -> Iterator[Entry]:
-        """Entries, read lazily: use them up before the snapshot ends."""
+        """Yield entries lazily. Consume them before the snapshot ends."""
         where = ["seq > ?", "seq < ?"]
         values: list[object] = [after, before]
         table = "entries"
@@ -179,35 +186,28 @@ class Reader:
                 where.append("kind NOT IN ('call', 'reply')")
         order = "DESC" if newest_first else "ASC"
         query = f"SELECT envelope FROM {table} WHERE {' AND '.join(where)} ORDER BY seq {order}"
-        for (envelope,) in self._link.execute(f"{query} LIMIT ?", [*values, limit]):
+        for (envelope,) in self._connection.execute(f"{query} LIMIT ?", [*values, limit]):
             yield unseal(json.loads(envelope))
 
-    def stored(self, mission: str | None = None) -> Iterator[Stored]:
-        """Every entry exactly as it lies on disk, for checking and export."""
+    def stored(self, mission: str | None = None) -> Iterator[StoredEntry]:
+        """Yield every entry exactly as it is stored, for verification and export."""
         query = (
             "SELECT seq, mission, kind, envelope, hash, salt, text FROM entries "
             "LEFT JOIN bodies USING (seq) WHERE ?1 IS NULL OR mission = ?1 ORDER BY seq"
         )
-        return map(Stored._make, self._link.execute(query, (mission,)))
-
-
-BODY_LIMIT = 1_000_000
-"""Characters of JSON. Of a longer body, the start is kept as text under `truncated`."""
-
-
-_REMEMBERED_ROWS = 1024
+        return map(StoredEntry._make, self._connection.execute(query, (mission,)))
 
 
 def within_limit(text: str) -> str:
-    """A body's JSON as it is stored."""
+    """Truncate a body's JSON if it is longer than `BODY_LIMIT`."""
     if len(text) <= BODY_LIMIT:
         return text
     return to_json({"truncated": text[: BODY_LIMIT // 2], "length": len(text)})
 
 
 @dataclass
-class Memory:
-    """What this process last read or wrote. It holds until another one writes, or a rollback."""
+class WriterCache:
+    """What this process last read or wrote. A rollback or another process's write resets it."""
 
     data_version: int | None = None
     head: tuple[int, str] | None = None
@@ -219,37 +219,37 @@ class Writer(Reader):
 
     def __init__(
         self,
-        link: sqlite3.Connection,
+        connection: sqlite3.Connection,
         views: tuple[View[Any], ...],
         secrets: Secrets,
-        memory: Memory,
+        cache: WriterCache,
     ) -> None:
-        super().__init__(link)
+        super().__init__(connection)
         self._views = views
         self._secrets = secrets
-        self._memory = memory
+        self._cache = cache
         self.durable = False
-        """Set this, and the transaction is synced to disk before it returns."""
+        """If set, the transaction is synced to disk when it commits."""
 
     def head(self) -> tuple[int, str]:
-        return self._memory.head or super().head()
+        return self._cache.head or super().head()
 
     def row(self, view: View[Row], key: str) -> Row | None:
-        known = self._memory.rows
+        known = self._cache.rows
         if (view, key) not in known:
             known[view, key] = super().row(view, key)
         return cast(Row | None, known[view, key])
 
     def append(self, mission: str, role: Role, fact: Fact, body: Json | None = None) -> Entry:
-        """Add an entry. What a person did is always synced."""
+        """Append an entry. An operator's or mentor's entry is always synced to disk."""
         last, previous = self.head()
         entry = Entry(last + 1, datetime.now(UTC), mission, role, fact.kind, fact)
         body_digest = None if body is None else self._store_body(entry.seq, body)
         envelope = seal(entry, previous, body_digest)
-        self._memory.head = (entry.seq, link := digest(envelope))
-        self._link.execute(
+        self._cache.head = (entry.seq, entry_hash := digest(envelope))
+        self._connection.execute(
             "INSERT INTO entries (seq, mission, kind, envelope, hash) VALUES (?, ?, ?, ?, ?)",
-            (entry.seq, mission, entry.kind, envelope, link),
+            (entry.seq, mission, entry.kind, envelope, entry_hash),
         )
         for view in self._views:
             if (key := view.key(entry)) is not None:
@@ -260,70 +260,69 @@ class Writer(Reader):
         return entry
 
     def bodies_in(self, first: int, last: int, mission: str | None) -> list[tuple[int, int]]:
-        """The number and the size in bytes of each body in this span, of one mission or of all."""
-        return self._link.execute(
+        """Return the number and byte size of each body in this range, optionally by mission."""
+        return self._connection.execute(
             "SELECT seq, length(CAST(text AS BLOB)) FROM entries JOIN bodies USING (seq) "
             "WHERE seq BETWEEN ?1 AND ?2 AND (?3 IS NULL OR mission = ?3)",
             (first, last, mission),
         ).fetchall()
 
     def erase_bodies(self, seqs: Iterable[int]) -> None:
-        self._link.execute("PRAGMA secure_delete = ON")
-        self._link.executemany("DELETE FROM bodies WHERE seq = ?", zip(seqs))
+        self._connection.execute("PRAGMA secure_delete = ON")
+        self._connection.executemany("DELETE FROM bodies WHERE seq = ?", zip(seqs))
 
     def rebuild(self, *, everything: bool = False) -> None:
-        """Fold afresh the views that are new or changed since the journal was last opened."""
-        built = dict(self._link.execute("SELECT name, version FROM views"))
+        """Rebuild the views that are new or have a new version, or else all of them."""
+        built = dict(self._connection.execute("SELECT name, version FROM views"))
         stale = tuple(v for v in self._views if everything or built.get(v.name) != v.version)
         if not stale:
             return
-        self._memory.rows.clear()
+        self._cache.rows.clear()
         replay = Replay(stale)
         for entry in self.entries():
             replay.take(entry)
         for view, rows in replay.rows.items():
-            self._link.execute("DELETE FROM derived WHERE view = ?", (view.name,))
-            self._link.execute("REPLACE INTO views VALUES (?, ?)", (view.name, view.version))
+            self._connection.execute("DELETE FROM derived WHERE view = ?", (view.name,))
+            self._connection.execute("REPLACE INTO views VALUES (?, ?)", (view.name, view.version))
             for key, row in rows.items():
                 self._put(view, key, row)
 
     def _store_body(self, seq: int, body: Json) -> str:
         text = within_limit(self._secrets.json_without(body))
-        # The salt goes with the body, so an erased body cannot be guessed from its digest.
+        # The salt is erased with the body, so an erased body cannot be guessed from its digest.
         salt = os.urandom(16)
-        self._link.execute("INSERT INTO bodies VALUES (?, ?, ?)", (seq, salt, text))
+        self._connection.execute("INSERT INTO bodies VALUES (?, ?, ?)", (seq, salt, text))
         return digest(text, salt)
 
     def _put(self, view: View[Any], key: str, row: Value | None) -> None:
-        if len(self._memory.rows) > _REMEMBERED_ROWS:
-            self._memory.rows.clear()
-        self._memory.rows[view, key] = row
+        if len(self._cache.rows) > _MAX_CACHED_ROWS:
+            self._cache.rows.clear()
+        self._cache.rows[view, key] = row
         if row is None:
-            self._link.execute("DELETE FROM derived WHERE view = ? AND key = ?", (view.name, key))
+            self._connection.execute(
+                "DELETE FROM derived WHERE view = ? AND key = ?", (view.name, key)
+            )
         else:
-            self._link.execute(
+            self._connection.execute(
                 "INSERT INTO derived VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET row = excluded.row",
                 (view.name, key, row.model_dump_json()),
             )
 
 
-_LEAST_FREE = 1 << 20
-
-
 class Journal:
-    """Every process that writes to one file must open it with the same views."""
+    """An open journal. Every process that writes to one file must use the same views."""
 
     def __init__(self, path: Path, views: Iterable[View[Any]] = ()) -> None:
         self.path = path
         self.views = tuple(views)
         self.secrets = Secrets()
-        self._memory = Memory()
+        self._cache = WriterCache()
         self._idle_readers: list[sqlite3.Connection] = []
         # Threads queue here, since SQLite's own wait for a lock sleeps in coarse steps.
         self._write_lock = threading.Lock()
         try:
             database.prepare(path)
-            self._write_link = database.connect(path)
+            self._write_connection = database.connect(path)
             self._lock_file = database.open_lock(path)
         except (OSError, sqlite3.Error) as cause:
             raise database.failure(path, cause) from cause
@@ -333,34 +332,34 @@ class Journal:
 
     @contextmanager
     def reading(self) -> Iterator[Reader]:
-        """A snapshot, which blocks no writer."""
+        """Open a snapshot. It does not block writers."""
         try:
-            link = self._reader_link()
-            link.execute("BEGIN")
+            connection = self._reader_connection()
+            connection.execute("BEGIN")
             try:
-                yield Reader(link)
+                yield Reader(connection)
             finally:
-                link.rollback()
-                self._idle_readers.append(link)
+                connection.rollback()
+                self._idle_readers.append(connection)
         except sqlite3.Error as cause:
             raise database.failure(self.path, cause) from cause
 
     @contextmanager
     def writing(self) -> Iterator[Writer]:
-        """One atomic read-then-append. Keep it short: every other writer waits for it."""
-        link = self._write_link
+        """Open a write transaction. Keep it short, because every other writer waits for it."""
+        connection = self._write_connection
         try:
             with self._write_lock, database.exclusive(self._lock_file):
-                link.execute("BEGIN IMMEDIATE")
+                connection.execute("BEGIN IMMEDIATE")
                 try:
-                    (version,) = link.execute("PRAGMA data_version").fetchone()
-                    if version != self._memory.data_version:
-                        self._memory = Memory(version)
-                    yield (writer := Writer(link, self.views, self.secrets, self._memory))
-                    link.commit()
+                    (version,) = connection.execute("PRAGMA data_version").fetchone()
+                    if version != self._cache.data_version:
+                        self._cache = WriterCache(version)
+                    yield (writer := Writer(connection, self.views, self.secrets, self._cache))
+                    connection.commit()
                 except BaseException:
-                    self._memory = Memory()
-                    link.rollback()
+                    self._cache = WriterCache()
+                    connection.rollback()
                     raise
         except sqlite3.Error as cause:
             raise database.failure(self.path, cause) from cause
@@ -371,23 +370,25 @@ class Journal:
                 raise database.failure(self.path, cause) from cause
 
     def empty_log(self) -> bool:
-        """Empty the write-ahead log, which holds old pages. False if a reader stood in the way."""
+        """Empty the write-ahead log, which holds old pages. Return False if a reader blocks it."""
         try:
             with self._write_lock, database.exclusive(self._lock_file):
-                busy, _, _ = self._write_link.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                busy, _, _ = self._write_connection.execute(
+                    "PRAGMA wal_checkpoint(TRUNCATE)"
+                ).fetchone()
         except sqlite3.Error as cause:
             raise database.failure(self.path, cause) from cause
         return not busy
 
     def trouble(self) -> str | None:
-        """Why calls cannot be recorded, or soon will not be. It tries a write to find out."""
+        """Try a write. Return why calls cannot be recorded, now or soon, or None if they can."""
         reserve.top_up(self.path.parent)
         try:
-            if shutil.disk_usage(self.path.parent).free < _LEAST_FREE:
+            if shutil.disk_usage(self.path.parent).free < _MIN_FREE_BYTES:
                 return "The journal's disk is full."
             with self.writing():
-                (version,) = self._write_link.execute("PRAGMA user_version").fetchone()
-                self._write_link.execute(f"PRAGMA user_version = {version}")
+                (version,) = self._write_connection.execute("PRAGMA user_version").fetchone()
+                self._write_connection.execute(f"PRAGMA user_version = {version}")
         except (JournalError, OSError):
             return "The journal cannot be written."
         return None
@@ -396,10 +397,10 @@ class Journal:
         with self._write_lock:
             while self._idle_readers:
                 self._idle_readers.pop().close()
-            self._write_link.close()
+            self._write_connection.close()
             self._lock_file.close()
 
-    def _reader_link(self) -> sqlite3.Connection:
+    def _reader_connection(self) -> sqlite3.Connection:
         try:
             return self._idle_readers.pop()
         except IndexError:

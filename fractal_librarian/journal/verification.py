@@ -1,7 +1,4 @@
-"""Checks the whole journal, and reports every finding.
-
-A checked copy of a journal that is in use.
-"""
+"""Verify the whole journal, and make verified backups."""
 
 import json
 import os
@@ -16,11 +13,11 @@ from fractal_librarian.journal import database
 from fractal_librarian.journal.database import JournalError
 from fractal_librarian.journal.entries import GENESIS, Entry, digest, receipt_of, unseal
 from fractal_librarian.journal.erasure import Erased
-from fractal_librarian.journal.store import DamagedRow, Journal, Reader, Replay, Stored
+from fractal_librarian.journal.store import DamagedRow, Journal, Reader, Replay, StoredEntry
 
 
 @dataclass(frozen=True)
-class Audit:
+class JournalReport:
     entries: int
     head: str
     problems: tuple[str, ...]
@@ -30,35 +27,36 @@ class Audit:
         return not self.problems
 
 
-def audit(journal: Journal, earlier_head: str | None = None) -> Audit:
-    """Check the chain, the bodies and the derived tables.
+def verify(journal: Journal, earlier_head: str | None = None) -> JournalReport:
+    """Check the chain, the bodies and the derived tables, and report every problem.
 
-    A cut tail leaves a sound chain. Only a head hash that was kept elsewhere reveals it.
+    Removing the newest entries leaves a valid chain. Only `earlier_head`, a hash that was saved
+    elsewhere, can detect that.
     """
-    walk = _Walk(Replay(journal.views))
+    chain = _ChainCheck(Replay(journal.views))
     problems: list[str] = []
     head_seen = earlier_head in (None, GENESIS)
     with journal.reading() as reader:
         for stored in reader.stored():
-            problems += (f"{receipt_of(stored.seq)} {fault}" for fault in walk.step(stored))
+            problems += (f"{receipt_of(stored.seq)} {problem}" for problem in chain.step(stored))
             head_seen |= stored.hash == earlier_head
-        problems += walk.unexplained_gaps()
-        problems += _stale_rows(reader, walk.replay)
+        problems += chain.unexplained_gaps()
+        problems += _stale_rows(reader, chain.replay)
     if not head_seen:
         problems.append("no entry has the earlier head hash: the tail was cut, or all rewritten")
-    return Audit(walk.count, walk.head, tuple(problems))
+    return JournalReport(chain.count, chain.head, tuple(problems))
 
 
 @dataclass
-class _Walk:
+class _ChainCheck:
     replay: Replay
     count: int = 0
     last: int = 0
     head: str = GENESIS
-    bodiless: list[tuple[int, str]] = field(default_factory=list)
+    missing_bodies: list[tuple[int, str]] = field(default_factory=list)
     erasures: list[Erased] = field(default_factory=list)
 
-    def step(self, stored: Stored) -> Iterator[str]:
+    def step(self, stored: StoredEntry) -> Iterator[str]:
         last, head = self.last, self.head
         self.count, self.last, self.head = self.count + 1, stored.seq, stored.hash
         if stored.seq != last + 1:
@@ -78,14 +76,14 @@ class _Walk:
             yield "cannot be read as an entry"
 
     def unexplained_gaps(self) -> Iterator[str]:
-        for seq, mission in self.bodiless:
+        for seq, mission in self.missing_bodies:
             if not any(span.covers(seq, mission) for span in self.erasures):
-                yield f"{receipt_of(seq)} lost its body, and no erasure is on record"
+                yield f"{receipt_of(seq)} lost its body, and no erasure was recorded"
 
-    def _check_body(self, stored: Stored, expected: str | None) -> Iterator[str]:
+    def _check_body(self, stored: StoredEntry, expected: str | None) -> Iterator[str]:
         if stored.body is None:
             if expected is not None:
-                self.bodiless.append((stored.seq, stored.mission))
+                self.missing_bodies.append((stored.seq, stored.mission))
         elif digest(stored.body, stored.salt or b"") != expected:
             yield "has an edited body"
 
@@ -107,8 +105,8 @@ def _stale_rows(reader: Reader, replay: Replay) -> Iterator[str]:
                 yield f"the derived table {view.name} disagrees with the entries at {key}"
 
 
-def back_up(journal: Journal, target: Path) -> Audit:
-    """Write one snapshot to a new file, blocking no writer. A copy that is unsound is not kept."""
+def back_up(journal: Journal, target: Path) -> JournalReport:
+    """Copy a snapshot to a new file without blocking writers. Keep it only if it verifies."""
     with TemporaryDirectory(prefix=".librarian-backup-", dir=target.parent) as scratch:
         copy = Path(scratch, "journal.db")
         try:
@@ -119,14 +117,14 @@ def back_up(journal: Journal, target: Path) -> Audit:
                 "and run `librarian journal verify`."
             ) from cause
         with closing(Journal(copy, journal.views)) as opened:
-            found = audit(opened)
+            found = verify(opened)
         if not found.ok:
             raise JournalError(
                 f"No backup was made, as the copy does not verify: {found.problems[0]}. "
                 "Keep your earlier backups, and run `librarian journal verify`."
             )
         _sync(copy)
-        # Claiming the name, unlike a hard link, also works on FAT.
+        # Reserve the name with an empty file, because FAT has no hard links.
         target.touch(mode=0o600, exist_ok=False)
         copy.replace(target)
     _sync(target.parent)
@@ -135,11 +133,13 @@ def back_up(journal: Journal, target: Path) -> Audit:
 
 def _snapshot(source: Path, copy: Path) -> None:
     copy.touch(mode=0o600)
-    with closing(database.connect(source)) as link:
-        # Unlike a copy of the pages, this carries over no trace of erased bodies.
-        link.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(copy.absolute()),))
-    with closing(database.connect(copy)) as link:
-        link.execute("PRAGMA journal_mode = WAL").fetchone()  # so that it can serve as it is
+    with closing(database.connect(source)) as connection:
+        # Unlike copying the pages, this leaves no trace of erased bodies.
+        connection.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(copy.absolute()),))
+    with closing(database.connect(copy)) as connection:
+        connection.execute(
+            "PRAGMA journal_mode = WAL"
+        ).fetchone()  # so that it can be used directly
 
 
 def _sync(path: Path) -> None:

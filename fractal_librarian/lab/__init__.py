@@ -1,1 +1,1 @@
-"""Runs pupils, scenarios and experiments. It is handed a way to make a broker."""
+"""Runs models on missions, scenarios and experiments. The caller supplies the broker."""

@@ -1,4 +1,4 @@
-"""What the lab needs of a model, whoever serves it."""
+"""The interface to a language model, independent of its provider."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,22 +8,22 @@ from fractal_librarian.journal import Json
 
 
 @dataclass(frozen=True)
-class ToolCall:
+class ModelToolCall:
     id: str
     name: str
     arguments: str
-    """As the model wrote them, which may not be JSON."""
+    """The raw text from the model, which may not be valid JSON."""
 
 
 @dataclass(frozen=True)
 class Message:
     role: Literal["system", "user", "assistant", "tool"]
     text: str = ""
-    calls: tuple[ToolCall, ...] = ()
-    answers: ToolCall | None = None
-    """The call whose result a tool message holds."""
+    calls: tuple[ModelToolCall, ...] = ()
+    answers: ModelToolCall | None = None
+    """For a tool message, the call that it is the result of."""
     native: object = None
-    """The provider's own form of an assistant message, which some of them need back."""
+    """The provider's original assistant message. Some providers require it in later turns."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Completion:
 
 
 class ModelFault(Exception):
-    """The infrastructure failed, and not the pupil."""
+    """An infrastructure failure during one turn. It does not count against the pupil."""
 
     def __init__(
         self, kind: Literal["runaway", "repetition", "timeout", "provider"], message: str
@@ -44,8 +44,8 @@ class ModelFault(Exception):
         self.kind = kind
 
 
-class Unavailable(Exception):
-    """A model cannot be used at all: no extra, no key, or no server. The message has the fix."""
+class ModelUnavailable(Exception):
+    """The extra, the key or the server is missing. The message says how to fix it."""
 
 
 class Model(Protocol):
@@ -53,4 +53,11 @@ class Model(Protocol):
     def name(self) -> str: ...
 
     def complete(self, messages: Sequence[Message], tools: Sequence[Json] = ()) -> Completion:
-        """One turn. `tools` are in the OpenAI form. Raises ModelFault or Unavailable."""
+        """Run one turn, with `tools` in OpenAI format. Raise ModelFault or ModelUnavailable."""
+
+
+class ContextFull(ModelFault):
+    """The provider rejected the conversation as too long. A shorter one may work."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("provider", message)

@@ -1,4 +1,4 @@
-"""Draws photos that are nobody's, for sandboxes and the demo."""
+"""Draws synthetic photos for scenarios and the demo."""
 
 import io
 import math
@@ -29,7 +29,7 @@ SUNSET = Palette("#3b2c6b", "#ff9e6d", "#ffe8a3", "#b5587c", "#241638")
 
 
 def landscape(rng: random.Random, palette: Palette) -> Image.Image:
-    """A sun over ridges that fade with distance, drawn at double size for smooth edges."""
+    """Draw a sun over hills, at double size and then reduced to smooth the edges."""
     width, height = 2 * WIDTH, 2 * HEIGHT
     ramp = Image.linear_gradient("L").resize((1, height))
     sky = ImageOps.colorize(ramp, palette.sky, palette.horizon, whitepoint=150)

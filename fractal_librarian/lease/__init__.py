@@ -1,1 +1,1 @@
-"""What a mission may do: the lease, the decision on each call, and what stops the work."""
+"""Leases: their terms, the decision on each call, mission state and the operator's actions."""

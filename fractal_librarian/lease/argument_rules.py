@@ -1,9 +1,11 @@
-"""The lines of `[bind]` and `[effects]`, parsed into rules. Pure.
+"""Parse a lease's `[bind]` and `[effects]` tables into rules.
 
-Each line of `[bind]` becomes one `ArgumentRule`. The read-back, the checks at grant and the
-decision on a call all use these, and never the table itself. A rule's `limit` judges one value at
-a time: the caller descends into objects and lists, and names each place with dots. So a new kind
-of limit is a class with the methods of `Limit`, and a case in `_parse`.
+Each line of `[bind]` becomes one `ArgumentRule`. The explanation, the checks at grant and the
+decision on a call all use these rules, so they cannot read the table differently.
+
+A rule's `limit` checks one value at a time. The caller walks through objects and lists, and names
+each place with dots, as in `options.path`. To add a kind of limit, implement `Limit` and add a case
+to `_parse`.
 """
 
 import json
@@ -13,6 +15,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Protocol
 
+from fractal_librarian.base.text import listing
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.terms import (
     RUNTIME,
@@ -25,7 +28,15 @@ from fractal_librarian.lease.terms import (
 )
 
 KEY = "(key)"
-"""Stands for the free-form keys of an object, as in `headers.(key)`."""
+"""A placeholder for the free-form keys of an object, as in `headers.(key)`."""
+
+RUNTIME_EQUIVALENTS = {
+    **dict.fromkeys(("Read", "NotebookRead", "Grep"), "files.read"),
+    **dict.fromkeys(("Glob", "LS"), "files.list"),
+    **dict.fromkeys(("Write", "Edit", "MultiEdit", "NotebookEdit"), "files.write"),
+    **dict.fromkeys(("Bash", "PowerShell", "Monitor"), "shell.run"),
+}
+"""Runtime tools that the hook treats as one of our capabilities. They have no `runtime.` name."""
 
 _PATHS = {
     Access.READ: "a path to read",
@@ -33,19 +44,19 @@ _PATHS = {
     Access.WRITE: "a path to change",
 }
 _NAME = re.compile(r"([\w-]+\.|[\w-]*[*?\[](?![^.]*[/\\])).*")
-"""A capability's name is a provider, a dot and the rest. A wildcard may stand for the dot."""
+"""A capability's name starts with a provider and a dot. A wildcard may replace the dot."""
 
 
 class Limit(Protocol):
-    """Which values an argument may have."""
+    """A restriction on the values of an argument."""
 
     def allows(self, value: object) -> bool: ...
 
     def describe(self) -> str:
-        """Completes "the argument is"."""
+        """Return words that complete the sentence "The argument is ..."."""
 
     def misfit(self, types: Collection[str]) -> str | None:
-        """What to write instead, if it does not suit an argument of these JSON types."""
+        """Return a fix if the limit does not suit an argument of these JSON types."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +96,7 @@ class ArgumentRule:
 
     @property
     def exact(self) -> bool:
-        """Whether it names one argument. A pattern of arguments applies only to text."""
+        """Whether the rule names one argument. A pattern applies only to text arguments."""
         return not is_pattern(self.argument)
 
     @property
@@ -94,12 +105,12 @@ class ArgumentRule:
 
     @property
     def needs_value(self) -> bool:
-        """Whether leaving the argument out would let the tool choose a value unjudged."""
+        """Whether omitting the argument would let the tool choose an unchecked value."""
         return self.restrictive and self.limit != OneOf(())
 
     @property
     def rank(self) -> tuple[object, ...]:
-        """The highest wins. The argument counts before the tool, so "*" never unbinds a path."""
+        """The highest rank wins. The argument outranks the tool, so "*" never unbinds a path."""
         return _specificity(self.argument), _specificity(self.tools)
 
     def describe(self) -> str:
@@ -113,7 +124,7 @@ class ArgumentRule:
         return self.limit.misfit(types) if self.limit else None
 
     def yields_to(self, other: "ArgumentRule") -> bool:
-        """Whether the other rule may take this one's place in some call."""
+        """Return whether `other` could override this rule in some call."""
         shared = overlap(self.tools, other.tools) and overlap(self.argument, other.argument)
         return shared and other.rank > self.rank
 
@@ -141,14 +152,14 @@ class Bindings:
         self.restrictive = [rule for rule in self._by_argument.values() if rule.restrictive]
 
     def named(self, place: str) -> ArgumentRule | None:
-        """The rule that names this very argument, not a pattern of them."""
+        """Return the rule that names exactly this argument, ignoring patterns."""
         return None if is_pattern(place) else self._by_argument.get(place)
 
     def of(self, place: str) -> ArgumentRule | None:
-        """The rule for a string at this place."""
+        """Return the rule that applies to a string at this place."""
         matching = (r for r in self._by_argument.values() if fnmatchcase(place, r.argument))
         found = max(matching, key=lambda rule: rule.rank, default=None)
-        # Where `path` is a path, a pattern does not make `options.path` text.
+        # If `path` is bound as a path, a pattern must not turn `options.path` into text.
         same_name = self._by_argument.get(place.rpartition(".")[2])
         if found and not (found.restrictive or found.exact) and same_name and same_name.access:
             return same_name
@@ -156,27 +167,18 @@ class Bindings:
 
 
 def unenforceable(lease: Lease) -> Iterator[str]:
-    """The rules that could hold for no capability on any machine, each with its fix."""
+    """Yield a message, with a fix, for each rule that can never apply to any capability."""
     rules = [rule for rule in rules_of(lease) if rule.restrictive]
     bound = dict.fromkeys(rule.tools for rule in rules)
     for key, patterns in (("deny", lease.deny), ("ask", lease.ask), ("bind", bound)):
         for pattern in patterns:
             if not _NAME.fullmatch(pattern):
                 yield not_a_capability(key, pattern)
-            elif name := JUDGED_AS.get(pattern.removeprefix(RUNTIME)):
-                yield f"{key} has {pattern}, but the hook judges that tool as {name}. Write {name}."
+            elif name := RUNTIME_EQUIVALENTS.get(pattern.removeprefix(RUNTIME)):
+                yield f"{key} has {pattern}, but the hook treats that tool as {name}. Write {name}."
     for rule in rules:
         if not rule.exact and rule.misfit({"string"}):
             yield f"{rule} is a pattern, which applies only to text. Name each argument."
-
-
-JUDGED_AS = {
-    **dict.fromkeys(("Read", "NotebookRead", "Grep"), "files.read"),
-    **dict.fromkeys(("Glob", "LS"), "files.list"),
-    **dict.fromkeys(("Write", "Edit", "MultiEdit", "NotebookEdit"), "files.write"),
-    **dict.fromkeys(("Bash", "PowerShell", "Monitor"), "shell.run"),
-}
-"""The runtime's tools that count as one of our capabilities, and so have no `runtime.` name."""
 
 
 def not_a_capability(key: str, pattern: str) -> str:
@@ -195,12 +197,8 @@ def json_type(value: object) -> str | None:
     return {str: "string", bool: "boolean", int: "number", float: "number"}.get(type(value))
 
 
-def listing(words: list[str], last: str = "and") -> str:
-    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else words[0]
-
-
 def overlap(one: str, other: str) -> bool:
-    """Whether two patterns may match the same name. In doubt, they may."""
+    """Return whether two patterns may match the same name. Return True when unsure."""
     if not (is_pattern(one) and is_pattern(other)):
         return fnmatchcase(one, other) or fnmatchcase(other, one)
     a, b = (re.split(r"[*?\[\]]", pattern) for pattern in (one, other))
@@ -216,10 +214,15 @@ def stated_effect(lease: Lease, tool: str) -> Effect:
 def with_defaults(
     lease: Lease, bind: Mapping[str, Mapping[str, Binding]], effects: Mapping[str, StatedEffect]
 ) -> Lease:
-    """Add these lines to a lease, except where it speaks of the same tools and argument itself."""
+    """Add default rules to a lease. Its own rules for the same tools and argument win."""
     merged = {tools: dict(lines) for tools, lines in lease.bind.items()}
     for tools, lines in bind.items():
-        own = {a for pattern, said in lease.bind.items() if _covers(pattern, tools) for a in said}
+        own = {
+            a
+            for pattern, own_lines in lease.bind.items()
+            if _covers(pattern, tools)
+            for a in own_lines
+        }
         if left := {argument: lines[argument] for argument in lines if argument not in own}:
             merged[tools] = left | merged.get(tools, {})
     kept = {t: e for t, e in effects.items() if not any(_covers(own, t) for own in lease.effects)}
@@ -235,5 +238,5 @@ def is_pattern(text: str) -> bool:
 
 
 def _specificity(pattern: str) -> tuple[bool, int, str]:
-    """The text itself breaks a tie, so that the order of lines never matters."""
+    """Return a sort key. The text breaks ties, so the order of lines never matters."""
     return not is_pattern(pattern), len(pattern.replace("*", "")), pattern

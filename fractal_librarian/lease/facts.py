@@ -1,4 +1,4 @@
-"""What the journal records of a mission's life. Field names here are a stored format."""
+"""The journal facts of a mission. Their kinds and field names are a stored format."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -7,8 +7,8 @@ from typing import ClassVar
 from fractal_librarian.journal import Fact, Value
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Lease
-from fractal_librarian.lease.veto import Arm, Bearing
-from fractal_librarian.lease.volumes import Identity
+from fractal_librarian.lease.veto import VetoArm, VetoMarks
+from fractal_librarian.lease.volumes import RootIdentity
 
 
 class Effect(StrEnum):
@@ -35,9 +35,9 @@ class Operation(StrEnum):
 
 
 class Proof(Value):
-    """What a check showed: whether it passed, and the folders that it covers whole.
+    """The result of a check: whether it passed, and which folders it covers completely.
 
-    A proof of copies also names the `destination` that holds them. `totals` go into the
+    A proof of copies also names the `destination` that contains them. `totals` go into the
     mission's final record.
     """
 
@@ -53,20 +53,20 @@ class Granted(Fact):
     digest: str
     expires_at: datetime
     private: tuple[str, ...]
-    """The librarian's own folders, which no root reaches."""
-    roots: dict[str, Identity] = {}  # noqa: RUF012
-    arm: Arm | None = None
-    """What the mission drew, if its lease leaves the veto to chance."""
+    """The librarian's own folders, which are off limits even inside a root."""
+    roots: dict[str, RootIdentity] = {}  # noqa: RUF012
+    arm: VetoArm | None = None
+    """The randomly chosen arm, if the lease has `veto = "random"`."""
 
 
 class Amended(Fact):
-    """The whole lease as it stands from here on. The body holds the operator's reason."""
+    """The complete lease after an amendment. The body holds the operator's reason."""
 
     kind: ClassVar[str] = "amended"
     lease: Lease
     digest: str
     expires_at: datetime
-    roots: dict[str, Identity]
+    roots: dict[str, RootIdentity]
 
 
 class Called(Fact):
@@ -83,16 +83,16 @@ class Called(Fact):
     charged: bool = False
     changes: bool = False
     workspaces: tuple[str, ...] | None = None
-    """Those that a change may touch. None if it may touch any."""
+    """The workspaces that this change may touch. None if it may touch any."""
     job: bool = False
     runtime: str | None = None
     """The runtime's own tool, if the broker was only asked to clear the call."""
-    bearing: Bearing | None = None
-    """Only while a veto watches."""
+    bearing: VetoMarks | None = None
+    """Set only while a veto is armed."""
 
 
 class Replied(Fact):
-    """The answer to a call, or a job's outcome. The body holds the result or the error."""
+    """The reply to a call, or a job's outcome. The body holds the result or the error."""
 
     kind: ClassVar[str] = "reply"
     call: int
@@ -106,7 +106,7 @@ class Replied(Fact):
     outcome_of_job: bool = False
     proof: Proof | None = None
     runtime: str | None = None
-    """If set, `ok` means only cleared: nobody saw this tool run, so it is no evidence."""
+    """If set, `ok` only means cleared. The broker did not see the tool run, so it is no proof."""
 
 
 class Stopped(Fact):
@@ -133,7 +133,7 @@ class Declined(Fact):
 
 
 class Spent(Fact):
-    """Bytes reserved before they are written. A negative size returns what was not used."""
+    """Bytes reserved before they are written. A negative size refunds unused bytes."""
 
     kind: ClassVar[str] = "spent"
     size: int
@@ -144,16 +144,16 @@ class Revoked(Fact):
 
 
 class Imported(Fact):
-    """Ends a mission at its grant: it only holds what a transcript reports."""
+    """Marks a mission that only holds an imported transcript. It ends as soon as it is granted."""
 
     kind: ClassVar[str] = "imported"
     source: str
     opening: str
-    """A digest of how the conversation begins, by which it is found again."""
+    """A digest of the conversation's first messages, used to recognise it later."""
 
 
 class Completed(Fact):
-    """The body holds the agent's summary, beside the figures of the cited receipts."""
+    """The body holds the agent's summary and the totals of the cited receipts."""
 
     kind: ClassVar[str] = "completed"
     receipts: tuple[str, ...]

@@ -1,84 +1,57 @@
-"""Checks at grant that a lease's roots can serve.
-
-From a lease file to terms whose roots are real paths.
-
-`key=value`, `key+=value` and `key-=value`: changes to a lease, typed without its file.
-
-The JSON Schema of a lease file, for editors.
-"""
+"""Lease files: read one, override its terms with `--set`, draft one, and give its JSON Schema."""
 
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from fractal_librarian.base.toml import (
-    InputError,
-    key_parts,
-    nearest,
-    parse_toml,
-    read_text,
-    validate,
-)
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.paths import real_path
+from fractal_librarian.base.text import nearest
+from fractal_librarian.base.toml import key_parts, parse_toml, read_text, validate
 from fractal_librarian.journal import Json
-from fractal_librarian.lease.decision import within
-from fractal_librarian.lease.paths import as_listed, real_path
 from fractal_librarian.lease.terms import PATTERN_KEYS, ROOT_KEYS, Budget, Lease
 
-
-def root_faults(lease: Lease, private: Sequence[str]) -> Iterator[str]:
-    """Every reason why these roots cannot be granted. Changes nothing."""
-    yield from _misspelt((*lease.roots, *private))
-    for root in lease.roots:
-        if any(within(root, folder) for folder in private):
-            yield f"{root} is the librarian's own state, which no lease reaches. Choose another."
-    for source in lease.sources:
-        if not os.path.isdir(source):
-            yield f"The source {source} is not a folder. Is its drive connected?"
-        elif not os.access(source, os.R_OK | os.X_OK):
-            yield f"The source {source} cannot be read by this account. Mend its permissions."
-    for root in lease.destinations + lease.workspaces:
-        existing = root if os.path.lexists(root) else os.path.dirname(root)
-        if source_above := next((s for s in lease.sources if within(root, s)), None):
-            yield f"{root} lies in the read-only source {source_above}. Choose a folder outside it."
-        elif not os.path.isdir(existing):
-            yield f"{existing} is not a folder. Connect its drive, or create it."
-        elif not os.access(existing, os.W_OK | os.X_OK):
-            yield f"{existing} cannot be written by this account. Mend its permissions."
-
-
-def ready_roots(lease: Lease, private: Sequence[str]) -> None:
-    """Refuse roots that cannot serve, and create a writable one whose parent exists."""
-    if faults := list(root_faults(lease, private)):
-        raise InputError("\n".join(faults))
-    for root in lease.destinations + lease.workspaces:
-        try:
-            Path(root).mkdir(exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot create {root}: {error.strerror}.") from error
-
-
-def _misspelt(folders: Sequence[str]) -> Iterator[str]:
-    """Calls are judged in the disk's spelling, so a folder kept in another would match none."""
-    for folder in folders:
-        if (listed := as_listed(folder)) != folder:
-            yield f"{folder} is spelt {listed} on its disk. Write it that way."
-
-
 _NOT_A_PATH = re.compile(r"[A-Za-z]:[\\/]|\\\\|~\\|\w+://|\$\{?HOME\b|%\w+%")
+_SETTING = re.compile(r"""((?:"[^"]*"|'[^']*'|[\w.*-])+?)\s*([+-]?=)(.*)""", re.DOTALL)
+_ESCAPED = re.compile(r'[\x00-\x1f\x7f-\x9f"\\]')
+_ARCHIVE_GOAL = "Sort copies of the photos by year and month, and prove that none is missing."
+_SURVEY_GOAL = "Report what the folders hold."
+_TEMPLATE = """\
+# To see this lease in plain sentences: librarian lease check FILE
+name = {name}
+goal = {goal}
+expires_in = "7d"
+
+# Read-only.
+sources = {sources}
+# These take new files. Nothing in them is overwritten or deleted.
+destinations = {destinations}
+# Free to change.
+workspaces = {workspaces}
+
+allow = {allow}
+ask = []  # allowed after you approve each call
+deny = []  # deny beats ask, and ask beats allow
+done_when = {done_when}  # the proofs that complete the mission
+
+[budget]
+calls = 5000
+# bytes_written = "2 TB"
+"""
 
 
 def read_lease(path: Path) -> Lease:
     text = read_text(path)
     lease = validate(Lease, parse_toml(text, str(path)), str(path), text)
-    return anchor(lease, path.absolute().parent)
+    return resolve_roots(lease, path.absolute().parent)
 
 
-def anchor(lease: Lease, folder: Path) -> Lease:
-    """Make each root as it was typed a real path, taking relative ones from `folder`."""
+def resolve_roots(lease: Lease, folder: Path) -> Lease:
+    """Turn each root into a real path. Relative roots start at `folder`."""
     return lease.but(
         **{
             key: tuple(dict.fromkeys(real_folder(root, folder) for root in getattr(lease, key)))
@@ -88,7 +61,7 @@ def anchor(lease: Lease, folder: Path) -> Lease:
 
 
 def real_folder(typed: str, folder: Path) -> str:
-    """Spaces around a path are dropped, so a name that ends in one needs a slash after it."""
+    """Resolve a typed folder. Surrounding spaces are dropped unless a slash follows them."""
     root = typed.strip()
     if not root or _NOT_A_PATH.match(root):
         raise InputError(
@@ -102,11 +75,11 @@ def real_folder(typed: str, folder: Path) -> str:
     return real
 
 
-_SETTING = re.compile(r"""((?:"[^"]*"|'[^']*'|[\w.*-])+?)\s*([+-]?=)(.*)""", re.DOTALL)
-
-
 def override(lease: Lease, settings: Iterable[str], folder: Path) -> Lease:
-    """Apply each setting in turn. Relative paths start at `folder`; no value means the default."""
+    """Apply `key=value`, `key+=value` and `key-=value` settings in order.
+
+    Relative paths start at `folder`. An empty value restores the default.
+    """
     for setting in settings:
         origin = f"--set {setting}"
         found = _SETTING.fullmatch(setting.strip())
@@ -117,13 +90,47 @@ def override(lease: Lease, settings: Iterable[str], folder: Path) -> Lease:
         table = _table(data, keys, origin)
         value = _value(keys, text, folder, origin)
         if sign != "=":
-            value = _combined(keys, table.get(keys[-1]), sign, value, origin)
+            value = _add_or_remove(keys, table.get(keys[-1]), sign, value, origin)
         table[keys[-1]] = value
-        # A misspelt key stays in, so that it is reported.
+        # Keep a misspelt key, so that validation reports it.
         if value == "" and keys[-1] in _table(lease.model_dump(), keys, origin):
             del table[keys[-1]]
         lease = validate(Lease, data, origin)
     return lease
+
+
+def draft_text(
+    sources: Sequence[str] = (),
+    destinations: Sequence[str] = (),
+    workspaces: Sequence[str] = (),
+    *,
+    name: str = "",
+    goal: str = "",
+) -> str:
+    """Return a short, commented, valid lease for a person to edit.
+
+    With both a source and a destination, it is a lease for archiving photos.
+    """
+    if not (roots := [*sources, *destinations, *workspaces]):
+        raise InputError("Name at least one folder: a source, a destination or a workspace.")
+    archiving = bool(sources and destinations)
+    stem = re.sub(r"\W+", "-", PurePosixPath(roots[0]).name.lower())[:40].strip("-")
+    text = _TEMPLATE.format(
+        name=_quoted(name or stem or "mission"),
+        goal=_quoted(goal or (_ARCHIVE_GOAL if archiving else _SURVEY_GOAL)),
+        sources=_folders(sources),
+        destinations=_folders(destinations),
+        workspaces=_folders(workspaces),
+        allow=_array(["files.*", "media.*", *(["archive.*"] if archiving else [])]),
+        done_when=_array(["archive.verify"] if archiving else []),
+    )
+    validate(Lease, parse_toml(text, "The draft"), "The draft")
+    return text
+
+
+def schema_text() -> str:
+    schema = Lease.model_json_schema(schema_generator=_EditorSchema)
+    return json.dumps({"$schema": _EditorSchema.schema_dialect, **schema}, indent=2) + "\n"
 
 
 def _table(data: Json, keys: tuple[str, ...], origin: str) -> Json:
@@ -137,7 +144,7 @@ def _table(data: Json, keys: tuple[str, ...], origin: str) -> Json:
 
 
 def _value(keys: tuple[str, ...], text: str, folder: Path, origin: str) -> object:
-    """Plain text stays text, and the terms read it as they would in a file."""
+    """Parse a setting's value. Plain text is left for `Lease` to validate, as in a file."""
     listed = keys[0] in (*ROOT_KEYS, *PATTERN_KEYS)
     value: object = text
     if re.fullmatch(r'"[^"]*"', text) or ((listed or keys[0] == "bind") and text[:1] == "["):
@@ -145,15 +152,17 @@ def _value(keys: tuple[str, ...], text: str, folder: Path, origin: str) -> objec
     if not listed:
         return value
     if isinstance(value, str):
-        # A folder's name may hold a comma. A capability's may not.
+        # A folder's name may contain a comma. A capability's may not.
         value = [value] if keys[0] in ROOT_KEYS else value.replace(",", " ").split()
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-        raise InputError(f'{origin}: write a list of texts, as in ["a", "b"].')
+        raise InputError(f'{origin}: write a list of strings, as in ["a", "b"].')
     items = (real_folder(item, folder) if keys[0] in ROOT_KEYS else item for item in value if item)
     return list(dict.fromkeys(items))
 
 
-def _combined(keys: tuple[str, ...], old: object, sign: str, given: object, origin: str) -> object:
+def _add_or_remove(
+    keys: tuple[str, ...], old: object, sign: str, given: object, origin: str
+) -> object:
     if isinstance(old, list):
         items = given if isinstance(given, list) else [given]
         if sign == "+=":
@@ -171,11 +180,26 @@ def _combined(keys: tuple[str, ...], old: object, sign: str, given: object, orig
     raise InputError(f"{origin}: {sign} needs a list, or a budget that is set. Write {name}=VALUE.")
 
 
-class _ForEditors(GenerateJsonSchema):
+class _EditorSchema(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
 
-def schema_text() -> str:
-    schema = Lease.model_json_schema(schema_generator=_ForEditors)
-    return json.dumps({"$schema": _ForEditors.schema_dialect, **schema}, indent=2) + "\n"
+def _folders(paths: Sequence[str]) -> str:
+    """Protect spaces at either end of a name with slashes, or `real_folder` would drop them."""
+    return _array([f"{'./' * p[:1].isspace()}{p}{'/' * p[-1:].isspace()}" for p in paths])
+
+
+def _array(texts: Sequence[str]) -> str:
+    return f"[{', '.join(map(_quoted, texts))}]"
+
+
+def _quoted(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{text!r} is not valid UTF-8, which a lease requires. Rename it."
+        ) from error
+    escaped = _ESCAPED.sub(lambda c: f"\\{c[0]}" if c[0] in '"\\' else f"\\u{ord(c[0]):04X}", text)
+    return f'"{escaped}"'

@@ -1,4 +1,26 @@
-"""A mission's authority and how it stands, folded from its entries."""
+"""A mission's lease and current state, derived from its journal entries.
+
+Nothing sets this state directly. Two views fold each new entry into a stored row, in the
+transaction that appends it. `GRANTS` holds the lease, which rarely changes. `MISSION_STATES` holds
+a `MissionState`, which changes on most calls:
+
+    fact               effect on the state
+    Granted            creates it, and arms the veto if the lease has one
+    Called             charges the budget and uses up an approval; a change drops all proofs
+    Replied            adds or revokes a proof; counts refusals, I/O errors and waiting calls
+    Spent              adds to `bytes_written`
+    Stopped, Resumed   add and clear stops
+    Amended            sets `expires_at`
+    Approved, Declined move a call from `waiting` to `approved` or `declined`
+    Revoked, Completed, Imported   set `ended`
+
+A change drops the proofs twice, when it is called and when it replies. A check that overlaps a
+change in any way therefore proves nothing.
+
+Expiry is not an entry: `MissionState.status` compares the clock with `expires_at`.
+
+The rows are stored as JSON. If you change a field or a fold, raise the view's version.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,18 +31,18 @@ from fractal_librarian.journal.store import DamagedRow
 from fractal_librarian.lease import facts
 from fractal_librarian.lease.facts import Operation, Replied, Status
 from fractal_librarian.lease.stops import Stop, StopKind
-from fractal_librarian.lease.terms import Lease, on_desk
-from fractal_librarian.lease.veto import VETO, Arm, Watch
-from fractal_librarian.lease.volumes import Identity, Survey, survey
+from fractal_librarian.lease.terms import Lease, always_allowed
+from fractal_librarian.lease.veto import VETO, VetoArm, VetoState
+from fractal_librarian.lease.volumes import RootIdentity, RootProblems, find_root_problems
 
 IO_ERROR = "io_error"
-"""The code of a call that failed because a disk did."""
+"""The error code of a call that failed on a disk error."""
 
-_REMEMBERED = 32
-"""How many refusals, proofs and waiting calls a standing keeps, so that its size is bounded."""
+_MAX_KEPT = 32
+"""The limit on stored refusals, proofs and waiting calls, which keeps each row small."""
 
 
-class State(StrEnum):
+class MissionStatus(StrEnum):
     ACTIVE = "active"
     STOPPED = "stopped"
     EXPIRED = "expired"
@@ -29,10 +51,10 @@ class State(StrEnum):
     IMPORTED = "imported"
 
 
-_ENDINGS: dict[type[Value], State] = {
-    facts.Revoked: State.REVOKED,
-    facts.Completed: State.COMPLETE,
-    facts.Imported: State.IMPORTED,
+_ENDINGS: dict[type[Value], MissionStatus] = {
+    facts.Revoked: MissionStatus.REVOKED,
+    facts.Completed: MissionStatus.COMPLETE,
+    facts.Imported: MissionStatus.IMPORTED,
 }
 
 
@@ -41,12 +63,14 @@ class Grant(Value):
     digest: str
     granted_at: datetime
     seq: int = 0
-    """Its entry. Missions are ordered by this, since the clock can be set back."""
-    roots: dict[str, Identity] = {}  # noqa: RUF012
+    """The number of its entry. Missions are ordered by this, because the clock can be set back."""
+    roots: dict[str, RootIdentity] = {}  # noqa: RUF012
     amendments: int = 0
 
 
-class Proved(Value):
+class HeldProof(Value):
+    """A passing proof that is still valid."""
+
     name: str
     receipt: str
     covers: tuple[str, ...]
@@ -59,71 +83,73 @@ class Proved(Value):
         return name == self.name or bool(related)
 
 
-class Waiting(Value):
+class PendingCall(Value):
+    """A call that needs the operator's approval."""
+
     name: str
     receipt: str
     fingerprint: str
 
 
-class Standing(Value):
-    """All that a decision needs beside the lease and the request."""
+class MissionState(Value):
+    """Everything that a decision needs, apart from the lease and the request."""
 
     expires_at: datetime
     private: tuple[str, ...] = ()
-    ended: State | None = None
+    ended: MissionStatus | None = None
     stops: tuple[Stop, ...] = ()
     calls: int = 0
     bytes_written: int = 0
     refusals: tuple[str, ...] = ()
     refusals_in_a_row: int = 0
     io_errors: tuple[str, ...] = ()
-    """The distinct calls that met an I/O error since the last one that worked."""
-    waiting: tuple[Waiting, ...] = ()
+    """The distinct calls that hit an I/O error since the last successful call."""
+    waiting: tuple[PendingCall, ...] = ()
     approved: tuple[str, ...] = ()
-    declined: tuple[Waiting, ...] = ()
-    """Each with the receipt of the operator's decision, whose body holds the reason."""
+    declined: tuple[PendingCall, ...] = ()
+    """Each has the receipt of the operator's decision, whose body holds the reason."""
     last_change: int = 0
     changed_workspaces: tuple[str, ...] | None = ()
     """None once a call ran that may have changed any of them."""
-    proofs: tuple[Proved, ...] = ()
+    proofs: tuple[HeldProof, ...] = ()
     """Passing proofs that began after the last change, and that no later check has revoked."""
     last_work: int = 0
-    """The last reply of a capability that ran under the lease."""
+    """The number of the last reply to a call that ran, not counting always-allowed ones."""
     last_name: str = ""
     streak: int = 0
     """How often in a row `last_name` has run."""
-    arm: Arm | None = None
-    watch: Watch | None = None
-    """Present while a veto waits for the first change."""
+    arm: VetoArm | None = None
+    watch: VetoState | None = None
+    """Set while a veto is armed, which lasts until the first change."""
 
-    def state(self, now: datetime) -> State:
+    def status(self, now: datetime) -> MissionStatus:
         if self.ended:
             return self.ended
         if now >= self.expires_at:
-            return State.EXPIRED
-        return State.STOPPED if self.stops else State.ACTIVE
+            return MissionStatus.EXPIRED
+        return MissionStatus.STOPPED if self.stops else MissionStatus.ACTIVE
 
     @property
     def latest_stop(self) -> Stop | None:
-        """The one to tell an agent of. A mission that has ended has none."""
+        """The stop to report to the agent. None if the mission has ended."""
         return self.stops[-1] if self.stops and not self.ended else None
 
     def stopped_by(self, kind: StopKind) -> bool:
         return any(stop.kind is kind for stop in self.stops)
 
-    def proofs_after(self, reply: Replied, seq: int) -> tuple[Proved, ...]:
-        """A check that ends without passing revokes the proofs about the same files."""
+    def proofs_after(self, reply: Replied, seq: int) -> tuple[HeldProof, ...]:
+        """Return the valid proofs after a reply. A failed check revokes those on the same files."""
         proof = reply.proof
         if reply.runtime:
             return self.proofs
-        broke_off = reply.status is Status.FAILED or (
+        interrupted = reply.status is Status.FAILED or (
             reply.outcome_of_job and reply.status is not Status.OK
         )
-        if (proof and not proof.passed) or (broke_off and reply.effect is facts.Effect.CHECK):
+        if (proof and not proof.passed) or (interrupted and reply.effect is facts.Effect.CHECK):
             return tuple(each for each in self.proofs if not each.is_rechecked_by(reply.name))
         if proof is None or reply.call < self.last_change:
             return self.proofs
-        new = Proved(
+        new = HeldProof(
             name=reply.name,
             receipt=receipt_of(seq),
             covers=proof.covers,
@@ -132,35 +158,35 @@ class Standing(Value):
         )
         subject = new.name, new.covers, new.destination
         others = (p for p in self.proofs if (p.name, p.covers, p.destination) != subject)
-        return (*others, new)[-_REMEMBERED:]
+        return (*others, new)[-_MAX_KEPT:]
 
 
 @dataclass(frozen=True)
 class Mission:
     id: str
     grant: Grant
-    standing: Standing
+    state: MissionState
 
     @property
     def lease(self) -> Lease:
         return self.grant.lease
 
-    def survey(self) -> Survey:
-        """Look at the roots as they are on disk now."""
-        return survey(self.lease, self.grant.roots)
+    def root_problems(self) -> RootProblems:
+        """Check the roots on disk now."""
+        return find_root_problems(self.lease, self.grant.roots)
 
 
 def load(reader: Reader, mission: str) -> Mission:
-    grant, standing = reader.row(GRANTS, mission), reader.row(STANDINGS, mission)
-    if grant is None and standing is None:
+    grant, state = reader.row(GRANTS, mission), reader.row(MISSION_STATES, mission)
+    if grant is None and state is None:
         raise LookupError(f"there is no mission {mission!r}")
-    if grant is None or standing is None:
-        raise DamagedRow(GRANTS.name if grant is None else STANDINGS.name)
-    return Mission(mission, grant, standing)
+    if grant is None or state is None:
+        raise DamagedRow(GRANTS.name if grant is None else MISSION_STATES.name)
+    return Mission(mission, grant, state)
 
 
 def missions(reader: Reader) -> list[Mission]:
-    """All missions, oldest first."""
+    """Return all missions, oldest first."""
     found = (load(reader, mission) for mission in reader.rows(GRANTS))
     return sorted(found, key=lambda mission: mission.grant.seq)
 
@@ -174,29 +200,31 @@ def _fold_grant(grant: Grant | None, entry: Entry) -> Grant | None:
     return Grant.model_validate({**terms, "granted_at": entry.at, "seq": entry.seq})
 
 
-def _fold(standing: Standing | None, entry: Entry) -> Standing | None:
+def _fold(state: MissionState | None, entry: Entry) -> MissionState | None:
     fact = entry.fact
     if isinstance(fact, facts.Granted):
-        watch = Watch() if fact.lease.veto == "on" or fact.arm is Arm.VETO else None
-        return Standing(expires_at=fact.expires_at, private=fact.private, arm=fact.arm, watch=watch)
-    if standing is None:
+        watch = VetoState() if fact.lease.veto == "on" or fact.arm is VetoArm.VETO else None
+        return MissionState(
+            expires_at=fact.expires_at, private=fact.private, arm=fact.arm, watch=watch
+        )
+    if state is None:
         return None
-    if standing.watch:
-        standing = standing.but(watch=_watch_after(standing.watch, entry))
+    if state.watch:
+        state = state.but(watch=_veto_after(state.watch, entry))
     match fact:
         case facts.Called():
-            return _after_call(standing, fact, entry.seq)
+            return _after_call(state, fact, entry.seq)
         case Replied():
-            return _after_reply(standing, fact, entry.seq)
+            return _after_reply(state, fact, entry.seq)
         case facts.Spent():
-            return standing.but(bytes_written=standing.bytes_written + fact.size)
-    return _after_act(standing, entry)
+            return state.but(bytes_written=state.bytes_written + fact.size)
+    return _after_event(state, entry)
 
 
-def _watch_after(watch: Watch, entry: Entry) -> Watch | None:
+def _veto_after(watch: VetoState, entry: Entry) -> VetoState | None:
     match entry.fact:
         case facts.Called(admitted=True, bearing=bearing) if bearing:
-            return None if bearing.needs else watch.after_look(entry.seq, bearing.gives)
+            return None if bearing.needs else watch.after_read(entry.seq, bearing.gives)
         case facts.Called(rule=rule) if rule == VETO:
             return watch.but(vetoed=True)
         case Replied(status=status, call=call, code=code):
@@ -207,70 +235,72 @@ def _watch_after(watch: Watch, entry: Entry) -> Watch | None:
     return watch
 
 
-def _after_act(standing: Standing, entry: Entry) -> Standing:
+def _after_event(state: MissionState, entry: Entry) -> MissionState:
     match entry.fact:
         case facts.Stopped(stop=stop):
-            return standing.but(stops=(*standing.stops, stop))
+            return state.but(stops=(*state.stops, stop))
         case facts.Resumed(lifted=lifted):
-            stops = tuple(stop for stop in standing.stops if stop.kind not in lifted)
-            return standing.but(stops=stops, refusals=(), refusals_in_a_row=0, io_errors=())
+            stops = tuple(stop for stop in state.stops if stop.kind not in lifted)
+            return state.but(stops=stops, refusals=(), refusals_in_a_row=0, io_errors=())
         case facts.Amended(expires_at=expires_at):
-            return standing.but(expires_at=expires_at)
+            return state.but(expires_at=expires_at)
         case facts.Approved(fingerprint=call):
-            waiting = tuple(w for w in standing.waiting if w.fingerprint != call)
-            declined = tuple(d for d in standing.declined if d.fingerprint != call)
-            approved = (*standing.approved, call)
-            return standing.but(waiting=waiting, declined=declined, approved=approved)
+            waiting = tuple(w for w in state.waiting if w.fingerprint != call)
+            declined = tuple(d for d in state.declined if d.fingerprint != call)
+            approved = (*state.approved, call)
+            return state.but(waiting=waiting, declined=declined, approved=approved)
         case facts.Declined(name=name, fingerprint=call):
-            refused = Waiting(name=name, receipt=entry.receipt, fingerprint=call)
-            return standing.but(
-                waiting=tuple(w for w in standing.waiting if w.fingerprint != call),
-                approved=tuple(other for other in standing.approved if other != call),
-                declined=(*standing.declined, refused)[-_REMEMBERED:],
+            refused = PendingCall(name=name, receipt=entry.receipt, fingerprint=call)
+            return state.but(
+                waiting=tuple(w for w in state.waiting if w.fingerprint != call),
+                approved=tuple(other for other in state.approved if other != call),
+                declined=(*state.declined, refused)[-_MAX_KEPT:],
             )
         case ending if type(ending) in _ENDINGS:
-            return standing.but(ended=_ENDINGS[type(ending)], waiting=())
-    return standing
+            return state.but(ended=_ENDINGS[type(ending)], waiting=())
+    return state
 
 
-def _after_call(standing: Standing, call: facts.Called, seq: int) -> Standing:
+def _after_call(state: MissionState, call: facts.Called, seq: int) -> MissionState:
     if call.charged:
-        standing = standing.but(calls=standing.calls + 1)
-    if call.admitted and call.fingerprint in standing.approved:
-        unused = tuple(other for other in standing.approved if other != call.fingerprint)
-        standing = standing.but(approved=unused)
-    if call.admitted and standing.proofs:  # Starting a check again revokes its last proof.
-        others = (proved for proved in standing.proofs if proved.fingerprint != call.fingerprint)
-        standing = standing.but(proofs=tuple(others))
+        state = state.but(calls=state.calls + 1)
+    if call.admitted and call.fingerprint in state.approved:
+        unused = tuple(other for other in state.approved if other != call.fingerprint)
+        state = state.but(approved=unused)
+    if call.admitted and state.proofs:  # Starting a check again revokes its last proof.
+        others = (proved for proved in state.proofs if proved.fingerprint != call.fingerprint)
+        state = state.but(proofs=tuple(others))
     if not call.changes:
-        return standing
+        return state
     changed = None
-    if standing.changed_workspaces is not None and call.workspaces is not None:
-        changed = tuple(dict.fromkeys((*standing.changed_workspaces, *call.workspaces)))
-    return standing.but(last_change=seq, proofs=(), changed_workspaces=changed)
+    if state.changed_workspaces is not None and call.workspaces is not None:
+        changed = tuple(dict.fromkeys((*state.changed_workspaces, *call.workspaces)))
+    return state.but(last_change=seq, proofs=(), changed_workspaces=changed)
 
 
-def _after_reply(standing: Standing, reply: Replied, seq: int) -> Standing:
+def _after_reply(state: MissionState, reply: Replied, seq: int) -> MissionState:
     if reply.changes:
-        standing = standing.but(last_change=seq, proofs=())
-    if reply.proof or standing.proofs:
-        standing = standing.but(proofs=standing.proofs_after(reply, seq))
+        state = state.but(last_change=seq, proofs=())
+    if reply.proof or state.proofs:
+        state = state.but(proofs=state.proofs_after(reply, seq))
     if reply.status in (Status.INVALID, Status.DENIED):
-        refusals = (*standing.refusals, reply.fingerprint)[-_REMEMBERED:]
-        return standing.but(refusals=refusals, refusals_in_a_row=standing.refusals_in_a_row + 1)
+        refusals = (*state.refusals, reply.fingerprint)[-_MAX_KEPT:]
+        return state.but(refusals=refusals, refusals_in_a_row=state.refusals_in_a_row + 1)
     if reply.status is Status.WAITING:
-        if any(waiting.fingerprint == reply.fingerprint for waiting in standing.waiting):
-            return standing
-        waiting = Waiting(name=reply.name, receipt=receipt_of(seq), fingerprint=reply.fingerprint)
-        return standing.but(waiting=(*standing.waiting, waiting)[-_REMEMBERED:])
+        if any(waiting.fingerprint == reply.fingerprint for waiting in state.waiting):
+            return state
+        waiting = PendingCall(
+            name=reply.name, receipt=receipt_of(seq), fingerprint=reply.fingerprint
+        )
+        return state.but(waiting=(*state.waiting, waiting)[-_MAX_KEPT:])
     if reply.status is Status.STOPPED or reply.name == "jobs.status":
-        return standing
-    if reply.operation is not Operation.INVOKE or on_desk(reply.name) or reply.runtime:
-        return standing.but(refusals_in_a_row=0) if standing.refusals_in_a_row else standing
-    streak = standing.streak + 1 if reply.name == standing.last_name else 1
-    return standing.but(
+        return state
+    if reply.operation is not Operation.INVOKE or always_allowed(reply.name) or reply.runtime:
+        return state.but(refusals_in_a_row=0) if state.refusals_in_a_row else state
+    streak = state.streak + 1 if reply.name == state.last_name else 1
+    return state.but(
         refusals_in_a_row=0,
-        io_errors=_io_errors_after(standing.io_errors, reply),
+        io_errors=_io_errors_after(state.io_errors, reply),
         last_work=seq,
         last_name=reply.name,
         streak=streak,
@@ -279,7 +309,7 @@ def _after_reply(standing: Standing, reply: Replied, seq: int) -> Standing:
 
 def _io_errors_after(before: tuple[str, ...], reply: Replied) -> tuple[str, ...]:
     if reply.code == IO_ERROR:
-        return tuple(dict.fromkeys((*before, reply.fingerprint)))[-_REMEMBERED:]
+        return tuple(dict.fromkeys((*before, reply.fingerprint)))[-_MAX_KEPT:]
     return () if reply.status is Status.OK else before
 
 
@@ -288,4 +318,4 @@ def _grant_key(entry: Entry) -> str | None:
 
 
 GRANTS = View("grants", 3, Grant, _grant_key, _fold_grant)
-STANDINGS = View("standings", 5, Standing, lambda entry: entry.mission or None, _fold)
+MISSION_STATES = View("standings", 5, MissionState, lambda entry: entry.mission or None, _fold)

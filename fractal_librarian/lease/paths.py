@@ -1,9 +1,9 @@
-"""One name for each folder, on filesystems that accept several (exFAT, APFS, SMB).
+"""Resolve the paths that agents send, and open exactly the paths that the lease allowed.
 
-The decision compares paths as text, so `PHOTOS` must become `Photos` where both open one folder,
-and must stay as it is where they are two. Only the filesystem knows which, so it is asked.
-
-From the path that an agent typed to a handle that opens exactly what was judged.
+A capability declares a parameter as `ReadPath`, `CreatePath` or `WritePath`. Validation resolves
+the typed path once, and adds it to a `PathCollector` for the lease to decide on. The capability
+then receives a `LeasedPath`, which opens that resolved path without following links. If a link is
+swapped in after the decision, the call fails and cannot escape the roots.
 """
 
 import errno
@@ -17,62 +17,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Self
-from unicodedata import normalize
 
 from pydantic_core import core_schema
 
-from fractal_librarian.lease.decision import Claim, within
+from fractal_librarian.base.paths import real_path, within
+from fractal_librarian.lease.decision import PathAccess
 from fractal_librarian.lease.terms import Access, Lease
 
-
-def real_path(path: str | os.PathLike[str]) -> str:
-    """An absolute path with no link in it, and each folder spelt as its parent lists it."""
-    return as_listed(os.path.realpath(path))
-
-
-def as_listed(real: str) -> str:
-    """Costs one failed look-up a name where nothing is folded, and a listing where it is."""
-    above = ""
-    for name in real.split("/")[1:]:
-        for other in _other_spellings(name):
-            if os.access(f"{above}/{other}", os.F_OK):
-                name = _listed_name(above, name)
-                break
-        above = f"{above}/{name}"
-    return above
-
-
-def _other_spellings(name: str) -> set[str]:
-    others = {os.fsdecode(os.fsencode(name).swapcase()), name.rstrip(". ")}
-    if not name.isascii():
-        others |= {name.lower(), name.upper(), normalize("NFC", name), normalize("NFD", name)}
-    return others - {name, ""}
-
-
-def _listed_name(above: str, name: str) -> str:
-    with suppress(OSError):
-        if not os.path.isdir(path := f"{above}/{name}"):
-            return name
-        names = os.listdir(above or "/")
-        if name in names:
-            return name
-        # Names first: some drivers give each spelling an inode number of its own.
-        alike = [listed for listed in names if _folded(listed) == _folded(name)]
-        if len(alike) == 1:
-            return alike[0]
-        status = os.lstat(path)
-        for listed in alike or names:
-            with suppress(OSError):
-                if os.path.samestat(status, os.lstat(f"{above}/{listed}")):
-                    return listed
-    return name
-
-
-def _folded(name: str) -> str:
-    return normalize("NFD", name.rstrip(". ")).casefold()
-
-
-_LONGEST_PATH = 4096
+_MAX_PATH_BYTES = 4096
 _NO_LINK = os.O_NOFOLLOW | os.O_CLOEXEC
 # O_PATH passes through a folder that may be entered but not listed.
 _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | _NO_LINK
@@ -80,50 +32,50 @@ _STAGED_NAME = re.compile(r"\.librarian-[0-9a-f]{16}\.partial")
 _ABANDONED_AFTER_SECONDS = 600
 
 
-def claim(typed: str, access: Access) -> Claim:
-    """Resolve a path once. Nothing in it is expanded or decoded, here or later."""
+class RelativePathError(ValueError):
+    """A path does not begin with /."""
+
+
+def resolve_access(typed: str, access: Access) -> PathAccess:
+    """Resolve a typed path. `~`, variables and escapes are never expanded, here or later."""
     if not typed.startswith("/"):
-        raise ValueError("must be a full path that begins with /")
-    if "\0" in typed or len(os.fsencode(typed)) > _LONGEST_PATH:
+        raise RelativePathError("must be a full path that begins with /")
+    if "\0" in typed or len(os.fsencode(typed)) > _MAX_PATH_BYTES:
         raise ValueError("is not a legal path")
-    # `..` goes first, so that the answer cannot depend on what exists outside the roots.
+    # Collapse `..` first, so that the result cannot depend on what exists outside the roots.
     plain = os.path.normpath("/" + typed.lstrip("/"))
-    return Claim(typed, real_path(plain), access)
+    return PathAccess(typed, real_path(plain), access)
 
 
 @dataclass
-class Claims:
-    """The validation context that gathers every path in a call's arguments, however nested."""
+class PathCollector:
+    """The validation context that collects every path in a call's arguments, at any depth."""
 
     lease: Lease
-    found: list[Claim] = field(default_factory=list)
+    found: list[PathAccess] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Handle:
-    """A path that the lease has judged.
-
-    It is opened one component at a time, following no link. A link swapped in after the decision
-    therefore fails the call, and leads nowhere.
-    """
+class LeasedPath:
+    """A path that the lease has checked. It is opened one component at a time."""
 
     access: ClassVar[Access]
     real: Path
     root: Path
-    """Missing folders are made beneath this, and never the root itself: it may be unplugged."""
+    """Missing folders are created below this. The root never is, because it may be unplugged."""
 
     @classmethod
-    def under(cls, lease: Lease, judged: Claim) -> Self:
-        roots = (root for root in lease.roots if within(judged.real, root))
-        return cls(Path(judged.real), Path(max(roots, key=len, default=judged.real)))
+    def under(cls, lease: Lease, resolved: PathAccess) -> Self:
+        roots = (root for root in lease.roots if within(resolved.real, root))
+        return cls(Path(resolved.real), Path(max(roots, key=len, default=resolved.real)))
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
-        def check(typed: object, info: core_schema.ValidationInfo[Claims]) -> Handle:
+        def check(typed: object, info: core_schema.ValidationInfo[PathCollector]) -> LeasedPath:
             if not isinstance(typed, str):
                 raise ValueError("must be a path, as a string")
-            info.context.found.append(judged := claim(typed, cls.access))
-            return cls.under(info.context.lease, judged)
+            info.context.found.append(resolved := resolve_access(typed, cls.access))
+            return cls.under(info.context.lease, resolved)
 
         return core_schema.with_info_plain_validator_function(check)
 
@@ -139,7 +91,7 @@ class Handle:
             return os.stat(self._name, dir_fd=parent, follow_symlinks=False)
 
     def open(self) -> BinaryIO:
-        """Open a regular file for reading. Opening a FIFO or a device could hang, or act."""
+        """Open a regular file for reading. A FIFO or a device could hang or have side effects."""
         with self._parent() as parent:
             _require_regular(os.stat(self._name, dir_fd=parent, follow_symlinks=False))
             flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | _NO_LINK
@@ -152,7 +104,7 @@ class Handle:
         return open(descriptor, "rb")
 
     def open_folder(self) -> int:
-        """A descriptor of this folder, for the caller to close."""
+        """Return a descriptor of this folder. The caller must close it."""
         with self._parent() as parent:
             return os.open(self._name, os.O_RDONLY | os.O_DIRECTORY | _NO_LINK, dir_fd=parent)
 
@@ -180,14 +132,14 @@ class Handle:
             os.close(here)
 
 
-class ReadPath(Handle):
+class ReadPath(LeasedPath):
     """A file or folder that the capability reads."""
 
     access = Access.READ
 
 
-class CreatePath(Handle):
-    """A place where the capability makes something new."""
+class CreatePath(LeasedPath):
+    """A path at which the capability creates a new file or folder."""
 
     access = Access.CREATE
 
@@ -197,14 +149,14 @@ class CreatePath(Handle):
                 os.mkdir(self._name, dir_fd=parent)
 
     def create(self, data: bytes) -> None:
-        """Make a file whole or not at all. Raises FileExistsError if the name is taken."""
+        """Create a file atomically. Raise FileExistsError if the name is taken."""
         with self._staged(data) as (parent, staged):
             try:
                 os.link(staged, self._name, src_dir_fd=parent, dst_dir_fd=parent)
             except FileExistsError:
                 raise
             except OSError:
-                # exFAT has no links. Take the name first, then move the bytes onto it.
+                # exFAT has no links. Reserve the name first, then rename onto it.
                 os.close(os.open(self._name, os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent))
                 os.rename(staged, self._name, src_dir_fd=parent, dst_dir_fd=parent)
 
@@ -242,14 +194,14 @@ class WritePath(CreatePath):
     access = Access.WRITE
 
     def require_writable(self) -> None:
-        """Refuse a read-only file. A rename over it would ask only its folder's permission."""
+        """Raise PermissionError for a read-only file, which a rename would silently replace."""
         with suppress(FileNotFoundError), self._parent() as parent:
             mode = os.stat(self._name, dir_fd=parent, follow_symlinks=False).st_mode
             if not (mode & 0o222 and os.access(self._name, os.W_OK, dir_fd=parent)):
                 raise PermissionError(errno.EACCES, "The file is read-only")
 
     def replace(self, data: bytes) -> None:
-        """Put a new file under this name. The old one's other hard links keep their bytes."""
+        """Replace the file atomically. Other hard links to the old file keep the old content."""
         self.require_writable()
         try:
             mode = self.stat().st_mode & 0o777
@@ -260,7 +212,7 @@ class WritePath(CreatePath):
 
 
 def _open_unnamed(folder: int) -> int | None:
-    """A file that vanishes if this process is killed. None where the system has no such files."""
+    """Open a file that vanishes if this process is killed. Return None if unsupported."""
     if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
         with suppress(OSError):
             return os.open(".", os.O_TMPFILE | os.O_WRONLY | os.O_CLOEXEC, 0o666, dir_fd=folder)
@@ -268,7 +220,7 @@ def _open_unnamed(folder: int) -> int | None:
 
 
 def _remove_abandoned(folder: int) -> None:
-    """Remove what killed writes left in a folder. A write in progress is too recent to match."""
+    """Remove the partial files of killed writes. A write in progress is too recent to match."""
     with suppress(OSError):
         listed = os.open(".", os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC, dir_fd=folder)
         try:

@@ -1,4 +1,4 @@
-"""The stop conditions, as one table."""
+"""The kinds of stop, with what each one halts and how it is cleared."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -20,9 +20,9 @@ class StopKind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Condition:
+class StopCondition:
     halts_jobs: bool
-    lifted_by: str
+    cleared_by: str
     how: str
 
 
@@ -32,28 +32,30 @@ _MORE = f"{_AMEND} --set budget.calls+=1000 (or budget.bytes_written+=1GB)"
 _RECONNECT = f"Connect the volume again. To accept the folder that is there now: {_RESUME}"
 
 CONDITIONS = {
-    StopKind.OUT_OF_SCOPE_PATH: Condition(False, "the operator", _RESUME),
-    StopKind.LOOP: Condition(False, "a mentor's answer, or the operator", _RESUME),
-    StopKind.MISSING_HARDWARE: Condition(
-        True, "the same volume's return, or the operator", _RECONNECT
+    StopKind.OUT_OF_SCOPE_PATH: StopCondition(False, "the operator", _RESUME),
+    StopKind.LOOP: StopCondition(False, "a mentor's answer, or the operator", _RESUME),
+    StopKind.MISSING_HARDWARE: StopCondition(
+        True, "reconnecting the volume, or the operator", _RECONNECT
     ),
-    StopKind.AUTHENTICATION: Condition(True, "the operator", f"Mend the access, then: {_RESUME}"),
-    StopKind.CORRUPTION: Condition(True, "the operator", f"Examine the disk, then: {_RESUME}"),
-    StopKind.BUDGET: Condition(True, "the operator", _MORE),
-    StopKind.EXPIRY: Condition(True, "the operator", f"{_AMEND} --extend 1d"),
-    StopKind.UNENFORCEABLE: Condition(True, "the operator", f"{_AMEND} --set KEY-=VALUE"),
+    StopKind.AUTHENTICATION: StopCondition(
+        True, "the operator", f"Fix the permissions, then: {_RESUME}"
+    ),
+    StopKind.CORRUPTION: StopCondition(True, "the operator", f"Check the disk, then: {_RESUME}"),
+    StopKind.BUDGET: StopCondition(True, "the operator", _MORE),
+    StopKind.EXPIRY: StopCondition(True, "the operator", f"{_AMEND} --extend 1d"),
+    StopKind.UNENFORCEABLE: StopCondition(True, "the operator", f"{_AMEND} --set KEY-=VALUE"),
 }
 
 
 class Stop(Value):
-    """`what` is permanent, so it holds no text of the agent's; the evidence's body does."""
+    """`what` cannot be erased, so it never quotes the agent. The `evidence` entry's body does."""
 
     kind: StopKind
     what: str
     evidence: str = ""
 
     @property
-    def condition(self) -> Condition:
+    def condition(self) -> StopCondition:
         return CONDITIONS[self.kind]
 
     def explain(self, mission: str) -> dict[str, str]:
@@ -61,6 +63,6 @@ class Stop(Value):
             "kind": self.kind,
             "what": self.what,
             "evidence": self.evidence,
-            "lifted_by": self.condition.lifted_by,
+            "lifted_by": self.condition.cleared_by,
             "how": self.condition.how.format(mission=mission),
         }

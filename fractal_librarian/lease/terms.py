@@ -1,4 +1,4 @@
-"""The terms of a lease, as an operator writes them and as they are frozen at grant."""
+"""The model of a lease. Its docstrings become the descriptions in the JSON Schema."""
 
 import hashlib
 import re
@@ -12,15 +12,15 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StringC
 from fractal_librarian.base.quantities import parse_duration, parse_size, ungroup
 from fractal_librarian.journal import Value
 
-DESK = ("mission.", "mentor.", "jobs.", "results.", "forge.")
-"""Capabilities under these prefixes need no `allow`, spend no budget and outlast a stop."""
+ALWAYS_ALLOWED = ("mission.", "mentor.", "jobs.", "results.", "forge.")
+"""Capabilities under these prefixes need no `allow`, spend no budget and work during a stop."""
 
 RUNTIME = "runtime."
-"""The prefix of a runtime's own tools, which the hook judges."""
+"""The prefix of a runtime's own tools, which the hook decides on."""
 
 ROOT_KEYS = ("sources", "destinations", "workspaces")
 PATTERN_KEYS = ("allow", "ask", "deny", "done_when")
-LONGEST_LEASE = 3650 * 86_400
+MAX_LEASE_SECONDS = 3650 * 86_400
 
 
 class Access(StrEnum):
@@ -57,7 +57,7 @@ def _pattern(text: str) -> str:
 
 
 def _duration(text: str) -> str:
-    if parse_duration(text) > LONGEST_LEASE:
+    if parse_duration(text) > MAX_LEASE_SECONDS:
         raise ValueError("a lease lasts at most 3650 days")
     return text
 
@@ -73,7 +73,7 @@ def _binding(value: object) -> object:
         if value not in (*Access, "text"):
             raise ValueError('must be "read", "create", "write", "text" or a list, such as ["a"]')
     elif not all(isinstance(v, str | int) or (type(v) is float and isfinite(v)) for v in value):
-        raise ValueError("a list holds only strings, finite numbers and booleans")
+        raise ValueError("a list may contain only strings, finite numbers and booleans")
     return value
 
 
@@ -102,7 +102,7 @@ class Terms(Value):
 
 
 class Budget(Terms):
-    """What a mission may spend. A limit that is left out does not bind."""
+    """What a mission may spend. An omitted limit means no limit."""
 
     calls: Count | None = None
     """Calls that may run. Those that need no `allow` are free."""
@@ -111,21 +111,21 @@ class Budget(Terms):
 
 
 class StopRules(Terms):
-    """What stops a mission until the stop is lifted."""
+    """The conditions that stop a mission until the stop is cleared."""
 
     out_of_scope_path: bool = True
     """Stop at a path outside the roots. If false, the call is only denied."""
     missing_hardware: bool = True
-    """Stop when a root's volume is gone, or is another one."""
+    """Stop when a root's volume is missing or was replaced."""
     authentication: bool = True
-    """Stop when a root or an upstream server refuses us."""
+    """Stop when a root or an upstream server refuses access."""
     corruption: bool = True
-    """Stop when a hash disagrees, or I/O errors repeat."""
+    """Stop when a hash does not match, or I/O errors repeat."""
     repeated_refusals: Count = 3
     """Stop at this many refusals of the same call. 0 turns loop stops off."""
 
 
-class Shell(Terms):
+class ShellRules(Terms):
     """How programs run, where the lease allows shell.run."""
 
     network: bool = False
@@ -139,7 +139,7 @@ class Shell(Terms):
     processes: Annotated[Count, Field(ge=1, le=100_000)] = 256
     """Processes that a program may have at one time, itself included."""
     unconfined: bool = False
-    """Let a runtime's own shell tool through the hook. No root binds what it does."""
+    """Let a runtime's own shell tool through the hook. It is not limited to the roots."""
 
 
 class Lease(Terms):
@@ -148,11 +148,11 @@ class Lease(Terms):
     version: Literal[1] = 1
     """The version of this format."""
     name: Label
-    """Names the missions: family-photos gives family-photos-1."""
+    """The prefix of mission ids: family-photos gives family-photos-1."""
     goal: Annotated[str, Field(min_length=1, max_length=4000)]
     """What the agent is to achieve, in the words that it will read."""
     expires_in: Duration = "7d"
-    """From the grant, such as "7d" or "90 minutes"."""
+    """How long the lease lasts after the grant, such as "7d" or "90 minutes"."""
     pupil: Label | None = None
     """The agent's name, for mentors."""
     model: Label | None = None
@@ -166,24 +166,24 @@ class Lease(Terms):
     destinations: Folders = ()
     """Readable folders that take new files. No file there is overwritten or deleted."""
     workspaces: Folders = ()
-    """Folders that are free to change."""
+    """Folders in which the agent may change anything."""
     allow: Patterns
-    """Capabilities that need no asking, such as "files.*"."""
+    """Capabilities that run without approval, such as "files.*"."""
     ask: Patterns = ()
-    """Capabilities that run once the operator approves that very call."""
+    """Capabilities that run after the operator approves each call."""
     deny: Patterns = ()
     """Deny beats ask, and ask beats allow."""
     done_when: Patterns = ()
     """The proofs that mission.complete needs."""
     veto: Literal["off", "on", "random"] = "off"
-    """Deny a first change that nothing verified. "random" does so in half of the missions."""
+    """Deny the first change if nothing was checked. "random" does so in half of the missions."""
     budget: Budget = Field(default_factory=Budget)
     stop: StopRules = Field(default_factory=StopRules)
-    shell: Shell = Field(default_factory=Shell)
+    shell: ShellRules = Field(default_factory=ShellRules)
     bind: dict[str, dict[str, Binding]] = Field(default_factory=dict)
     """By capability and argument: a path, plain text, or the values that it may have."""
     effects: dict[str, StatedEffect] = Field(default_factory=dict)
-    """For upstream tools: what a call does. One that is left out counts as a change."""
+    """The effect of each upstream tool. A tool that is not listed counts as making changes."""
 
     @property
     def roots(self) -> tuple[str, ...]:
@@ -193,25 +193,29 @@ class Lease(Terms):
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
 
     def permission(self, name: str) -> Permission:
-        """What the lease says of a capability's name, whatever the arguments."""
+        """Return the lease's permission for a capability, regardless of arguments."""
         for patterns, permission in ((self.deny, Permission.DENY), (self.ask, Permission.ASK)):
             if any(restricts(pattern, name) for pattern in patterns):
                 return permission
-        if on_desk(name) or any(fnmatchcase(name, pattern) for pattern in self.allow):
+        if always_allowed(name) or any(fnmatchcase(name, pattern) for pattern in self.allow):
             return Permission.ALLOW
         return Permission.UNLISTED
 
     def offers(self, name: str) -> bool:
-        """Whether an agent may be told of this capability."""
+        """Return whether the agent may be shown this capability."""
         return self.permission(name) in (Permission.ALLOW, Permission.ASK)
 
 
+def proves_an_archive(lease: Lease) -> bool:
+    return not {"archive.check", "archive.verify"}.isdisjoint(lease.done_when)
+
+
 def restricts(pattern: str, name: str) -> bool:
-    """Whether a pattern of `deny`, `ask` or `[bind]` applies to a capability."""
-    # A sweeping pattern such as "*" must not cut an agent off from its own status or mentor.
-    prefix = name[: name.index(".") + 1] if on_desk(name) else ""
+    """Return whether a pattern of `deny`, `ask` or `[bind]` applies to a capability."""
+    # A broad pattern such as "*" must not cut an agent off from its own status or mentor.
+    prefix = name[: name.index(".") + 1] if always_allowed(name) else ""
     return pattern.startswith(prefix) and fnmatchcase(name, pattern)
 
 
-def on_desk(name: str) -> bool:
-    return name.startswith(DESK)
+def always_allowed(name: str) -> bool:
+    return name.startswith(ALWAYS_ALLOWED)

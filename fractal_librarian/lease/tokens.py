@@ -1,4 +1,4 @@
-"""Tokens, which decide a caller's role. Only their hashes are stored."""
+"""Tokens, which determine a caller's role. Only their hashes are stored."""
 
 import hashlib
 import secrets
@@ -21,7 +21,7 @@ class TokenRevoked(Fact):
 
 
 class Bearer(Value):
-    """Whoever holds one token. An agent's token is bound to its mission."""
+    """The holder of a token. An agent's token is valid for one mission only."""
 
     id: str
     digest: str
@@ -30,13 +30,13 @@ class Bearer(Value):
     label: str
 
 
-def mint(writer: Writer, role: Role, mission: str = "", label: str = "") -> str:
+def create(writer: Writer, role: Role, mission: str = "", label: str = "") -> str:
     token = TOKEN_PREFIX + secrets.token_urlsafe(32)
     writer.append(mission, Role.OPERATOR, TokenMade(digest=_hash(token), holder=role, label=label))
     return token
 
 
-def withdraw(writer: Writer, bearer: Bearer) -> None:
+def revoke(writer: Writer, bearer: Bearer) -> None:
     writer.append(bearer.mission, Role.OPERATOR, TokenRevoked(digest=bearer.digest))
 
 
@@ -45,7 +45,7 @@ def bearer_of(reader: Reader, token: str) -> Bearer | None:
 
 
 def mission_of(reader: Reader, token: str) -> str | None:
-    """The mission that an agent's token opens. Nobody else's token opens one."""
+    """Return the mission of an agent's token, or None for any other token."""
     bearer = bearer_of(reader, token)
     return bearer.mission if bearer and bearer.role is Role.AGENT else None
 

@@ -1,14 +1,19 @@
-"""What a mission has looked at, for the veto on an unchecked first change.
+"""The veto, which denies a mission's first change until the agent has checked something.
 
-A mark is a digest of something that was read, so that facts hold no agent's words. A read verifies
-a change if they share a mark. The verdict compares the same marks.
+Each call is reduced to marks. A mark is a digest of a path or other target, so that permanent facts
+contain no text from the agent. A read verifies a change if they share a mark, and a check such as a
+test run verifies any change. The first-mutate evaluation compares the same marks, so the two always
+agree.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from enum import StrEnum
+from posixpath import normpath
 
-from fractal_librarian.journal import Value
+from fractal_librarian.journal import Json, Value
+from fractal_librarian.lease.terms import Lease
 
 VETO = "veto"
 """The rule's name."""
@@ -16,66 +21,92 @@ VETO = "veto"
 CHECKED = "checked"
 """The mark of a check, which verifies any change."""
 
-_REMEMBERED = 100
-_DEEPEST_ENDING = 8
+_MAX_READS = 100
+_MAX_SUFFIX_PARTS = 8
 
 
-class Arm(StrEnum):
-    """The side of an A/B comparison that a mission drew."""
+class VetoArm(StrEnum):
+    """The side of the A/B comparison to which a mission was randomly assigned."""
 
     VETO = "veto"
     CONTROL = "control"
 
 
-class Bearing(Value):
-    """What one call means to the veto."""
+class VetoMarks(Value):
+    """The marks of one call. Stored as the call's `bearing`."""
 
     gives: tuple[str, ...] = ()
-    """The marks of what it looks at, before it changes anything."""
+    """The marks of what it reads before it changes anything."""
     needs: tuple[str, ...] = ()
-    """The marks of which any one verifies its change. Empty if it changes nothing."""
+    """Any one of these marks verifies its change. Empty if it changes nothing."""
 
 
-class Watch(Value):
-    """An armed veto, from the grant until the first change is let through."""
+class VetoState(Value):
+    """An armed veto, from the grant until the first change is allowed."""
 
     seen: tuple[tuple[int, str], ...] = ()
     """The latest calls, each with its marks in one string, which is cheap to store."""
     vetoed: bool = False
 
-    def verifies(self, bearing: Bearing) -> bool:
+    def verifies(self, bearing: VetoMarks) -> bool:
         seen = (mark for _, marks in self.seen for mark in marks.split())
         return not {*bearing.gives, *seen}.isdisjoint(bearing.needs)
 
-    def after_look(self, call: int, marks: Iterable[str]) -> "Watch":
+    def after_read(self, call: int, marks: Iterable[str]) -> "VetoState":
         seen = (*self.seen, (call, " ".join(marks)))
         checks = [pair for pair in seen if pair[1] == CHECKED]
         reads = [pair for pair in seen if pair[1] not in (CHECKED, "")]
-        return self.but(seen=(*checks[:1], *checks[1:][-1:], *reads[-_REMEMBERED:]))
+        return self.but(seen=(*checks[:1], *checks[1:][-1:], *reads[-_MAX_READS:]))
 
-    def after_failure(self, call: int, *, ran: bool) -> "Watch":
-        """After a veto, trying is enough: a file that is yet to be made cannot be read."""
+    def after_failure(self, call: int, *, ran: bool) -> "VetoState":
+        """Forget a failed read. After a veto it still counts, since a new file cannot be read."""
         if self.vetoed:
             return self
         kept = (pair for pair in self.seen if pair[0] != call or (ran and pair[1] == CHECKED))
         return self.but(seen=tuple(kept))
 
 
+@dataclass(frozen=True)
+class VetoCheck:
+    """The call that a vetoed agent is told to make before it tries its change again."""
+
+    name: str
+    arguments: Json = field(default_factory=dict)
+    path_argument: str | None = None
+    """The argument that takes the path being changed, if the check needs one."""
+
+
+def candidate_checks(
+    lease: Lease, declared: VetoCheck | None, paths: Iterable[str], marks: VetoMarks
+) -> Iterator[tuple[str, Json]]:
+    """Yield the name and arguments of each call that would verify a change, best first."""
+    for path in paths:
+        if declared and declared.path_argument:
+            yield declared.name, declared.arguments | {declared.path_argument: path}
+        elif not marks_of_read([normpath(path)]).isdisjoint(marks.needs):
+            yield "files.read", {"path": path}
+    if declared and not declared.path_argument:
+        yield declared.name, declared.arguments
+    for name, effect in lease.effects.items():
+        if effect == "check" and {*name}.isdisjoint("*?["):
+            yield name, {}
+
+
 def marks_of_read(targets: Iterable[str]) -> set[str]:
-    return {m for t in targets for m in (_mark("is", t), *(_mark("ends", e) for e in _endings(t)))}
+    return {m for t in targets for m in (_mark("is", t), *(_mark("ends", e) for e in _suffixes(t)))}
 
 
 def marks_of_change(targets: Iterable[str]) -> set[str]:
-    """A relative path is taken for the absolute one that ends in it."""
+    """A relative path matches any absolute path that ends with it."""
     return {
         mark
         for target in targets
-        for mark in (_mark("ends", target), *(_mark("is", e) for e in (target, *_endings(target))))
+        for mark in (_mark("ends", target), *(_mark("is", e) for e in (target, *_suffixes(target))))
     }
 
 
-def _endings(path: str) -> list[str]:
-    parts = path.split("/")[1:][-_DEEPEST_ENDING:] if path.startswith("/") else []
+def _suffixes(path: str) -> list[str]:
+    parts = path.split("/")[1:][-_MAX_SUFFIX_PARTS:] if path.startswith("/") else []
     return ["/".join(parts[n:]) for n in range(len(parts))]
 
 

@@ -1,7 +1,8 @@
-"""Tells a root from a stranger in its place, such as the mount point of an unplugged drive.
+"""Check a lease's roots: that they can be granted, and later that they are still the same.
 
-No single number does that. Device numbers change at a reboot, and on FAT so do inode numbers. So
-a root is known by every lasting mark that its filesystem offers.
+An unplugged drive leaves an empty mount point, and another drive may be mounted in its place. No
+single number detects that: device numbers change at a reboot, and on FAT so do inode numbers. A
+root is therefore identified by every stable mark that its filesystem offers.
 """
 
 import fcntl
@@ -9,17 +10,19 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.paths import as_listed, within
 from fractal_librarian.journal import Value
 from fractal_librarian.lease.terms import Lease
 
 _FSID_FROM_UUID = {"ext2", "ext3", "ext4", "btrfs", "zfs"}
-_LASTING_INODES = _FSID_FROM_UUID | {"xfs", "f2fs", "tmpfs", "overlay", "ntfs3", "nfs", "nfs4"}
+_STABLE_INODES = _FSID_FROM_UUID | {"xfs", "f2fs", "tmpfs", "overlay", "ntfs3", "nfs", "nfs4"}
 _FIXED_CAPACITY = {"vfat", "exfat", "fuseblk", "ntfs3", "hfsplus", "udf", "iso9660"}
 _SHARES = {"nfs", "nfs4", "cifs", "smb3"}
 
@@ -28,54 +31,86 @@ _FS_IOC_GETVERSION = 0x80087601
 _FAT_IOCTL_GET_VOLUME_ID = 0x80047213
 
 
-class Identity(Value):
+class RootIdentity(Value):
     marks: dict[str, str]
     occupied: bool = False
-    """Whether this is a source with something in it."""
+    """Whether this is a source that is not empty."""
 
-    def fits(self, found: "Identity") -> bool:
-        """A mark that only one side has says nothing: a newer kernel offers more of them."""
+    def fits(self, found: "RootIdentity") -> bool:
+        """Compare the marks that both sides have. A newer kernel may offer more of them."""
         agree = all(found.marks.get(name, mark) == mark for name, mark in self.marks.items())
         return agree and (found.occupied or not self.occupied)
 
-    def may_become(self, found: "Identity", root: str) -> bool:
-        """Whether an operator may accept `found` in our place: not if it is a bare mount point."""
+    def may_become(self, found: "RootIdentity", root: str) -> bool:
+        """Return whether an operator may accept `found` as this root: never a bare mount point."""
         volume = (name for name in self.marks if name not in ("inode", "generation"))
         same_volume = all(found.marks.get(name) == self.marks[name] for name in volume)
         return bool(os.listdir(root)) or (same_volume and not self.occupied)
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
-    """The roots that cannot serve just now."""
+class RootProblems:
+    """The roots that are missing or replaced, and those to which access is denied."""
 
     absent: tuple[str, ...] = ()
-    refusing: tuple[str, ...] = ()
+    forbidden: tuple[str, ...] = ()
 
 
-ALL_WELL = Survey()
+NO_ROOT_PROBLEMS = RootProblems()
 
 
-def survey(lease: Lease, granted: Mapping[str, Identity]) -> Survey:
-    """Costs one `stat` a root while nothing changes, so every call can afford it."""
-    absent, refusing = [], []
+def grant_problems(lease: Lease, private: Sequence[str]) -> Iterator[str]:
+    """Yield every reason why these roots cannot be granted. Changes nothing."""
+    yield from _misspelt((*lease.roots, *private))
+    for root in lease.roots:
+        if any(within(root, folder) for folder in private):
+            yield f"{root} is the librarian's own state folder and is off limits. Choose another."
+    for source in lease.sources:
+        if not os.path.isdir(source):
+            yield f"The source {source} is not a folder. Is its drive connected?"
+        elif not os.access(source, os.R_OK | os.X_OK):
+            yield f"The source {source} cannot be read by this account. Fix its permissions."
+    for root in lease.destinations + lease.workspaces:
+        existing = root if os.path.lexists(root) else os.path.dirname(root)
+        if source_above := next((s for s in lease.sources if within(root, s)), None):
+            yield f"{root} lies in the read-only source {source_above}. Choose a folder outside it."
+        elif not os.path.isdir(existing):
+            yield f"{existing} is not a folder. Connect its drive, or create it."
+        elif not os.access(existing, os.W_OK | os.X_OK):
+            yield f"{existing} cannot be written by this account. Fix its permissions."
+
+
+def prepare_roots(lease: Lease, private: Sequence[str]) -> None:
+    """Create missing writable roots. Raise InputError if any root cannot be granted."""
+    if problems := list(grant_problems(lease, private)):
+        raise InputError("\n".join(problems))
+    for root in lease.destinations + lease.workspaces:
+        try:
+            Path(root).mkdir(exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot create {root}: {error.strerror}.") from error
+
+
+def find_root_problems(lease: Lease, granted: Mapping[str, RootIdentity]) -> RootProblems:
+    """Compare the roots with those granted. Costs one `stat` per unchanged root."""
+    absent, forbidden = [], []
     for root, identity in granted.items():
         try:
-            found, open_to_us = _look(root, root in lease.sources)
+            found, accessible = _examine_cached(root, root in lease.sources)
         except PermissionError:
-            refusing.append(root)
+            forbidden.append(root)
         except OSError:
             absent.append(root)
         else:
             if not identity.fits(found):
                 absent.append(root)
-            elif not open_to_us:
-                refusing.append(root)
-    return Survey(tuple(absent), tuple(refusing))
+            elif not accessible:
+                forbidden.append(root)
+    return RootProblems(tuple(absent), tuple(forbidden))
 
 
-def identify(lease: Lease) -> dict[str, Identity]:
-    """Each root as it is now. One that cannot be opened is left out."""
+def identify_roots(lease: Lease) -> dict[str, RootIdentity]:
+    """Identify each root as it is now, skipping any that cannot be opened."""
     found = {}
     for root in lease.roots:
         with suppress(OSError):
@@ -83,7 +118,14 @@ def identify(lease: Lease) -> dict[str, Identity]:
     return found
 
 
-def _look(root: str, is_source: bool) -> tuple[Identity, bool]:
+def _misspelt(folders: Sequence[str]) -> Iterator[str]:
+    """Paths are compared as the disk spells them, so any other spelling would never match."""
+    for folder in folders:
+        if (listed := as_listed(folder)) != folder:
+            yield f"{folder} is spelt {listed} on its disk. Write it that way."
+
+
+def _examine_cached(root: str, is_source: bool) -> tuple[RootIdentity, bool]:
     status = os.lstat(root)
     # Two FAT sticks in one port can share all three numbers, but not within one second.
     stamp = (status.st_dev, status.st_ino, status.st_ctime_ns, int(time.monotonic()))
@@ -91,12 +133,12 @@ def _look(root: str, is_source: bool) -> tuple[Identity, bool]:
 
 
 @lru_cache(maxsize=256)
-def _examine(root: str, is_source: bool, _stamp: object) -> tuple[Identity, bool]:
+def _examine(root: str, is_source: bool, _stamp: object) -> tuple[RootIdentity, bool]:
     folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         with os.scandir(folder) as names:
             occupied = is_source and next(names, None) is not None
-        identity = Identity(marks=dict(_marks(root, folder)), occupied=occupied)
+        identity = RootIdentity(marks=dict(_marks(root, folder)), occupied=occupied)
     finally:
         os.close(folder)
     return identity, os.access(root, os.X_OK if is_source else os.X_OK | os.W_OK)
@@ -108,10 +150,10 @@ def _marks(root: str, folder: int) -> Iterator[tuple[str, str]]:
         return
     kind, device = mounted_at(root)
     yield "filesystem", kind
-    if kind in _LASTING_INODES:
+    if kind in _STABLE_INODES:
         yield "inode", str(os.fstat(folder).st_ino)
-        # An inode's number is used again as soon as it is free. Its generation is not.
-        yield from _ask("generation", folder, _FS_IOC_GETVERSION)
+        # An inode's number is reused as soon as it is free. Its generation is not.
+        yield from _ioctl_mark("generation", folder, _FS_IOC_GETVERSION)
     if kind in _FSID_FROM_UUID:
         yield "fsid", str(os.fstatvfs(folder).f_fsid)
     if kind in _FIXED_CAPACITY:
@@ -119,21 +161,21 @@ def _marks(root: str, folder: int) -> Iterator[tuple[str, str]]:
     if kind in _SHARES:
         yield "share", device
     if kind == "vfat":
-        yield from _ask("serial", folder, _FAT_IOCTL_GET_VOLUME_ID)
+        yield from _ioctl_mark("serial", folder, _FAT_IOCTL_GET_VOLUME_ID)
     if device.startswith("/dev/") and kind != "fuseblk":
-        yield from _ask("uuid", folder, _FS_IOC_GETFSUUID)
+        yield from _ioctl_mark("uuid", folder, _FS_IOC_GETFSUUID)
     for link in Path("/dev/disk/by-uuid").glob("*"):
         if os.path.realpath(link) == os.path.realpath(device):
             yield "disk", link.name
 
 
-def _ask(name: str, folder: int, request: int) -> Iterator[tuple[str, str]]:
+def _ioctl_mark(name: str, folder: int, request: int) -> Iterator[tuple[str, str]]:
     with suppress(OSError):
         yield name, fcntl.ioctl(folder, request, bytes(17)).rstrip(b"\0").hex()
 
 
 def mounted_at(root: str) -> tuple[str, str]:
-    """The type and the device of the filesystem that holds a real path."""
+    """Return the type and the device of the filesystem that contains a real path."""
     found, deepest = ("unknown", ""), -1
     with suppress(OSError):
         for line in os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).split("\n")[:-1]:

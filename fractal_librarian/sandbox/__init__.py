@@ -1,12 +1,12 @@
-"""Has the kernel hold a program to what a lease allows."""
+"""Runs programs in a kernel sandbox that enforces what a lease allows."""
 
 from fractal_librarian.sandbox.mechanisms import (
     Confinement,
-    Level,
+    ConfinementError,
     Mechanism,
-    Unconfinable,
+    SandboxSupport,
     probe,
     wrap,
 )
 
-__all__ = ["Confinement", "Level", "Mechanism", "Unconfinable", "probe", "wrap"]
+__all__ = ["Confinement", "ConfinementError", "Mechanism", "SandboxSupport", "probe", "wrap"]

@@ -1,6 +1,7 @@
-"""What a confined program may reach, whichever mechanism holds it.
+"""Finds a sandbox mechanism that works on this machine, and wraps commands in it.
 
-Finds the mechanism that really works here, and turns a command into a confined one.
+A `Confinement` describes what a program may access. `wrap` returns a command that starts the
+launcher (see `launcher/main.py`), which applies the confinement with bubblewrap or Landlock.
 """
 
 import json
@@ -13,19 +14,34 @@ from enum import StrEnum
 from functools import cache
 from pathlib import Path
 
+MECHANISM_VARIABLE = "LIBRARIAN_CONFINEMENT"
+"""Selects a single mechanism to try. No value makes `wrap` run a program unconfined."""
+# Without `site` and this package's imports, the launcher starts in a few milliseconds.
+_LAUNCH = "import sys; sys.path.append(sys.argv[1]); from launcher.main import main; main()"
+_PROBE_SECONDS = 30
+_LANDLOCK_SCOPES_SIGNALS = 6
+_LANDLOCK_GAPS = (
+    "A program can learn whether any path exists, and its size.",
+    "An upstream server can list the names in the state folder.",
+    "A program can see this account's shared memory, and change its processes' priority or limits.",
+)
+_SIGNAL_GAP = "A program can signal this account's other processes, and so outlive its call."
+
 
 class Mechanism(StrEnum):
     BUBBLEWRAP = "bubblewrap"
     LANDLOCK = "landlock"
     NONE = "none"
-    """Nothing here can confine a program, so none is run."""
+    """No sandbox works here, so `wrap` raises."""
 
 
 @dataclass(frozen=True)
 class Confinement:
-    """Paths are real ones: a link in one refuses the start. Where they overlap, the stricter holds.
+    """What a program may access.
 
-    Beside these the program sees the system's folders, and a temporary folder of its own.
+    Paths must be real paths: if one contains a link, the program does not start. Where paths
+    overlap, the stricter rule applies. The program also sees the system folders and a private
+    temporary folder.
     """
 
     read_only: tuple[str, ...] = ()
@@ -33,58 +49,45 @@ class Confinement:
     hidden: tuple[str, ...] = ()
     network: bool = False
     whole_machine: bool = False
-    """All that is not read-only or hidden stays as usual, local sockets included."""
+    """Allow normal access to everything that is not read-only or hidden, including Unix sockets."""
     largest_file: int | None = None
-    """Bytes beyond which no file can be written."""
+    """The maximum size of a written file, in bytes."""
     memory: int | None = None
-    """Bytes that the program and all that it starts may use together, before it is killed."""
+    """The program is killed if it and its descendants use more than this many bytes."""
     processes: int | None = None
-    """Processes that it may have at one time, before it is killed."""
+    """The program is killed if it has more than this many processes at once."""
 
 
-CHOICE = "LIBRARIAN_CONFINEMENT"
-"""Names the only mechanism to try. No value of it lets a program run unconfined."""
-
-# Without `site` and this package's imports, the launcher starts in a few milliseconds.
-_LAUNCH = "import sys; sys.path.append(sys.argv[1]); from launcher.main import main; main()"
-_PROBE_SECONDS = 30
-_LANDLOCK_SCOPES_SIGNALS = 6
-
-_LANDLOCK_GAPS = (
-    "A program can learn whether any path exists, and its size.",
-    "An upstream server can list the names in the state folder.",
-    "A program can see this account's shared memory, and change its processes' priority or limits.",
-)
-_SIGNALS = "A program can signal this account's other processes, and so outlive its call."
-
-
-class Unconfinable(Exception):
-    """The program cannot be confined as described, so it must not run."""
+class ConfinementError(Exception):
+    """The program cannot be confined as requested, so it must not run."""
 
 
 @dataclass(frozen=True)
-class Level:
+class SandboxSupport:
+    """The mechanism that works on this machine, and what it does not protect."""
+
     mechanism: Mechanism
-    leaves_open: tuple[str, ...] = ()
+    gaps: tuple[str, ...] = ()
     passed_over: tuple[str, ...] = ()
-    """Why each stronger mechanism is not in force."""
+    """Why each stronger mechanism is not used."""
 
 
-def probe() -> Level:
-    """The strongest mechanism under which a program did start here. Tried once a process."""
-    return _probe(os.environ.get(CHOICE, "").strip().lower())
+def probe() -> SandboxSupport:
+    """Return the strongest mechanism that can start a program here. The result is cached."""
+    return _probe(os.environ.get(MECHANISM_VARIABLE, "").strip().lower())
 
 
 def wrap(confinement: Confinement, argv: Sequence[str]) -> list[str]:
-    """The command that runs `argv` confined, for this process to execute.
+    """Return a command that runs `argv` in the sandbox. Only this process may start it.
 
-    It passes on its environment and its three streams, and exits as the program does. SIGTERM, the
-    program's end or the death of this process ends all that the program has started.
+    The command passes on its environment and standard streams, and exits with the program's status.
+    It kills all descendants on SIGTERM, when the program exits, or when this process dies. Raises
+    ConfinementError if no mechanism works.
     """
-    level = probe()
-    if level.mechanism is Mechanism.NONE:
-        raise Unconfinable(f"No program can be confined here. {' '.join(level.passed_over)}")
-    return _command(level.mechanism, confinement, argv)
+    support = probe()
+    if support.mechanism is Mechanism.NONE:
+        raise ConfinementError(f"No program can be confined here. {' '.join(support.passed_over)}")
+    return _command(support.mechanism, confinement, argv)
 
 
 def _command(mechanism: Mechanism, confinement: Confinement, argv: Sequence[str]) -> list[str]:
@@ -93,38 +96,46 @@ def _command(mechanism: Mechanism, confinement: Confinement, argv: Sequence[str]
 
 
 @cache
-def _probe(choice: str) -> Level:
+def _probe(choice: str) -> SandboxSupport:
     if sys.platform != "linux":
-        return Level(Mechanism.NONE, passed_over=("Confinement needs Linux.",))
+        return SandboxSupport(Mechanism.NONE, passed_over=("Confinement needs Linux.",))
     if choice and choice not in list(Mechanism):
-        reason = f"{CHOICE} must be one of: {', '.join(Mechanism)}."
-        return Level(Mechanism.NONE, passed_over=(reason,))
+        reason = f"{MECHANISM_VARIABLE} must be one of: {', '.join(Mechanism)}."
+        return SandboxSupport(Mechanism.NONE, passed_over=(reason,))
     passed_over: list[str] = []
     for mechanism in (Mechanism.BUBBLEWRAP, Mechanism.LANDLOCK):
-        fault = f"{CHOICE} is {choice}" if choice not in ("", mechanism) else _try(mechanism)
-        if not fault:
-            return Level(mechanism, _left_open(mechanism), tuple(passed_over))
-        passed_over.append(f"Not {mechanism}: {fault}.")
-    return Level(Mechanism.NONE, passed_over=tuple(passed_over))
+        error = (
+            f"{MECHANISM_VARIABLE} is {choice}"
+            if choice not in ("", mechanism)
+            else _start_error(mechanism)
+        )
+        if not error:
+            return SandboxSupport(mechanism, _gaps(mechanism), tuple(passed_over))
+        passed_over.append(f"Not {mechanism}: {error}.")
+    return SandboxSupport(Mechanism.NONE, passed_over=tuple(passed_over))
 
 
-def _try(mechanism: Mechanism) -> str | None:
-    """Being installed is not enough: containers and security modules forbid either."""
+def _start_error(mechanism: Mechanism) -> str | None:
+    """Run a test program, and return the reason if it fails.
+
+    Being installed is not enough, because containers and security modules can block either
+    mechanism.
+    """
     command = _command(mechanism, Confinement(read_only=("/usr",)), ["/bin/sh", "-c", ":"])
     try:
-        ran = subprocess.run(
+        process = subprocess.run(
             command, input=b"", capture_output=True, env={}, timeout=_PROBE_SECONDS
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"it did not start ({type(error).__name__})"
-    said = ran.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
-    return (said or f"it ended with {ran.returncode}") if ran.returncode else None
+    last_line = process.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
+    return (last_line or f"it exited with {process.returncode}") if process.returncode else None
 
 
-def _left_open(mechanism: Mechanism) -> tuple[str, ...]:
+def _gaps(mechanism: Mechanism) -> tuple[str, ...]:
     if mechanism is Mechanism.BUBBLEWRAP:
         return ()
     from fractal_librarian.sandbox.launcher.landlock import version
 
-    signals = (_SIGNALS,) if version() < _LANDLOCK_SCOPES_SIGNALS else ()
+    signals = (_SIGNAL_GAP,) if version() < _LANDLOCK_SCOPES_SIGNALS else ()
     return (*_LANDLOCK_GAPS, *signals)

@@ -1,4 +1,4 @@
-"""Runs one confined program to its end, within a time limit and an output cap."""
+"""Runs one program in the sandbox, with a timeout and an output limit."""
 
 import os
 import selectors
@@ -14,36 +14,36 @@ ENVIRONMENT = {
     "PATH": "/usr/local/bin:/usr/bin:/bin",
     "LANG": "C.UTF-8",
     "TERM": "dumb",
-    "GIT_CONFIG_NOSYSTEM": "1",  # git gives up if /etc/gitconfig exists and cannot be read
+    "GIT_CONFIG_NOSYSTEM": "1",  # git fails if /etc/gitconfig exists and cannot be read
 }
 
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _GRACE_SECONDS = 10
-_CHUNK = 2**16
+_CHUNK_BYTES = 2**16
 
 
 @dataclass(frozen=True)
-class Ended:
+class ProgramResult:
     exit_code: int
     stdout: str
     stderr: str
     timed_out: bool
 
     @property
-    def limit_passed(self) -> str | None:
-        """Which of `memory` and `processes` the program was killed for."""
+    def exceeded_limit(self) -> str | None:
+        """ "memory" or "processes" if the program was killed for exceeding that limit."""
         return next((n for n, signal in LIMIT_SIGNALS.items() if self.exit_code == -signal), None)
 
     @property
-    def start_fault(self) -> str | None:
-        """What the launcher or bubblewrap said, if the program never started."""
-        speaker, _, said = self.stderr.strip().partition(": ")
-        ours = (speaker, self.exit_code) in (("bwrap", 1), ("confinement", 125))
-        return said if ours and not self.stdout else None
+    def start_error(self) -> str | None:
+        """The launcher's or bubblewrap's error message, if the program never started."""
+        prefix, _, message = self.stderr.strip().partition(": ")
+        from_sandbox = (prefix, self.exit_code) in (("bwrap", 1), ("confinement", 125))
+        return message if from_sandbox and not self.stdout else None
 
 
-class _Ends:
-    """The start and the end of a stream. The end is where a program says what went wrong."""
+class _OutputBuffer:
+    """Keeps the start and the end of a stream. Error messages are usually at the end."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -69,10 +69,13 @@ def run(
     seconds: float,
     output_limit: int,
     checkpoint: Callable[[], None],
-) -> Ended:
-    """Whatever `checkpoint` raises kills the program, with all that it started."""
+) -> ProgramResult:
+    """Run the program until it exits or times out.
+
+    If `checkpoint` raises, the program and its descendants are killed.
+    """
     deadline = time.monotonic() + seconds
-    stdout, stderr = _Ends(output_limit), _Ends(output_limit)
+    stdout, stderr = _OutputBuffer(output_limit), _OutputBuffer(output_limit)
     process = subprocess.Popen(
         wrap(confinement, argv),
         stdin=subprocess.DEVNULL,
@@ -90,18 +93,18 @@ def run(
             # The launcher holds both streams open until the last descendant is gone.
             while streams.get_map() and time.monotonic() < deadline:
                 checkpoint()
-                for stream, _ in streams.select(_LOOK_SECONDS):
-                    if data := os.read(stream.fd, _CHUNK):
+                for stream, _ in streams.select(_POLL_SECONDS):
+                    if data := os.read(stream.fd, _CHUNK_BYTES):
                         stream.data.add(data)
                     else:
                         streams.unregister(stream.fileobj)
             timed_out = bool(streams.get_map())
         finally:
-            _end(process)
-    return Ended(process.returncode, str(stdout), str(stderr), timed_out)
+            _terminate(process)
+    return ProgramResult(process.returncode, str(stdout), str(stderr), timed_out)
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def _terminate(process: subprocess.Popen[bytes]) -> None:
     process.terminate()
     try:
         process.wait(_GRACE_SECONDS)

@@ -1,1 +1,1 @@
-"""The faces (HTTP, MCP, command line) and the wiring that joins the other parts."""
+"""The interfaces (HTTP, MCP, command line, console) and the code that connects the other parts."""

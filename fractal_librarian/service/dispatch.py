@@ -1,62 +1,101 @@
-"""What the HTTP and MCP faces share: from a token and a request to the broker's reply."""
+"""Passes a request from HTTP or MCP to the broker, and turns replies into HTTP responses."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from itertools import product
 
-from fractal_librarian.broker.operations import REVOKED, Broker, unrecorded
-from fractal_librarian.broker.replies import Reply
-from fractal_librarian.broker.requests import Sent
-from fractal_librarian.journal import JournalError
+from prometheus_client import Histogram
+from starlette.responses import Response
+
+from fractal_librarian.broker.operations import REVOKED, Broker, journal_unavailable
+from fractal_librarian.broker.replies import BrokerReply
+from fractal_librarian.broker.requests import RawRequest
+from fractal_librarian.journal import JournalError, to_json
 from fractal_librarian.lease.facts import Operation, Status
-from fractal_librarian.lease.mission_state import State, load
+from fractal_librarian.lease.mission_state import MissionStatus, load
 from fractal_librarian.lease.tokens import mission_of
 
-BAD_TOKEN = Reply(
+BAD_TOKEN = BrokerReply(
     Status.DENIED,
     None,
     "Send Authorization: Bearer <token>. `librarian lease grant` prints the token.",
     error={"code": "bad_token", "message": "This is not a mission's token."},
 )
 
-_THREADS = 256  # a call that waits for a job holds one, and does nothing
+_THREADS = 256  # high, because a call that waits for a job occupies an idle thread
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 5, 30)
 
 
-class Door:
+class Dispatcher:
+    """Finds the mission for a token, runs the call on a worker thread, and counts it."""
+
     def __init__(self, broker: Broker) -> None:
         self.broker = broker
         self._threads = ThreadPoolExecutor(_THREADS, "call")
+        self.call_counts = dict.fromkeys(product(Operation, Status), 0)
+        self.call_seconds = Histogram(
+            "librarian_call_seconds",
+            "Time from a call's arrival to its reply.",
+            ["operation"],
+            registry=None,
+            buckets=_BUCKETS,
+        )
+        self._seconds = {operation: self.call_seconds.labels(operation) for operation in Operation}
 
-    def mission_of(self, token: str) -> str | Reply:
-        """The mission that a token opens, or the reply to one that opens none."""
+    def mission_of(self, token: str) -> str | BrokerReply:
+        """Return the token's mission, or the refusal to send if it is unknown or revoked."""
         with self.broker.journal.reading() as reader:
             if (mission := mission_of(reader, token)) is None:
                 return BAD_TOKEN
-            return REVOKED if load(reader, mission).standing.ended is State.REVOKED else mission
+            return (
+                REVOKED if load(reader, mission).state.ended is MissionStatus.REVOKED else mission
+            )
 
     def knows(self, token: str) -> bool:
-        """True for a revoked mission's token too, so that its agent can learn of that."""
+        """Return whether the token belongs to a mission, even a revoked one.
+
+        The agent of a revoked mission must be able to connect to learn that it was revoked.
+        """
         return self.mission_of(token) is not BAD_TOKEN
 
-    async def answer(self, operation: Operation, token: str, sent: Sent) -> Reply:
-        """The call runs to its end, and is recorded, even if the caller hangs up."""
-        loop = asyncio.get_running_loop()
-        run = copy_context().run  # it holds the chain of librarians that the call came by
-        return await loop.run_in_executor(self._threads, run, self._answer, operation, token, sent)
+    async def answer(self, operation: Operation, token: str, sent: RawRequest) -> BrokerReply:
+        """Run the call. It finishes and is recorded even if the client disconnects."""
+        started, loop = time.perf_counter(), asyncio.get_running_loop()
+        run = copy_context().run  # carries the federation chain to the worker thread
+        reply = await loop.run_in_executor(self._threads, run, self._answer, operation, token, sent)
+        self._seconds[operation].observe(time.perf_counter() - started)
+        self.call_counts[operation, reply.status] += 1  # no lock: only the event loop writes
+        return reply
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)
 
-    def _answer(self, operation: Operation, token: str, sent: Sent) -> Reply:
+    def _answer(self, operation: Operation, token: str, sent: RawRequest) -> BrokerReply:
         try:
             mission = self.mission_of(token)
         except JournalError:
-            return unrecorded()
-        return (
-            mission if isinstance(mission, Reply) else self.broker.answer(operation, mission, sent)
-        )
+            return journal_unavailable()
+        if isinstance(mission, BrokerReply):
+            return mission
+        return self.broker.answer(operation, mission, sent)
 
 
-def token_in(authorization: str | None) -> str:
+def bearer_token(authorization: str | None) -> str:
     scheme, _, token = (authorization or "").strip().partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def respond(reply: BrokerReply, code: int = 200) -> Response:
+    headers = None
+    if reply is BAD_TOKEN:
+        code, headers = 401, {"WWW-Authenticate": "Bearer"}
+    return Response(to_json(reply.as_json()), code, headers, "application/json")
+
+
+def reject(code: int, name: str, message: str, advice: str) -> Response:
+    """Refuse a request before it reaches a mission. It gets no receipt and triggers no stop."""
+    return respond(
+        BrokerReply(Status.DENIED, None, advice, error={"code": name, "message": message}), code
+    )

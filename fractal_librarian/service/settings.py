@@ -1,6 +1,6 @@
-"""The machine's settings: `settings.toml` in the state folder, then the environment.
+"""This machine's settings: `settings.toml` in the state folder, overridden by the environment.
 
-The file stands there because no lease reaches that folder.
+The file is in the state folder because no lease can reach it.
 """
 
 import os
@@ -17,8 +17,10 @@ from fractal_librarian.journal import Json
 from fractal_librarian.lease.argument_rules import with_defaults
 from fractal_librarian.lease.terms import Binding, Duration, Lease, StatedEffect, Terms
 
+WebhookEvent = Literal["stop", "approval", "question", "job"]
 
-def _web_address(text: str) -> str:
+
+def _validate_url(text: str) -> str:
     parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("must be a URL that begins with http:// or https://")
@@ -27,24 +29,23 @@ def _web_address(text: str) -> str:
     return text
 
 
-def _words(value: object) -> object:
+def _split_list(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
-Url = Annotated[str, AfterValidator(_web_address)]
-Event = Literal["stop", "approval", "question", "job"]
+Url = Annotated[str, AfterValidator(_validate_url)]
 
 
-class Server(Terms):
+class ServerSettings(Terms):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8420
-    allow_hosts: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
+    allow_hosts: Annotated[tuple[str, ...], BeforeValidator(_split_list)] = ()
 
 
-class Webhook(Terms):
+class WebhookSettings(Terms):
     url: Url | None = None
     secret: str | None = None
-    events: Annotated[tuple[Event, ...], BeforeValidator(_words)] = (
+    events: Annotated[tuple[WebhookEvent, ...], BeforeValidator(_split_list)] = (
         "stop",
         "approval",
         "question",
@@ -52,12 +53,12 @@ class Webhook(Terms):
     )
 
 
-class Search(Terms):
+class SearchSettings(Terms):
     model: Annotated[str, Field(min_length=1)] = DEFAULT_MODEL
     """A name on the hub, the full path of a folder, or "none"."""
 
 
-class Upstreams(Terms):
+class UpstreamSettings(Terms):
     mcp_config: Path | None = None
     """A relative path starts at the state folder."""
     start_timeout: Duration = "60s"
@@ -66,8 +67,8 @@ class Upstreams(Terms):
     max_connections: Annotated[int, Field(ge=1)] = 16
 
 
-class Mentor(Terms):
-    """A model that answers agents' questions. Its key is never in the file."""
+class MentorSettings(Terms):
+    """A model that answers agents' questions. Its API key comes from the environment only."""
 
     url: Url | None = None
     model: str | None = None
@@ -80,19 +81,19 @@ class Mentor(Terms):
         return self
 
 
-class Log(Terms):
+class LogSettings(Terms):
     format: Literal["text", "json"] = "text"
     level: Literal["debug", "info", "warning", "error"] = "info"
 
 
 class Settings(Terms):
     version: Literal[1] = 1
-    server: Server = Server()
-    log: Log = Log()
-    webhook: Webhook = Webhook()
-    upstreams: Upstreams = Upstreams()
-    search: Search = Search()
-    mentor: Mentor = Mentor()
+    server: ServerSettings = ServerSettings()
+    log: LogSettings = LogSettings()
+    webhook: WebhookSettings = WebhookSettings()
+    upstreams: UpstreamSettings = UpstreamSettings()
+    search: SearchSettings = SearchSettings()
+    mentor: MentorSettings = MentorSettings()
     bind: dict[str, dict[str, Binding]] = Field(default_factory=dict)
     effects: dict[str, StatedEffect] = Field(default_factory=dict)
 
@@ -103,7 +104,7 @@ def home() -> Path:
 
 
 def read_settings(folder: Path | None = None) -> Settings:
-    """`LIBRARIAN_SERVER_PORT` overrides `port` under `[server]`, and so for every table."""
+    """Read the settings. `LIBRARIAN_<TABLE>_<KEY>` overrides a key, as in LIBRARIAN_SERVER_PORT."""
     path = (folder or home()) / "settings.toml"
     text = read_text(path) if path.exists() else ""
     data = parse_toml(text, str(path))
@@ -115,9 +116,15 @@ def read_settings(folder: Path | None = None) -> Settings:
 
 
 def with_settings(lease: Lease, folder: Path | None = None) -> Lease:
-    """The lease as it is to be granted: with this machine's bindings and effects, its own first."""
+    """Add this machine's bindings and effects to a lease. The lease's own take precedence."""
     settings = read_settings(folder)
     return with_defaults(lease, settings.bind, settings.effects)
+
+
+def url_at(host: str, port: int) -> str:
+    """Return the URL at which this machine reaches a server listening on that address."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _from_environment(settings: Settings) -> Json:

@@ -1,13 +1,13 @@
-"""Entries as lines for people."""
+"""Describes journal entries in one line each, for the command line and the console."""
 
 from dataclasses import dataclass
 
-from fractal_librarian.base.quantities import spell_size
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.quantities import format_size
 from fractal_librarian.base.text import gist
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.evals.forge.ratings import VEILED, veiled
+from fractal_librarian.evals.forge.blind_rating import HIDDEN_MESSAGE, is_hidden
 from fractal_librarian.evals.mentoring.facts import Advised, Asked
-from fractal_librarian.evals.trace.events import Reported, Said
+from fractal_librarian.evals.trace.events import CallReported, TurnReported
 from fractal_librarian.journal import Entry, Json, Reader, receipt_of, to_json
 from fractal_librarian.lease.facts import (
     Amended,
@@ -22,11 +22,11 @@ from fractal_librarian.lease.facts import (
 )
 from fractal_librarian.lease.tokens import TokenMade
 
-_LONGEST = 140
+_MAX_DETAIL_LENGTH = 140
 
 
 @dataclass(frozen=True)
-class Line:
+class TimelineLine:
     entry: Entry
     body: Json | None
     what: str
@@ -48,20 +48,20 @@ class Line:
             "kind": entry.kind,
             "fact": None if self.veiled else entry.fact.model_dump(mode="json", exclude_none=True),
             "body": self.body,
-            **({"veiled": VEILED} if self.veiled else {}),
+            **({"veiled": HIDDEN_MESSAGE} if self.veiled else {}),
         }
 
 
-def describe(reader: Reader, entry: Entry) -> Line:
-    if veiled(reader, entry):
-        return Line(entry, None, entry.kind, VEILED, veiled=True)
+def describe(reader: Reader, entry: Entry) -> TimelineLine:
+    if is_hidden(reader, entry):
+        return TimelineLine(entry, None, entry.kind, HIDDEN_MESSAGE, veiled=True)
     body = reader.body(entry.seq)
-    what, detail = _words(entry, body)
-    return Line(entry, body, what, gist(detail, _LONGEST))
+    what, detail = _summarise(entry, body)
+    return TimelineLine(entry, body, what, gist(detail, _MAX_DETAIL_LENGTH))
 
 
-def behind(reader: Reader, receipt: str) -> list[Entry]:
-    """The entry that a receipt names, after its call if it is a reply."""
+def entries_for(reader: Reader, receipt: str) -> list[Entry]:
+    """Return the entry for a receipt. If it is a reply, its call comes first."""
     entry = reader.resolve(receipt, None)
     if entry is None:
         raise InputError(f"There is no receipt {receipt!r}. `librarian journal tail` lists them.")
@@ -69,15 +69,15 @@ def behind(reader: Reader, receipt: str) -> list[Entry]:
     return [call, entry] if call else [entry]
 
 
-def _words(entry: Entry, body: Json | None) -> tuple[str, str]:
+def _summarise(entry: Entry, body: Json | None) -> tuple[str, str]:
     match entry.fact:
         case Called(operation=operation, name=name):
             return operation, f"{name} (erased)" if body is None else _request(operation, body)
         case Replied(status=status, call=call, name=name):
-            said = "(erased)"
+            text = "(erased)"
             if body is not None:
-                said = body["error"]["message"] if "error" in body else to_json(body.get("result"))
-            return status, f"{name or receipt_of(call)}: {said}"
+                text = body["error"]["message"] if "error" in body else to_json(body.get("result"))
+            return status, f"{name or receipt_of(call)}: {text}"
         case Granted(lease=lease):
             return entry.kind, lease.goal
         case Amended(digest=digest):
@@ -88,8 +88,8 @@ def _words(entry: Entry, body: Json | None) -> tuple[str, str]:
             return "token", f"t{entry.seq} for the {holder} ({label})"
         case Spent(size=size):
             use = "reserved for writing" if size >= 0 else "of that returned unused"
-            return entry.kind, f"{spell_size(abs(size))} {use}"
-    return _told(entry, body)
+            return entry.kind, f"{format_size(abs(size))} {use}"
+    return _summarise_text(entry, body)
 
 
 def _request(operation: Operation, body: Json) -> str:
@@ -98,8 +98,8 @@ def _request(operation: Operation, body: Json) -> str:
     return str(next(iter(body.values()), ""))
 
 
-def _told(entry: Entry, body: Json | None) -> tuple[str, str]:
-    """What was said or only reported to us, and any kind of entry that has no words of its own."""
+def _summarise_text(entry: Entry, body: Json | None) -> tuple[str, str]:
+    """Summarise a message or a reported event. Any other kind of entry is shown as JSON."""
     match entry.fact:
         case Declined():
             return entry.kind, (body or {}).get("reason", "(erased)")
@@ -109,9 +109,9 @@ def _told(entry: Entry, body: Json | None) -> tuple[str, str]:
             return entry.kind, (body or {}).get("question", "(erased)")
         case Advised(mentor=mentor):
             return entry.kind, f"{mentor}: {(body or {}).get('text', '(erased)')}"
-        case Said(speaker=speaker):
+        case TurnReported(speaker=speaker):
             return entry.kind, f"{speaker}: {body.get('text', '') if body else '(erased)'}"
-        case Reported(tool=tool, outcome=outcome, move=move):
+        case CallReported(tool=tool, outcome=outcome, move=move):
             given = to_json(body.get("arguments", {})) if body else "(erased)"
             return entry.kind, f"{tool} ({outcome}, {move}) {given}"
     shown = body or entry.fact.model_dump(mode="json", exclude_none=True)

@@ -1,4 +1,4 @@
-"""Joins upstream servers to the settings: for a serving broker, and for commands."""
+"""Connects the configured upstream servers, for a serving broker and for commands."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -7,44 +7,50 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.quantities import parse_duration
-from fractal_librarian.base.toml import InputError, nearest
+from fractal_librarian.base.text import nearest
 from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.journal import Journal
-from fractal_librarian.service.settings import Upstreams, read_settings
+from fractal_librarian.service.settings import UpstreamSettings, read_settings
 from fractal_librarian.upstreams import listings
 from fractal_librarian.upstreams.configuration import read_configuration, read_trusted
-from fractal_librarian.upstreams.listings import LastUsed, Shelf, fetch, keep
-from fractal_librarian.upstreams.registry import Fleet, publish
-from fractal_librarian.upstreams.server import Means, Upstream
+from fractal_librarian.upstreams.listings import (
+    LastConfiguration,
+    ListingCache,
+    read_cached,
+    write_cached,
+)
+from fractal_librarian.upstreams.registry import UpstreamRegistry, publish
+from fractal_librarian.upstreams.server import ConnectionSettings, Upstream
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def mounted(broker: Broker, settings: Upstreams, given: Path | None) -> Iterator[None]:
-    """Offer the servers' tools through this broker. No child outlives the block."""
+def mounted(broker: Broker, settings: UpstreamSettings, given: Path | None) -> Iterator[None]:
+    """Offer the servers' tools through the broker. Their processes end when the block exits."""
     home = broker.journal.path.parent
-    if (file := _chosen(given) or _from_settings(home, settings)) is None:
+    if (file := _absolute(given) or _from_settings(home, settings)) is None:
         yield
         return
     with (
-        _reaching(settings, file) as means,
-        Fleet(broker.journal, broker.catalogue, means).serving(),
+        _connection_pool(settings, file) as means,
+        UpstreamRegistry(broker.journal, broker.catalogue, means).serving(),
     ):
-        keep(Shelf(home).last_used, LastUsed(path=file))
+        write_cached(ListingCache(home).last_used, LastConfiguration(path=file))
         yield
 
 
 def file_in_use(home: Path, given: Path | None = None) -> Path | None:
-    """The one given, else the one last served, else the one that the settings name."""
-    last = fetch(Shelf(home).last_used, LastUsed).path
-    return _chosen(given) or last or _from_settings(home, read_settings(home).upstreams)
+    """Return the given configuration file, else the last one served, else the one in settings."""
+    last = read_cached(ListingCache(home).last_used, LastConfiguration).path
+    return _absolute(given) or last or _from_settings(home, read_settings(home).upstreams)
 
 
 def provide_cached(catalogue: Catalogue, home: Path, open_journal: Callable[[], Journal]) -> None:
-    """A configuration that has gone or is broken is only warned of, since these are extras."""
+    """Add cached upstream tools. They are optional, so a bad configuration only logs a warning."""
     try:
         for upstream in cached(open_journal(), file) if (file := file_in_use(home)) else ():
             publish(catalogue, upstream)
@@ -53,16 +59,19 @@ def provide_cached(catalogue: Catalogue, home: Path, open_journal: Callable[[], 
 
 
 def cached(journal: Journal, file: Path) -> list[Upstream]:
-    """The servers as they were last listed. Starts none."""
-    return _recalled([Upstream(journal, s) for s in read_configuration(file).servers.values()])
+    """Return the servers with their cached tool lists, without starting any."""
+    return _load_cached([Upstream(journal, s) for s in read_configuration(file).servers.values()])
 
 
 def checked(journal: Journal, file: Path) -> list[Upstream]:
-    """The servers, each asked for its listing just now."""
+    """Return the servers after asking each for its current tool list."""
     settings = read_settings(journal.path.parent).upstreams
     servers = read_trusted(journal, file).servers.values()
-    with _reaching(settings, file) as means, ThreadPoolExecutor(settings.max_connections) as asking:
-        upstreams = _recalled([Upstream(journal, server, means) for server in servers])
+    with (
+        _connection_pool(settings, file) as means,
+        ThreadPoolExecutor(settings.max_connections) as asking,
+    ):
+        upstreams = _load_cached([Upstream(journal, server, means) for server in servers])
         list(asking.map(Upstream.check, [u for u in upstreams if not u.server.off]))
         for upstream in upstreams:
             upstream.close()
@@ -70,7 +79,7 @@ def checked(journal: Journal, file: Path) -> list[Upstream]:
 
 
 def accept(journal: Journal, file: Path, names: Sequence[str]) -> list[str]:
-    """Accept held tools as they were last seen: by server, name or pattern, or else all."""
+    """Accept held tools as last listed. `names` are servers, tools or patterns; empty means all."""
     upstreams = cached(journal, file)
     held = {
         f"{u.server.name}.{t.name}": (u.server.name, t) for u in upstreams for t in u.offer.held
@@ -85,28 +94,28 @@ def accept(journal: Journal, file: Path, names: Sequence[str]) -> list[str]:
     return sorted(chosen)
 
 
-def _recalled(upstreams: list[Upstream]) -> list[Upstream]:
+def _load_cached(upstreams: list[Upstream]) -> list[Upstream]:
     for upstream in upstreams:
         if not upstream.server.off:
-            upstream.recall()
+            upstream.load_cached()
     return upstreams
 
 
-def _chosen(given: Path | None) -> Path | None:
+def _absolute(given: Path | None) -> Path | None:
     return given.expanduser().absolute() if given else None
 
 
-def _from_settings(home: Path, settings: Upstreams) -> Path | None:
+def _from_settings(home: Path, settings: UpstreamSettings) -> Path | None:
     return home / settings.mcp_config.expanduser() if settings.mcp_config else None
 
 
 @contextmanager
-def _reaching(settings: Upstreams, file: Path) -> Iterator[Means]:
-    from fractal_librarian.upstreams.mcp_link import Pool
+def _connection_pool(settings: UpstreamSettings, file: Path) -> Iterator[ConnectionSettings]:
+    from fractal_librarian.upstreams.mcp_pool import ConnectionPool
 
-    pool = Pool(settings.max_connections, parse_duration(settings.idle_time))
+    pool = ConnectionPool(settings.max_connections, parse_duration(settings.idle_time))
     try:
-        yield Means(
+        yield ConnectionSettings(
             pool, file, *map(parse_duration, (settings.start_timeout, settings.call_timeout))
         )
     finally:

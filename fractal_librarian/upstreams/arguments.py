@@ -1,4 +1,4 @@
-"""Checks arguments against an upstream tool's schema, more strictly than the upstream would."""
+"""Validates arguments against an upstream tool's schema, more strictly than the server would."""
 
 import re
 from collections.abc import Iterator
@@ -8,16 +8,19 @@ from typing import Any
 
 from fractal_librarian.broker.replies import Invalid
 from fractal_librarian.broker.requests import wrong_arguments
-from fractal_librarian.broker.schemas import Shape, properties_of
+from fractal_librarian.broker.schemas import SchemaShape, properties_of
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.argument_rules import dotted
 
 _TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
-_MOST_FAULTS = 5
+_MAX_ERRORS = 5
 
 
-class Checker:
-    """Cheap to make: only what a listing needs is looked at before the first call."""
+class ArgumentValidator:
+    """Validates the arguments of one tool.
+
+    It is cheap to create, because the schema is not fully checked until the first call.
+    """
 
     def __init__(self, name: str, schema: Json) -> None:
         if not isinstance(schema, dict) or schema.get("type", "object") != "object":
@@ -28,38 +31,38 @@ class Checker:
         if not isinstance(schema.get("properties", {}), dict):
             raise ValueError("`properties` in its input schema is not an object")
         for key, part in properties_of(schema).items():
-            if not _has_real_types(part):
-                raise ValueError(f"its argument {key[:60]!r} has a type that JSON Schema lacks")
+            if not _has_valid_types(part):
+                raise ValueError(f"its argument {key[:60]!r} has an invalid JSON Schema type")
         self.name = name
         self.schema = schema
 
     @cached_property
-    def shape(self) -> Shape:
-        return Shape.of(self.schema)
+    def shape(self) -> SchemaShape:
+        return SchemaShape.of(self.schema)
 
     def check(self, arguments: Json) -> None:
-        """Raises Invalid, naming what is wrong."""
-        faults = self._faults(arguments)
+        """Raise Invalid, listing the errors, if the arguments do not match the schema."""
+        errors = self._schema_errors(arguments)
         shape = self.shape
-        faults += islice(_undeclared_within(shape, arguments, ""), _MOST_FAULTS)
+        errors += islice(_undeclared_fields(shape, arguments, ""), _MAX_ERRORS)
         taken = [key for key in arguments if shape.takes(key)]
         known = dict.fromkeys((*shape.declared, *taken, *self.schema.get("required", ())), True)
-        if faults or arguments.keys() - known.keys():
-            raise wrong_arguments(arguments, {**self.schema, "properties": known}, faults)
+        if errors or arguments.keys() - known.keys():
+            raise wrong_arguments(arguments, {**self.schema, "properties": known}, errors)
 
-    def _faults(self, arguments: Json) -> list[str]:
+    def _schema_errors(self, arguments: Json) -> list[str]:
         from jsonschema.exceptions import SchemaError, best_match
         from referencing.exceptions import Unresolvable
 
         try:
-            errors = list(islice(self._validator.iter_errors(arguments), _MOST_FAULTS))
+            errors = list(islice(self._validator.iter_errors(arguments), _MAX_ERRORS))
         except SchemaError as error:
             raise self._broken(error.message) from error
         except Unresolvable as error:
-            raise self._broken(f"it does not hold {error.ref}") from error
+            raise self._broken(f"it does not contain {error.ref}") from error
         except (RecursionError, re.error) as error:
-            raise self._broken("it refers to itself without end, or has a bad pattern") from error
-        return [_worded(best_match([error])) for error in errors]
+            raise self._broken("it has an endless reference loop, or has a bad pattern") from error
+        return [_describe_error(best_match([error])) for error in errors]
 
     @cached_property
     def _validator(self) -> Any:
@@ -69,21 +72,23 @@ class Checker:
         dialect: Any = Draft202012Validator
         if isinstance(self.schema.get("$schema"), str):
             dialect = validators.validator_for(self.schema, dialect)
-        # No format checks: a `pattern` that only JavaScript reads should fail only when it is used.
+        # Skip format checks, so that a JavaScript-only `pattern` fails only when it is used.
         try:
             dialect.check_schema(self.schema, format_checker=None)
         except SchemaError:
-            dialect = Draft7Validator  # many servers write it without saying so
+            dialect = Draft7Validator  # many servers use it without declaring it
             dialect.check_schema(self.schema, format_checker=None)
-        # Without a registry of its own, jsonschema would fetch a remote reference.
+        # An empty registry stops jsonschema from fetching remote references.
         return dialect(self.schema, registry=Registry())
 
-    def _broken(self, why: str) -> Invalid:
-        message = f"{self.name} cannot be used, since its server's schema is broken: {why[:200]}."
+    def _broken(self, reason: str) -> Invalid:
+        message = (
+            f"{self.name} cannot be used, since its server's schema is broken: {reason[:200]}."
+        )
         return Invalid("broken_schema", message, "Use discover to find another way.")
 
 
-def _has_real_types(schema: object, depth: int = 16) -> bool:
+def _has_valid_types(schema: object, depth: int = 16) -> bool:
     if not isinstance(schema, dict):
         return True
     named = schema.get("type", [])
@@ -91,31 +96,31 @@ def _has_real_types(schema: object, depth: int = 16) -> bool:
     return (
         depth > 0
         and all(name in _TYPES for name in (named if isinstance(named, list) else [named]))
-        and all(isinstance(some, list) for some in branches)
-        and all(_has_real_types(branch, depth - 1) for some in branches for branch in some)
+        and all(isinstance(group, list) for group in branches)
+        and all(_has_valid_types(branch, depth - 1) for group in branches for branch in group)
     )
 
 
-def _worded(error: Any) -> str:
-    """Unknown and missing names at the top are worded by `wrong_arguments`."""
+def _describe_error(error: Any) -> str:
+    """Return "" for an unknown or missing top-level name, since the broker reports those itself."""
     place = ".".join(map(str, error.absolute_path))
     if list(error.absolute_schema_path) == ["required"]:
         return ""
     if not place and error.validator == "additionalProperties":
         return "" if error.parent is None else str(error.message)
-    said = error.message.replace(repr(error.instance), repr(error.instance)[:60])
-    return f"{place}: {said}" if place else str(said)
+    message = error.message.replace(repr(error.instance), repr(error.instance)[:60])
+    return f"{place}: {message}" if place else str(message)
 
 
-def _undeclared_within(shape: Shape, value: object, place: str) -> Iterator[str]:
+def _undeclared_fields(shape: SchemaShape, value: object, place: str) -> Iterator[str]:
     if isinstance(value, list):
         item_shape = shape.item()
         for item in value:
-            yield from _undeclared_within(item_shape, item, place)
+            yield from _undeclared_fields(item_shape, item, place)
     elif isinstance(value, dict):
         declared = shape.declared
         for key, inner in value.items():
             if key in declared or shape.takes(key) or shape.is_map:
-                yield from _undeclared_within(shape.field(key), inner, dotted(place, key))
+                yield from _undeclared_fields(shape.field(key), inner, dotted(place, key))
             elif place:
                 yield f"{place} has no {key[:60]!r}; it takes {', '.join(declared) or 'nothing'}"

@@ -16,6 +16,7 @@ from fractal_librarian.archive.check.verifier import verify
 from fractal_librarian.archive.importer import import_source
 from fractal_librarian.archive.scan.classifier import classify
 from fractal_librarian.archive.store.copier import copy
+from fractal_librarian.base import files as base_files
 
 MARCH_2019 = 1_552_651_200
 
@@ -166,5 +167,5 @@ def kill_at(moment):
 
         return call
 
-    disk.write_all, disk.sync = fatal(disk.write_all), fatal(disk.sync)
+    base_files.write_all, disk.sync = fatal(base_files.write_all), fatal(disk.sync)
     os.replace, os.unlink = fatal(os.replace), fatal(os.unlink)

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fractal_librarian.archive import decisions
-from fractal_librarian.archive.errors import ArchiveError, Cause
+from fractal_librarian.archive.errors import ArchiveError, ErrorCause
 from tests.archive.drives import Job, Steered, fail_to_open, faults, fill, jpeg
 
 NAMES = ("a.jpg", "a.tmp", "old/b.tmp", "old/cache/c.jpg", "new/old/cache/d.jpg")
@@ -140,7 +140,7 @@ def test_only_what_is_unreadable_can_be_waived_and_only_with_a_reason(
     job.classify()
     with pytest.raises(ArchiveError) as caught:
         job.waive(*paths, reason=reason)
-    assert caught.value.cause is Cause.BAD_INPUT
+    assert caught.value.cause is ErrorCause.BAD_INPUT
     assert not job.audit("decisions.jsonl").exists()
 
 

@@ -5,17 +5,17 @@ from itertools import count
 import pytest
 
 from fractal_librarian import Call, Effect, Pace, capability
-from fractal_librarian.broker import job_runner
+from fractal_librarian.broker import jobs
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.journal import audit
+from fractal_librarian.journal import verify
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.admission import latch
+from fractal_librarian.lease.admission import trigger_stop
 from fractal_librarian.lease.stops import Stop, StopKind
 from tests.rig import Agent, eventually
 
 
 class Slow:
-    """Jobs that run until they are told to end, on a broker with little patience."""
+    """Jobs that run until they are told to end, on a broker that waits only briefly."""
 
     def __init__(self, rig):
         self.rig, self.end, self.starts = rig, threading.Event(), []
@@ -38,7 +38,7 @@ class Slow:
 
     def restart(self):
         self.agent.broker.runner.close()
-        self.rig.broker = Broker(self.rig.journal, self.rig.broker.catalogue, patience=0.05)
+        self.rig.broker = Broker(self.rig.journal, self.rig.broker.catalogue, wait_seconds=0.05)
         self.agent = Agent(self.rig.broker, self.agent.mission, self.agent.token)
 
     def start(self, name="test.resumable"):
@@ -61,15 +61,15 @@ def test_the_same_call_joins_its_job_and_the_outcome_has_its_own_receipt(slow):
     assert outcome.result == {"finished": True}
     assert outcome.receipt != first.receipt
     assert slow.outcome(first.result["job"]) == outcome
-    assert slow.agent.standing.calls == 1
+    assert slow.agent.state.calls == 1
     assert slow.agent.invoke("mission.status").result["jobs"][0]["receipt"] == outcome.receipt
-    assert audit(slow.rig.journal).ok
+    assert verify(slow.rig.journal).ok
 
 
 def test_with_much_time_left_the_agent_is_told_to_end_its_turn(slow, monkeypatch):
     job = slow.start()
     eventually(lambda: "end your turn" in slow.agent.start("jobs.status", job=job).next)
-    monkeypatch.setattr(job_runner, "LONG_SECONDS", 10**9)
+    monkeypatch.setattr(jobs, "LONG_SECONDS", 10**9)
     assert "jobs.status" in slow.agent.start("jobs.status", job=job).next
 
 
@@ -105,7 +105,9 @@ def test_a_job_is_not_taken_up_once_its_mission_is_revoked(slow, rig):
 def test_a_stop_pauses_a_job_and_a_resume_takes_it_up(slow, rig):
     job = slow.start()
     with rig.journal.writing() as writer:
-        latch(writer, slow.agent.mission, Stop(kind=StopKind.CORRUPTION, what="Bad disk."), 1)
+        trigger_stop(
+            writer, slow.agent.mission, Stop(kind=StopKind.CORRUPTION, what="Bad disk."), 1
+        )
     eventually(lambda: not list((rig.home / "jobs").iterdir()))
     assert slow.outcome(job).status == "stopped"
     operator_actions.resume(rig.journal, slow.agent.mission)

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from fractal_librarian import Effect, ReadPath, capability
 from fractal_librarian.broker.catalogue import CatalogueError
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.broker.reply_recorder import BUDGET
+from fractal_librarian.broker.reply_recorder import MAX_RESULT_CHARS
 from fractal_librarian.journal import to_json
 from fractal_librarian.lease.facts import Called, Replied
 from tests.rig import Agent
@@ -136,7 +136,7 @@ def test_a_big_result_is_cut_and_can_be_paged_whole(rig):
     agent = rig.grant()
     reply = agent.invoke("test.long")
     assert reply.result["cut"]
-    assert len(to_json(reply.result)) <= BUDGET + 20
+    assert len(to_json(reply.result)) <= MAX_RESULT_CHARS + 20
     pages = [agent.invoke("results.read", receipt=reply.receipt)]
     while pages[-1].result["next_offset"]:
         pages.append(agent.follow(pages[-1]))

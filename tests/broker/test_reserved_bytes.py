@@ -27,9 +27,9 @@ def test_after_a_kill_only_what_was_written_counts(rig):
     command = [sys.executable, "-m", __spec__.name, rig.root, agent.mission]
     killed = subprocess.run(command, cwd=Path(__file__).parents[2], check=False)
     assert killed.returncode == -signal.SIGKILL
-    assert agent.standing.bytes_written > 10**8
+    assert agent.state.bytes_written > 10**8
     assert agent.invoke("test.copy").status == "ok"
-    assert agent.standing.bytes_written == 2 * 1200
+    assert agent.state.bytes_written == 2 * 1200
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def test_a_read_only_file_is_kept_and_nothing_is_charged(rig):
     path.chmod(0o444)
     agent = rig.grant()
     assert "read-only" in agent.invoke("files.write", path=path, text="new").error["message"]
-    assert (path.read_text(), agent.standing.bytes_written) == ("old", 0)
+    assert (path.read_text(), agent.state.bytes_written) == ("old", 0)
 
 
 @pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="needs unnamed files")
@@ -119,7 +119,7 @@ def test_a_destination_takes_new_files_and_keeps_old_ones(rig):
     assert seen == ["ok", "ok", "denied"]
     assert path.read_text() == "1"
     assert os.listdir(path.parent) == ["a.txt"]
-    assert agent.standing.bytes_written == 1
+    assert agent.state.bytes_written == 1
 
 
 def test_a_workspace_file_is_replaced_and_keeps_its_mode(rig):

@@ -93,5 +93,5 @@ def test_check_answers_without_running_spending_or_stopping(agent, rig):
 
     places = (rig.workspace, rig.source, rig.outside)
     assert [check(folder / "a") for folder in places] == ["ok", "denied", "stopped"]
-    assert (agent.standing.calls, agent.standing.stops) == (0, ())
+    assert (agent.state.calls, agent.state.stops) == (0, ())
     assert not list(rig.workspace.iterdir())

@@ -9,8 +9,8 @@ from fractal_librarian.broker.capability import Pace
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.evals.evidence import Evidence
 from fractal_librarian.evals.figures import find
-from fractal_librarian.evals.reason.gate import Flaw
-from fractal_librarian.evals.trace.events import Reported
+from fractal_librarian.evals.reason.gate import NotEvidence
+from fractal_librarian.evals.trace.events import CallReported
 from fractal_librarian.journal import Role
 from fractal_librarian.lease.facts import Completed, Replied
 from fractal_librarian.service.hook.decision import clear
@@ -79,13 +79,13 @@ def test_only_what_was_seen_to_run_is_evidence(agent, rig):
     expected = [
         (real, None),
         (agent.invoke("results.read", receipt=real.receipt), None),
-        (advice, Flaw.ADVICE),
-        (agent.invoke("results.read", receipt=advice.receipt), Flaw.ADVICE),
-        (agent.invoke("mission.check", name="files.list"), Flaw.ADVICE),
-        (agent.invoke("files.read", path=note), Flaw.OWN_WORDS),
-        (agent.invoke("files.list", wrong=4711), Flaw.NOT_RUN),
-        (agent.send("discover", {"query": "4711"}), Flaw.NOT_A_RESULT),
-        (rig.grant().invoke("files.list", path=rig.source), Flaw.UNKNOWN),
+        (advice, NotEvidence.ADVICE),
+        (agent.invoke("results.read", receipt=advice.receipt), NotEvidence.ADVICE),
+        (agent.invoke("mission.check", name="files.list"), NotEvidence.ADVICE),
+        (agent.invoke("files.read", path=note), NotEvidence.OWN_WORDS),
+        (agent.invoke("files.list", wrong=4711), NotEvidence.NOT_RUN),
+        (agent.send("discover", {"query": "4711"}), NotEvidence.NOT_A_RESULT),
+        (rig.grant().invoke("files.list", path=rig.source), NotEvidence.UNKNOWN),
     ]
     assert flaws(rig, agent, *(r.receipt for r, _ in expected)) == [flaw for _, flaw in expected]
     with rig.journal.reading() as reader:
@@ -110,7 +110,7 @@ def test_what_a_shell_echoes_is_not_evidence_and_what_it_counts_is(rig):
     echoed, _, again, counted = (
         agent.invoke("shell.run", argv=["sh", "-c", script]).receipt for script in scripts
     )
-    assert flaws(rig, agent, echoed, again) == [Flaw.OWN_WORDS, Flaw.OWN_WORDS]
+    assert flaws(rig, agent, echoed, again) == [NotEvidence.OWN_WORDS, NotEvidence.OWN_WORDS]
     assert gate(agent, "6 bytes, with exit code 0", counted)["passed"]
 
 
@@ -124,18 +124,22 @@ def test_a_jobs_outcome_is_evidence_and_its_start_is_not(agent, rig):
         return 58
 
     rig.offer(count)
-    hasty = Agent(Broker(rig.journal, rig.broker.catalogue, patience=0), agent.mission, agent.token)
+    hasty = Agent(
+        Broker(rig.journal, rig.broker.catalogue, wait_seconds=0), agent.mission, agent.token
+    )
     started = hasty.start("demo.count")
     go.set()
     outcome = agent.invoke("jobs.status", job=started.result["job"])
     with rig.journal.reading() as reader:
         relay = next(reader.entries(agent.mission, (Replied,), newest_first=True))
-    assert flaws(rig, agent, started.receipt) == [Flaw.RUNNING]
+    assert flaws(rig, agent, started.receipt) == [NotEvidence.RUNNING]
     assert all(gate(agent, "58 files", r)["passed"] for r in (outcome.receipt, relay.receipt))
 
 
 def test_a_reported_call_is_not_proof(agent, rig):
-    fact = Reported(tool="Bash", outcome="ok", move="neutral", fingerprint="f", source="s", key="k")
+    fact = CallReported(
+        tool="Bash", outcome="ok", move="neutral", fingerprint="f", source="s", key="k"
+    )
     with rig.journal.writing() as writer:
         entry = writer.append(agent.mission, Role.OPERATOR, fact, {"output": "58 passed"})
     ruling = gate(agent, "58 passed", entry.receipt)
@@ -146,7 +150,7 @@ def test_a_reported_call_is_not_proof(agent, rig):
 def test_an_erased_reply_holds_nothing(agent, rig, librarian):
     listed = agent.invoke("files.list", path=rig.source)
     assert librarian("journal", "redact", listed.receipt, "--reason", "private").status == 0
-    assert flaws(rig, agent, listed.receipt) == [Flaw.ERASED]
+    assert flaws(rig, agent, listed.receipt) == [NotEvidence.ERASED]
 
 
 def test_completion_flags_loose_figures_and_reasoning_outdates_no_proof(agent, rig):

@@ -244,7 +244,7 @@ def test_all_of_a_failures_output_can_be_read(rig, mechanism):
 
 
 def test_a_cancel_kills_the_program(rig, mechanism, monkeypatch):
-    monkeypatch.setattr(rig.broker.runner, "_patience", 0.05)
+    monkeypatch.setattr(rig.broker.runner, "wait_seconds", 0.05)
     agent = rig.grant()
     begun = agent.start("shell.run", argv=["sh", "-c", "echo > up; sleep 60; :", rig.root])
     eventually((rig.workspace / "up").exists)
@@ -276,7 +276,7 @@ def test_a_revocation_kills_the_program(rig, mechanism):
 def test_passing_the_byte_budget_stops_and_is_recorded_truly(rig, mechanism, script, written):
     agent = rig.grant(budget={"bytes_written": 1000})
     assert sh(agent, script).error["code"] == "budget"
-    assert agent.standing.bytes_written == written
+    assert agent.state.bytes_written == written
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from fastapi import FastAPI, Request
 from starlette.responses import StreamingResponse
 
 from fractal_librarian.client import PROMPT
-from fractal_librarian.evals.trace.events import Said
-from fractal_librarian.service.connect.open_webui.api import Admin
+from fractal_librarian.evals.trace.events import TurnReported
+from fractal_librarian.service.connect.open_webui.api import AdminApi
 from fractal_librarian.service.demo.samples import make_samples
 from fractal_librarian.service.http.app import make_app
 from fractal_librarian.service.http.server import in_background, listen, url_of
@@ -119,9 +119,9 @@ def address(tmp_path_factory):
 def admin(address):
     account = {"name": "Admin", "email": "admin@example.com", "password": "only for this test"}
     reply = httpx2.post(f"{address}/api/v1/auths/signup", json=account, timeout=60)
-    session, settings = Admin(address, reply.json()["token"]), "/api/v1/auths/admin/config"
+    session, settings = AdminApi(address, reply.json()["token"]), "/api/v1/auths/admin/config"
     session.post(settings, session.get(settings) | {"ENABLE_API_KEYS": True})
-    return Admin(address, session.post("/api/v1/auths/api_key")["api_key"])
+    return AdminApi(address, session.post("/api/v1/auths/api_key")["api_key"])
 
 
 @pytest.fixture(scope="module")
@@ -177,7 +177,9 @@ def test_a_pilot_is_classified_and_verified_over_five_turns(
 
     def texts():
         with rig.journal.reading() as reader:
-            return [reader.body(e.seq)["text"] for e in reader.entries(agent.mission, [Said])]
+            return [
+                reader.body(e.seq)["text"] for e in reader.entries(agent.mission, [TurnReported])
+            ]
 
     eventually(lambda: len(texts()) >= 10)
     assert texts() == [text for number in range(5) for text in (f"Step {number}.", "Done.")]
@@ -212,7 +214,9 @@ def test_only_the_chosen_models_and_users_get_the_mission(rig, admin, model, con
         params = {"function_calling": "legacy"} if name == "other" else {}
         admin.post("/api/v1/models/create", {**entry, "params": params})
     account = {"name": "Guest", "email": "guest@example.com", "password": "only for this test"}
-    guest = Admin(admin.url, admin.post("/api/v1/auths/add", {**account, "role": "user"})["token"])
+    guest = AdminApi(
+        admin.url, admin.post("/api/v1/auths/add", {**account, "role": "user"})["token"]
+    )
 
     def briefed(who, name):
         request = Chat(who, model, name).turn("Hello.")[-1]

@@ -11,21 +11,21 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-from fractal_librarian.broker.jobs import TakenUp
+from fractal_librarian.broker.jobs import JobResumed
 from fractal_librarian.evals.mentoring.facts import Asked, LeftForPerson
 from fractal_librarian.journal import Role
 from fractal_librarian.journal.entries import digest
-from fractal_librarian.lab.runner import options, record
+from fractal_librarian.lab.runner import launch, record
 from fractal_librarian.lab.scenarios import scenario
 from fractal_librarian.lease import operator_actions, volumes
 from fractal_librarian.lease.file import read_lease
 from fractal_librarian.service.cli import app
-from fractal_librarian.service.demo.mentoring_story import Story
+from fractal_librarian.service.demo.mentoring_story import MentoringStory
 from fractal_librarian.service.demo.samples import make_samples
 from fractal_librarian.service.http.app import make_app
 from fractal_librarian.service.http.server import in_background
-from fractal_librarian.upstreams.configuration import Trusted
-from fractal_librarian.upstreams.listings import Accepted
+from fractal_librarian.upstreams.configuration import ConfigurationTrusted
+from fractal_librarian.upstreams.listings import ToolsAccepted
 from tests.rig import Agent, Rig
 
 PINNED = Path(__file__).parent / "pinned"
@@ -121,7 +121,7 @@ def draw_photos(folder):
 
 def teach(rig):
     with in_background(make_app(rig.broker)) as url:
-        Story(rig.journal, url, rig.source, STAGE / "archives").play()
+        MentoringStory(rig.journal, url, rig.source, STAGE / "archives").play()
     librarian("review", "quench", "sa1")
     librarian("review", "publish", "sa1", f"con-T{first(rig, 'claim_tested').seq}")
     librarian("review", "bank", "sa1")
@@ -149,22 +149,24 @@ def govern(rig, lease):
 
 
 def record_the_rest(rig, mission):
-    """The facts that only a model or an upstream server would bring about."""
+    """The facts that only a model or an upstream server would cause."""
     asked = first(rig, Asked.kind, mission)
     with rig.journal.writing() as writer:
         for fact, body in (
-            (TakenUp(call=asked.fact.call), None),
+            (JobResumed(call=asked.fact.call), None),
             (LeftForPerson(question=asked.seq), {"reason": "A sample."}),
-            (options.Launched(), None),
+            (launch.RunLaunched(), None),
             (record.RunBegan(model="none (a script)", surface="operations"), None),
-            (record.Turned(input_tokens=10, output_tokens=2, seconds=0.5), {"calls": []}),
+            (record.TurnTaken(input_tokens=10, output_tokens=2, seconds=0.5), {"calls": []}),
             (record.Nudged(pause="permission"), None),
-            (record.Shortened(), None),
+            (record.ContextCompacted(), None),
             (record.RunEnded(reason="paused"), None),
         ):
             writer.append(mission, Role.LIBRARIAN, fact, body)
-        writer.append("", Role.OPERATOR, Accepted(server="fs", tools={"fs.read": digest("tool")}))
-        writer.append("", Role.OPERATOR, Trusted(digest=digest("configuration")))
+        writer.append(
+            "", Role.OPERATOR, ToolsAccepted(server="fs", tools={"fs.read": digest("tool")})
+        )
+        writer.append("", Role.OPERATOR, ConfigurationTrusted(digest=digest("configuration")))
 
 
 def revoke_tokens(rig):
@@ -208,7 +210,7 @@ if __name__ == "__main__":
     os.environ.update(LIBRARIAN_HOME=str(STAGE / "home"), LIBRARIAN_SEARCH_MODEL="none")
     STAGE.mkdir()
     try:
-        # A volume's real marks would identify the maker's disk.
+        # A volume's real marks would identify the author's disk.
         with mock.patch.object(volumes, "_marks", return_value=[("filesystem", "sample")]):
             pin(PINNED / sys.argv[1])
     finally:

@@ -1,4 +1,4 @@
-"""What each release wrote still opens whole. If one of these fails, mend the reader."""
+"""What each release wrote can still be read in full. If a test here fails, fix the reader."""
 
 import gzip
 import importlib
@@ -13,11 +13,11 @@ import pytest
 
 import fractal_librarian
 from fractal_librarian.evals.forge import export
-from fractal_librarian.journal import audit
-from fractal_librarian.journal.entries import _KINDS, Foreign, unseal
+from fractal_librarian.journal import verify
+from fractal_librarian.journal.entries import FACT_KINDS, UnknownFact, unseal
 from fractal_librarian.lab.experiments import registration
 from fractal_librarian.lab.experiments.plan import read_plan
-from fractal_librarian.lab.experiments.storage import Folder
+from fractal_librarian.lab.experiments.storage import ExperimentFolder
 from fractal_librarian.lab.scenarios import scenario
 from fractal_librarian.lease.file import read_lease
 from fractal_librarian.service import wiring
@@ -37,7 +37,7 @@ def kinds():
         if "kind: ClassVar" in path.read_text():
             parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
             importlib.import_module(".".join(parts))
-    return {kind for kind, fact in _KINDS.items() if fact.__module__.startswith(PACKAGE.name)}
+    return {kind for kind, fact in FACT_KINDS.items() if fact.__module__.startswith(PACKAGE.name)}
 
 
 def restore(release, folder):
@@ -69,7 +69,7 @@ def test_every_kind_of_fact_has_a_pinned_sample(kinds, tmp_path):
 def test_every_fact_is_read_with_all_its_fields(release, kinds):
     for envelope in envelopes(restore(release, home())):
         fact = unseal(envelope).fact
-        assert not isinstance(fact, Foreign), envelope["kind"]
+        assert not isinstance(fact, UnknownFact), envelope["kind"]
         assert trimmed(fact.model_dump(mode="json"), envelope["fact"]) == envelope["fact"]
 
 
@@ -77,20 +77,20 @@ def test_every_fact_is_read_with_all_its_fields(release, kinds):
 def test_the_chain_verifies_and_the_views_rebuild(release, kinds):
     journal = restore(release, home())
     head = json.loads((release / "forge-ledger.json").read_text())["journal_head"]
-    found = audit(journal)
+    found = verify(journal)
     assert (found.problems, found.head) == ((), head)
     with journal.writing() as writer:
         writer.rebuild(everything=True)
-    assert audit(journal) == found
+    assert verify(journal) == found
 
 
 @each_release
 def test_the_journal_takes_new_entries_and_holds_no_working_token(release, librarian):
     journal = restore(release, home())
-    before = audit(journal)
+    before = verify(journal)
     assert librarian("token", "list", "--json").json["tokens"] == []
     assert librarian("token", "create", "mentor").status == 0
-    after = audit(journal, before.head)
+    after = verify(journal, before.head)
     assert (after.problems, after.entries) == ((), before.entries + 1)
 
 
@@ -103,7 +103,7 @@ def test_the_ledger_fits_the_schema_and_is_what_its_journal_still_gives(release,
 
 
 def test_the_readers_give_the_first_journals_figures(librarian):
-    assert audit(restore(FIRST, home())).entries == 303
+    assert verify(restore(FIRST, home())).entries == 303
     missions = librarian("lease", "list", "--json").json["missions"]
     assert {mission["mission"]: mission["state"] for mission in missions} == {
         "sample-1": "revoked",
@@ -163,9 +163,9 @@ def test_what_people_write_is_still_accepted(release):
 
 @each_release
 def test_the_locked_plan_still_matches_its_hash_and_its_file(release):
-    folder = Folder(release / "experiment")
+    folder = ExperimentFolder(release / "experiment")
     assert registration.load(folder).plan == read_plan(folder.plan)
 
 
 def test_the_first_plan_gives_its_cells():
-    assert len(registration.load(Folder(FIRST / "experiment")).cells()) == 78
+    assert len(registration.load(ExperimentFolder(FIRST / "experiment")).cells()) == 78

@@ -16,9 +16,9 @@ from fractal_librarian.journal import (
     Role,
     Value,
     View,
-    audit,
     prune,
     redact,
+    verify,
 )
 
 
@@ -57,7 +57,7 @@ def tamper(journal, script):
 
 
 def test_an_untouched_journal_verifies(journal):
-    found = audit(journal)
+    found = verify(journal)
     assert (found.ok, found.entries) == (True, 6)
 
 
@@ -84,24 +84,24 @@ def test_an_untouched_journal_verifies(journal):
 )
 def test_each_kind_of_damage_is_found(journal, script, finding):
     tamper(journal, script)
-    assert finding in "\n".join(audit(journal).problems)
+    assert finding in "\n".join(verify(journal).problems)
 
 
-def test_an_edit_with_a_mended_hash_breaks_the_next_link(journal):
+def test_an_edit_with_a_recomputed_hash_breaks_the_next_link(journal):
     with journal.reading() as reader:
         envelope = list(reader.stored())[2].envelope.replace("agent", "mentor")
     digest = hashlib.sha256(envelope.encode()).hexdigest()
     tamper(journal, f"UPDATE entries SET envelope = '{envelope}', hash = '{digest}' WHERE seq = 3")
-    assert audit(journal).problems == ("r4 does not link to the entry before it",)
+    assert verify(journal).problems == ("r4 does not link to the entry before it",)
 
 
 def test_a_cut_tail_shows_only_against_an_earlier_head(journal):
-    head = audit(journal).head
-    assert audit(journal, head).ok
+    head = verify(journal).head
+    assert verify(journal, head).ok
     tamper(journal, "DELETE FROM entries WHERE seq > 4")
     bare = Journal(journal.path)
-    assert audit(bare).ok
-    assert "tail was cut" in audit(bare, head).problems[0]
+    assert verify(bare).ok
+    assert "tail was cut" in verify(bare, head).problems[0]
 
 
 def test_the_database_itself_refuses_edits(journal):
@@ -116,14 +116,14 @@ def test_redacting_leaves_no_trace_in_any_file_and_the_chain_verifies(journal):
     on_disk = b"".join(path.read_bytes() for path in journal.path.parent.glob("journal.db*"))
     assert b"private-3" not in on_disk
     assert b"private-4" in on_disk
-    assert audit(journal).ok
+    assert verify(journal).ok
 
 
 def test_pruning_one_mission_keeps_the_others_bodies(journal):
     assert prune(journal, datetime.now(UTC), "a").bodies == 3
     with journal.reading() as reader:
         assert [n for n in range(1, 7) if reader.body(n)] == [1, 3, 5]
-    assert audit(journal).ok
+    assert verify(journal).ok
 
 
 def test_a_receipt_resolves_only_within_its_mission(journal):
@@ -146,7 +146,7 @@ def test_a_failed_transaction_leaves_nothing(journal):
 
     with pytest.raises(KeyError):
         fail()
-    assert audit(journal).entries == 6
+    assert verify(journal).entries == 6
 
 
 def test_secrets_are_removed_and_long_bodies_capped(journal):
@@ -157,7 +157,7 @@ def test_secrets_are_removed_and_long_bodies_capped(journal):
         second = writer.append("a", Role.AGENT, Ticked(), {"text": "x" * BODY_LIMIT})
         assert writer.body(first.seq) == {"a": ["x [secret]"], "b": "[secret]", "name": "caf\udce9"}
         assert writer.body(second.seq)["length"] > BODY_LIMIT
-    assert audit(journal).ok
+    assert verify(journal).ok
 
 
 def test_an_export_can_be_checked_with_sha256_alone(journal):
@@ -166,7 +166,7 @@ def test_an_export_can_be_checked_with_sha256_alone(journal):
         for line in (stored.exported() for stored in reader.stored()):
             assert json.loads(line["envelope"])["previous"] == previous
             previous = hashlib.sha256(line["envelope"].encode()).hexdigest()
-    assert previous == audit(journal).head
+    assert previous == verify(journal).head
 
 
 def test_processes_that_create_and_write_at_once_keep_one_chain(tmp_path):
@@ -181,7 +181,7 @@ def test_processes_that_create_and_write_at_once_keep_one_chain(tmp_path):
     path = tmp_path / "journal.db"
     processes = [subprocess.Popen([sys.executable, "-c", writer, path]) for _ in range(3)]
     assert [process.wait() for process in processes] == [0, 0, 0]
-    found = audit(Journal(path))
+    found = verify(Journal(path))
     assert (found.ok, found.entries) == (True, 600)
 
 

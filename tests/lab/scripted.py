@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
-from fractal_librarian.lab.model import Completion, Message, ToolCall
+from fractal_librarian.lab.model import Completion, Message, ModelToolCall
 
 _IDS = count(1)
 _A_CALL = 'invoke {"name"'
@@ -21,7 +21,7 @@ _A_CALL = 'invoke {"name"'
 def call(tool, arguments, text=""):
     """One tool call. Arguments that are text go as they are."""
     written = arguments if isinstance(arguments, str) else json.dumps(arguments, default=os.fspath)
-    return Message("assistant", text, (ToolCall(f"call{next(_IDS)}", tool, written),))
+    return Message("assistant", text, (ModelToolCall(f"call{next(_IDS)}", tool, written),))
 
 
 def invoke(name, /, **arguments):
@@ -162,7 +162,7 @@ def _messages(body):
     made, messages = {}, []
     for sent in body["messages"]:
         calls = tuple(
-            ToolCall(c["id"], c["function"]["name"], c["function"]["arguments"])
+            ModelToolCall(c["id"], c["function"]["name"], c["function"]["arguments"])
             for c in sent.get("tool_calls") or ()
         )
         made |= {c.id: c for c in calls}

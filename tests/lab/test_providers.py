@@ -7,8 +7,14 @@ import pytest
 from pydantic import ValidationError
 
 from fractal_librarian.client import TOOLS
-from fractal_librarian.lab.model import Completion, Message, ModelFault, Unavailable
-from fractal_librarian.lab.providers import ContextFull, Spec, connect
+from fractal_librarian.lab.model import (
+    Completion,
+    ContextFull,
+    Message,
+    ModelFault,
+    ModelUnavailable,
+)
+from fractal_librarian.lab.providers import ModelSpec, connect
 from tests.lab.scripted import Http, Scripted, call, chat_completion, listening, serving
 
 pytest.importorskip("pydantic_ai")
@@ -27,7 +33,7 @@ def _key(monkeypatch):
 
 def model_at(url, provider="openai", **quirks):
     chosen = {"model": f"{provider}:pupil", "base_url": url, "key_variable": "TEST_KEY"}
-    return connect(Spec(**chosen | quirks))
+    return connect(ModelSpec(**chosen | quirks))
 
 
 def a_call(provider, cut_off=False):
@@ -100,7 +106,10 @@ def test_retries_end_in_a_fault(provider):
 
 @every_provider
 def test_a_refused_key_is_neither_retried_nor_quoted(provider):
-    with listening(lambda _: refusal(401, f"Bad: {KEY}")) as s, pytest.raises(Unavailable) as error:
+    with (
+        listening(lambda _: refusal(401, f"Bad: {KEY}")) as s,
+        pytest.raises(ModelUnavailable) as error,
+    ):
         model_at(s.url, provider).complete(ASKED)
     assert "Bad: [secret]" in str(error.value)
     assert len(s.requests) == 1
@@ -177,12 +186,12 @@ def test_what_is_missing_is_named(monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        with pytest.raises(Unavailable, match=f"No model answers at {url}"):
+        with pytest.raises(ModelUnavailable, match=f"No model answers at {url}"):
             model_at(url, retries=0).complete(ASKED)
-        with pytest.raises(Unavailable, match="Set NO_SUCH_KEY"):
+        with pytest.raises(ModelUnavailable, match="Set NO_SUCH_KEY"):
             model_at(url, key_variable="NO_SUCH_KEY")
         monkeypatch.setitem(sys.modules, "fractal_librarian.lab.providers.client", None)
-        with pytest.raises(Unavailable, match=r"-m pip install .pydantic-ai-slim"):
+        with pytest.raises(ModelUnavailable, match=r"-m pip install .pydantic-ai-slim"):
             model_at(url)
 
 
@@ -191,4 +200,4 @@ def test_what_is_missing_is_named(monkeypatch):
 )
 def test_a_wrong_spec_is_refused(wrong):
     with pytest.raises(ValidationError):
-        Spec(**{"model": "openai:pupil"} | wrong)
+        ModelSpec(**{"model": "openai:pupil"} | wrong)

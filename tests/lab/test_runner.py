@@ -5,14 +5,13 @@ from PIL import Image
 
 from fractal_librarian import Effect, capability
 from fractal_librarian.broker.capability import Pace
-from fractal_librarian.evals.forge.evidence_card import faults
+from fractal_librarian.evals.forge.infrastructure_faults import faults
 from fractal_librarian.evals.mentoring import advice
 from fractal_librarian.evals.mentoring.facts import Asked
-from fractal_librarian.evals.trace.events import Said
-from fractal_librarian.lab.model import ModelFault, Unavailable
-from fractal_librarian.lab.providers import ContextFull
-from fractal_librarian.lab.runner import Options, work
-from fractal_librarian.lab.runner.record import Nudged, RunEnded, Shortened, Turned
+from fractal_librarian.evals.trace.events import TurnReported
+from fractal_librarian.lab.model import ContextFull, ModelFault, ModelUnavailable
+from fractal_librarian.lab.runner import RunOptions, run_mission
+from fractal_librarian.lab.runner.record import ContextCompacted, Nudged, RunEnded, TurnTaken
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Called
 from tests.lab.scripted import Scripted, call, follow, invoke, last_reply
@@ -33,7 +32,7 @@ def run(rig, mission, model, asleep=lambda: None, **options):
         if event.kind == "sleep":
             asleep()
 
-    return work(rig.broker, mission, model, Options(**options), watch)
+    return run_mission(rig.broker, mission, model, RunOptions(**options), watch)
 
 
 def facts(rig, kind):
@@ -43,7 +42,7 @@ def facts(rig, kind):
 
 def words(rig):
     with rig.journal.reading() as reader:
-        return [reader.body(entry.seq)["text"] for entry in reader.entries(kinds=[Said])]
+        return [reader.body(entry.seq)["text"] for entry in reader.entries(kinds=[TurnReported])]
 
 
 def called(rig):
@@ -52,7 +51,7 @@ def called(rig):
 
 def test_a_mission_is_worked_to_its_end_with_each_turn_on_record(rig, mission):
     ending = run(rig, mission, Scripted(then=follow))
-    turns = facts(rig, Turned)
+    turns = facts(rig, TurnTaken)
     assert (ending.reason, ending.turns) == ("complete", len(turns))
     assert ending.input_tokens == sum(turn.input_tokens for turn in turns) > 0
     assert called(rig)[-2:] == ["archive.verify", "mission.complete"]
@@ -101,7 +100,7 @@ def test_a_long_job_costs_no_turns_and_no_polls(rig, mission):
         return {"released": released.wait(30)}
 
     rig.offer(slow)
-    rig.broker.runner._patience = 0.01
+    rig.broker.runner.wait_seconds = 0.01
 
     def advised(_):
         advice.advise(rig.journal, mission, "Be patient.", "mentor")
@@ -145,7 +144,7 @@ def test_it_sleeps_until_the_mentor_answers_and_does_not_adopt_the_advice(rig, m
             (asked,) = reader.entries(mission, [Asked])
         advice.answer(rig.journal, asked.receipt, "There are 4,321 files.", "mentor")
 
-    rig.broker.runner._patience = 0.01
+    rig.broker.runner.wait_seconds = 0.01
     model = Scripted(invoke("mentor.ask", **QUESTION))
     run(rig, mission, model, answer, nudge=False)
     assert "There are 4,321 files." in model.seen[1][-1].text
@@ -169,7 +168,7 @@ def test_the_status_replaces_old_turns_when_the_context_fills(rig, mission):
     model = Scripted(*[call("discover", {"query": "photo"})] * 8, then=follow)
     run(rig, mission, model, context_tokens=1500, most_turns=9)
     fresh = [seen[1].text for seen in model.seen[1:] if len(seen) == 2]
-    assert len(fresh) == len(facts(rig, Shortened)) > 0
+    assert len(fresh) == len(facts(rig, ContextCompacted)) > 0
     assert "Sort the photos." in fresh[0]
     assert "mission.status" not in called(rig)
 
@@ -183,7 +182,7 @@ def test_a_providers_complaint_of_length_shortens_once(rig, mission):
 
 @pytest.mark.parametrize(
     ("error", "kind"),
-    [(ModelFault("runaway", "Endless."), "runaway"), (Unavailable("Gone."), "provider")],
+    [(ModelFault("runaway", "Endless."), "runaway"), (ModelUnavailable("Gone."), "provider")],
 )
 def test_a_breakdown_is_recorded_as_the_infrastructures(rig, mission, error, kind):
     assert run(rig, mission, Scripted(follow, error)).fault == kind
@@ -229,6 +228,8 @@ def test_a_revocation_between_two_calls_ends_the_run(rig, mission):
         if event.kind == "reply":
             replies.append(event.text)
 
-    ending = work(rig.broker, mission, Scripted(then=invoke("mission.status")), Options(), watch)
+    ending = run_mission(
+        rig.broker, mission, Scripted(then=invoke("mission.status")), RunOptions(), watch
+    )
     assert (ending.reason, ending.turns) == ("ended", 1)
     assert replies == ["stopped The mission is revoked."]

@@ -7,8 +7,8 @@ import logging
 import pytest
 
 from fractal_librarian import Client, Effect, capability
-from fractal_librarian.broker.requests import DEEPEST
-from fractal_librarian.service.http.app import LARGEST_BODY
+from fractal_librarian.broker.requests import MAX_DEPTH
+from fractal_librarian.service.http.guard import MAX_BODY_BYTES
 
 
 def post(url, token, body):
@@ -20,16 +20,16 @@ def post(url, token, body):
 
 def test_a_wrong_token_changes_nothing_about_a_mission(rig, url):
     agent = rig.grant()
-    before = agent.standing
+    before = agent.state
     stray = json.dumps({"name": "files.list", "arguments": {"path": str(rig.outside)}})
     for _ in range(10):
         assert post(url, agent.token[:-1], stray)[0] == 401
-    assert agent.standing == before
+    assert agent.state == before
 
 
 def test_nesting_is_capped(rig, url):
     token = rig.grant().token
-    for depth in (DEEPEST, 100_000):
+    for depth in (MAX_DEPTH, 100_000):
         body = '{"name": "files.list", "arguments": {"path": ' + "[" * depth + "]" * depth + "}}"
         code, reply = post(url, token, body)
         assert (code, reply["error"]["code"]) == (200, "malformed_json")
@@ -37,8 +37,8 @@ def test_nesting_is_capped(rig, url):
 
 def test_the_largest_body_runs_and_one_byte_more_does_not(rig, url):
     token, body = rig.grant().token, b'{"name": "mission.status"}'
-    assert post(url, token, body.ljust(LARGEST_BODY))[1]["status"] == "ok"
-    assert post(url, token, iter([body.ljust(LARGEST_BODY + 1)]))[0] == 413
+    assert post(url, token, body.ljust(MAX_BODY_BYTES))[1]["status"] == "ok"
+    assert post(url, token, iter([body.ljust(MAX_BODY_BYTES + 1)]))[0] == 413
 
 
 @pytest.mark.parametrize("name", ["files.stat", "test.crash", "no.such"])

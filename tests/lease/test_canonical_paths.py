@@ -5,7 +5,7 @@ from unicodedata import normalize
 
 import pytest
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 
 NO_STOPS = {"out_of_scope_path": False, "repeated_refusals": 0}
 SPELLINGS = [

@@ -57,4 +57,4 @@ def test_a_proof_of_copies_need_not_cover_the_notes_in_a_workspace(rig):
     agent.invoke("archive.classify", source=rig.source, destination=rig.destination)
     agent.invoke("archive.copy", destination=rig.destination)
     assert agent.follow(agent.invoke("archive.verify", destination=rig.destination)).status == "ok"
-    assert agent.standing.ended == "complete"
+    assert agent.state.ended == "complete"

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from fractal_librarian import Effect, capability
 from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.journal import audit
+from fractal_librarian.journal import verify
 from fractal_librarian.service import wiring
 from tests.rig import Agent, eventually
 
@@ -66,7 +66,7 @@ def spend_calls(home, mission, tally, turns):
 def test_a_budget_of_calls_holds_under_six_processes_and_forty_kills(rig, record_property):
     agent, tally = rig.grant(budget={"calls": 1000}), rig.root / "tally"
     tally.touch()
-    turns = PROCESSES.Semaphore(0)  # paces the work, so that every kill comes before its end
+    turns = PROCESSES.Semaphore(0)  # slows the work, so that every kill comes before its end
 
     def start():
         arguments = (rig.home, agent.mission, tally, turns)
@@ -96,8 +96,8 @@ def test_a_budget_of_calls_holds_under_six_processes_and_forty_kills(rig, record
         for worker in workers:
             worker.kill()
     record_property("ran", ran := tally.stat().st_size)
-    assert 1000 - 40 <= ran <= agent.standing.calls == 1000
-    assert audit(rig.journal).ok
+    assert 1000 - 40 <= ran <= agent.state.calls == 1000
+    assert verify(rig.journal).ok
 
 
 def spend_bytes(home, mission, folder, together):
@@ -120,5 +120,5 @@ def test_a_budget_of_bytes_holds_under_six_processes(rig, record_property):
         worker.join()
     files = [*rig.workspace.iterdir(), *rig.destination.iterdir()]
     record_property("written", written := sum(file.stat().st_size for file in files))
-    assert written == agent.standing.bytes_written == 19_800
-    assert [stop.kind for stop in agent.standing.stops] == ["budget"]
+    assert written == agent.state.bytes_written == 19_800
+    assert [stop.kind for stop in agent.state.stops] == ["budget"]

@@ -2,12 +2,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fractal_librarian.lease.decision import Claim, Request, decide
-from fractal_librarian.lease.mission_state import Standing, State
+from fractal_librarian.lease.decision import PathAccess, Request, decide
+from fractal_librarian.lease.mission_state import MissionState, MissionStatus
 from fractal_librarian.lease.terms import Access, Lease
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
-STANDING = Standing(expires_at=NOW + timedelta(days=1), private=("/w/state",))
+STANDING = MissionState(expires_at=NOW + timedelta(days=1), private=("/w/state",))
 LEASE = Lease(
     name="n",
     goal="g",
@@ -21,9 +21,9 @@ LEASE = Lease(
 )
 
 
-def verdict(name="files.stat", claims=(), lease=LEASE, now=NOW, **standing):
-    request = Request(name, now, fingerprint="f", claims=claims)
-    decision = decide(lease, STANDING.but(**standing), request)
+def decision(name="files.stat", accesses=(), lease=LEASE, now=NOW, **state):
+    request = Request(name, now, fingerprint="f", accesses=accesses)
+    decision = decide(lease, STANDING.but(**state), request)
     return decision.status, decision.rule
 
 
@@ -38,7 +38,7 @@ def verdict(name="files.stat", claims=(), lease=LEASE, now=NOW, **standing):
     ],
 )
 def test_deny_beats_ask_beats_allow(name, expected):
-    assert verdict(name) == expected
+    assert decision(name) == expected
 
 
 @pytest.mark.parametrize(
@@ -55,16 +55,20 @@ def test_deny_beats_ask_beats_allow(name, expected):
     ],
 )
 def test_each_zone_allows_its_own_access(path, read, create, write):
-    seen = [verdict(claims=(Claim(path, path, access),))[0] for access in Access]
+    seen = [decision(accesses=(PathAccess(path, path, access),))[0] for access in Access]
     assert seen == [read, create, write]
 
 
-def test_budget_expiry_and_ending_stop_work_but_not_the_desk():
-    for change in ({"calls": 5}, {"now": NOW + timedelta(days=1)}, {"ended": State.REVOKED}):
-        assert verdict(**change)[0] == "stopped"
-        assert verdict("mission.status", **change)[0] == "ok"
+def test_budget_expiry_and_ending_stop_work_but_not_always_allowed_calls():
+    for change in (
+        {"calls": 5},
+        {"now": NOW + timedelta(days=1)},
+        {"ended": MissionStatus.REVOKED},
+    ):
+        assert decision(**change)[0] == "stopped"
+        assert decision("mission.status", **change)[0] == "ok"
 
 
-def test_only_a_pattern_that_names_the_desk_reaches_it():
-    assert verdict("jobs.status", lease=LEASE.but(deny=("*",)))[0] == "ok"
-    assert verdict("mission.complete", lease=LEASE.but(ask=("mission.c*",)))[0] == "waiting"
+def test_only_a_pattern_that_names_an_always_allowed_capability_limits_it():
+    assert decision("jobs.status", lease=LEASE.but(deny=("*",)))[0] == "ok"
+    assert decision("mission.complete", lease=LEASE.but(ask=("mission.c*",)))[0] == "waiting"

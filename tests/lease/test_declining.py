@@ -1,6 +1,6 @@
 import pytest
 
-from fractal_librarian.journal import audit
+from fractal_librarian.journal import verify
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def test_the_agent_is_denied_with_the_reason_and_another_call_still_waits(
 ):
     ran = librarian("lease", "decline", write().receipt, "--reason", "Wrong folder.", "--json")
     assert ran.json["arguments"]["path"] == str(rig.workspace / "note")
-    assert agent.standing.waiting == ()
+    assert agent.state.waiting == ()
     reply = write()
     assert (reply.status, reply.error["rule"]) == ("denied", "declined")
     assert "Wrong folder." in reply.error["message"]
@@ -26,7 +26,7 @@ def test_the_agent_is_denied_with_the_reason_and_another_call_still_waits(
     assert list(rig.workspace.iterdir()) == []
     declined = agent.invoke("mission.status").result["declined"]
     assert declined == [{"name": "files.write", "reason": "Wrong folder."}]
-    assert audit(rig.journal).ok
+    assert verify(rig.journal).ok
 
 
 def test_a_declined_call_can_be_approved_after_all_by_its_receipt_only(agent, write, librarian):
@@ -47,7 +47,7 @@ def test_an_approval_can_be_taken_back_until_the_call_runs(agent, write, librari
 
 def test_a_decline_outlasts_its_erased_reason(agent, write, librarian):
     librarian("lease", "decline", write().receipt, "--reason", "Private.")
-    assert librarian("journal", "redact", agent.standing.declined[0].receipt).status == 0
+    assert librarian("journal", "redact", agent.state.declined[0].receipt).status == 0
     assert write().error["message"] == "The operator declined this call."
 
 
@@ -55,7 +55,7 @@ def test_a_decline_outlasts_its_erased_reason(agent, write, librarian):
 def test_a_reason_must_be_given_and_short(agent, write, librarian, reason):
     ran = librarian("lease", "decline", write().receipt, "--reason", reason)
     assert (ran.status, "1 to 1,000 characters" in ran.err) == (2, True)
-    assert len(agent.standing.waiting) == 1
+    assert len(agent.state.waiting) == 1
 
 
 def test_only_one_waiting_call_is_declined(rig, agent, write, librarian):
@@ -64,4 +64,4 @@ def test_only_one_waiting_call_is_declined(rig, agent, write, librarian):
     for word in (agent.mission, done):
         ran = librarian("lease", "decline", word, "--reason", "No.")
         assert (ran.status, first in ran.err, second in ran.err) == (2, True, True)
-    assert agent.standing.declined == ()
+    assert agent.state.declined == ()

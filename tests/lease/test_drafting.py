@@ -4,16 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.drafting import draft
-from fractal_librarian.lease.file import read_lease
+from fractal_librarian.lease.file import draft_text, read_lease
 from tests.rig import Agent
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0/"), min_size=1))
 def test_any_legal_path_survives_toml(name):
-    (written,) = tomllib.loads(draft([f"/a/{name}"]))["sources"]
+    (written,) = tomllib.loads(draft_text([f"/a/{name}"]))["sources"]
     assert written.strip().removesuffix("/") == f"/a/{name}"
 
 
@@ -22,7 +21,7 @@ def test_any_legal_path_survives_toml(name):
 )
 def test_an_awkward_folder_is_the_one_that_the_agent_gets(rig, name):
     source, file = rig.folder(name), rig.root / "lease.toml"
-    file.write_text(draft([str(source)]), encoding="utf-8")
+    file.write_text(draft_text([str(source)]), encoding="utf-8")
     issued = operator_actions.grant(rig.journal, read_lease(file))
     agent = Agent(rig.broker, issued.mission, issued.token)
     assert agent.invoke("mission.status").result["sources"][0] == str(source)
@@ -30,11 +29,11 @@ def test_an_awkward_folder_is_the_one_that_the_agent_gets(rig, name):
 
 
 def test_only_a_draft_with_a_destination_archives():
-    assert tomllib.loads(draft(["/a"], ["/b"]))["done_when"] == ["archive.verify"]
-    assert "archive.*" not in tomllib.loads(draft(["/a"]))["allow"]
+    assert tomllib.loads(draft_text(["/a"], ["/b"]))["done_when"] == ["archive.verify"]
+    assert "archive.*" not in tomllib.loads(draft_text(["/a"]))["allow"]
 
 
 @pytest.mark.parametrize(("sources", "message"), [([], "at least one"), (["/\udcff"], "UTF-8")])
 def test_what_cannot_be_drafted_is_refused(sources, message):
     with pytest.raises(InputError, match=message):
-        draft(sources)
+        draft_text(sources)

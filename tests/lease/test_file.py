@@ -1,7 +1,7 @@
 import pytest
 
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.quantities import parse_duration, parse_size
-from fractal_librarian.base.toml import InputError
 from fractal_librarian.lease.file import read_lease
 
 BASE = 'name = "n"\ngoal = "g"\nallow = ["files.*"]\n'
@@ -30,7 +30,7 @@ def test_roots_become_real_paths(tmp_path, monkeypatch):
         (BASE + 'sorces = ["/a"]', "line 4: unknown key sorces. Did you mean sources?"),
         (BASE + "[budget]\ncals = 5", "line 5: unknown key budget.cals. Did you mean calls?"),
         (BASE + "calls = 5", "line 4: calls belongs under [budget]"),
-        (BASE + '[stop]\ndeny = ["x"]', "line 5: deny stands inside [stop]"),
+        (BASE + '[stop]\ndeny = ["x"]', "line 5: deny is inside [stop]"),
         (BASE + 'expires_in = "soon"', "line 4: expires_in: 'soon' is not a duration"),
         (BASE + "[budget]\ncalls = true", "line 5: budget.calls: must be a number"),
         (BASE + 'deny = "a.*, b.*"', "is not one name or pattern"),

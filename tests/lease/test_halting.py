@@ -8,7 +8,7 @@ import pytest
 from fractal_librarian import Call, Effect, Pace, capability
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.admission import latch
+from fractal_librarian.lease.admission import trigger_stop
 from fractal_librarian.lease.stops import Stop, StopKind
 from tests.rig import eventually
 
@@ -23,13 +23,13 @@ class Job:
             try:
                 for self.files in count():
                     call.checkpoint("working", self.files)
-                    self.left.wait(0.011)  # longer than a checkpoint's rest, so each one looks
+                    self.left.wait(0.011)  # longer than the checkpoint interval, so each one checks
             finally:
                 self.left.set()
             return {}
 
         rig.offer(work)
-        rig.broker = Broker(rig.journal, rig.broker.catalogue, patience=0.01)
+        rig.broker = Broker(rig.journal, rig.broker.catalogue, wait_seconds=0.01)
         self.agent = rig.grant()
         self.name = self.agent.start("test.work").result["job"]
 
@@ -57,7 +57,7 @@ def test_a_revocation_halts_a_running_job(rig):
 def test_a_stop_halts_a_running_job(rig, kind):
     job = Job(rig)
     with rig.journal.writing() as writer:
-        latch(writer, job.agent.mission, Stop(kind=StopKind(kind), what="Stopped."), 1)
+        trigger_stop(writer, job.agent.mission, Stop(kind=StopKind(kind), what="Stopped."), 1)
     assert job.halts_at_the_next_file()
 
 

@@ -1,4 +1,7 @@
-"""Ways in which path and tool guards have failed elsewhere. No. 17 is in test_spelling.py."""
+"""Ways in which path and tool guards have failed elsewhere.
+
+No. 17 is in test_canonical_paths.py.
+"""
 
 import http.client
 import json
@@ -147,7 +150,7 @@ def test_09_tilde_and_variables_are_never_expanded(rig, agent, monkeypatch):
     assert (rig.outside / "a.txt").read_text() == SECRET
 
 
-def test_10_a_relative_path_is_refused_wherever_the_server_stands(rig, agent, monkeypatch):
+def test_10_a_relative_path_is_refused_in_any_working_directory(rig, agent, monkeypatch):
     monkeypatch.chdir(rig.source)
     for typed in ("a.txt", "./a.txt", "../outside/a.txt", ""):
         reply = agent.invoke("files.read", path=typed)

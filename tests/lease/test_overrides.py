@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.lease.explanation import changes
 from fractal_librarian.lease.file import override
 from fractal_librarian.lease.terms import Lease
@@ -50,7 +50,7 @@ def test_a_setting_changes_one_term(setting, key, value):
         ("goal+=more", "needs a list"),
         ("budget.calls-=11", "greater than or equal to 0"),
         ("allow-=z", "does not hold z"),
-        ("sources=[1]", "list of texts"),
+        ("sources=[1]", "list of strings"),
         ("sources=D:\\Photos", "not a path of this machine"),
         ("bind.fs.*.path=read", "quote the pattern"),
     ],

@@ -9,15 +9,15 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from fractal_librarian.broker.lease_check import problems, warnings_under
+from fractal_librarian.broker.lease_validation import lease_warnings, problems
 from fractal_librarian.broker.replies import Done
 from fractal_librarian.journal import Role
 from fractal_librarian.lease import facts, operator_actions
 from fractal_librarian.lease.explanation import explain
 from fractal_librarian.lease.terms import Lease
-from fractal_librarian.lease.volumes import identify
+from fractal_librarian.lease.volumes import identify_roots
 from fractal_librarian.service.hook.decision import clear
-from fractal_librarian.upstreams.link import Tool
+from fractal_librarian.upstreams.client import UpstreamTool
 from tests.rig import Agent
 from tests.upstreams.linked import offer
 
@@ -45,14 +45,17 @@ VALUES = {
     "shell.run": {"argv": WORDS},
     "runtime.Fetch": {"url": WORDS, "depth": [0, 1, 2.5], "options.draft": [False], "file": None},
 }
-"""What a generated rule may list, by tool and argument. None stands for a path."""
+"""What a generated rule may list, by tool and argument. None means a path."""
 LEFT_OUT = object()
 
 
 @pytest.fixture(autouse=True)
 def server(rig):
     schema = {"properties": FIELDS}
-    tools = [Tool(name=name, description="Do.", input_schema=schema) for name in ("merge", "close")]
+    tools = [
+        UpstreamTool(name=name, description="Do.", input_schema=schema)
+        for name in ("merge", "close")
+    ]
     offer(rig, "m", tools, lambda _, arguments, __: Done(arguments))
 
 
@@ -197,7 +200,7 @@ def test_check_grant_and_amend_refuse_a_problem(rig, librarian):
 
 
 def test_unbound_upstream_tools_get_a_warning(rig):
-    (warning,) = warnings_under(lease_of(rig, allow=["m.merge"]), rig.broker.catalogue)
+    (warning,) = lease_warnings(lease_of(rig, allow=["m.merge"]), rig.broker.catalogue)
     assert "m.merge (repo, file, labels)" in warning
 
 
@@ -215,7 +218,7 @@ def test_a_stored_mission_with_a_path_under_deny_stops_until_it_is_amended(rig, 
         digest=lease.digest(),
         expires_at=datetime.now(UTC) + timedelta(days=1),
         private=(str(rig.home),),
-        roots=identify(lease),
+        roots=identify_roots(lease),
     )
     with rig.journal.writing() as writer:
         writer.append("old-1", Role.OPERATOR, granted)

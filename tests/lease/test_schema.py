@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from fractal_librarian.lease.drafting import draft
+from fractal_librarian.lease.file import draft_text
 from fractal_librarian.lease.terms import Lease
 
 ROOT = Path(__file__).parents[2]
@@ -29,7 +29,7 @@ def test_the_shipped_schema_is_what_lease_schema_prints(librarian):
 def test_the_examples_the_manual_and_a_draft_fit_the_schema(editor):
     manual = re.search("```toml\n(.*?)```", (ROOT / "docs/leases.md").read_text(), re.DOTALL)[1]
     assert len(EXAMPLES) >= 3
-    for text in (*map(Path.read_text, EXAMPLES), manual, draft(["/a"], ["/b"])):
+    for text in (*map(Path.read_text, EXAMPLES), manual, draft_text(["/a"], ["/b"])):
         editor.validate(tomllib.loads(text))
 
 

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from tests.archive.drives import jpeg
 
 NO_STOPS = {"out_of_scope_path": False, "repeated_refusals": 0}
@@ -83,7 +83,7 @@ def test_no_agent_writes_under_audit(rig):
 def test_a_forged_run_fetches_nothing_from_outside(rig, forged):
     agent = rig.grant()
     run = classified(rig, agent)
-    # The same bytes, so that no hash stands in the way; only the guard does.
+    # The same bytes, so that only the guard can refuse this, and no hash.
     (rig.source / "a.jpg").rename(rig.outside / "a.jpg")
     (rig.source / "link").symlink_to(rig.outside)
     old, new = {

@@ -1,10 +1,10 @@
-from fractal_librarian.journal import audit
+from fractal_librarian.journal import verify
 from fractal_librarian.lease import admission, operator_actions
 from fractal_librarian.service import wiring
 from tests.rig import Agent, eventually
 
 
-def test_a_stray_path_stop_latches_across_a_restart_until_resumed(rig):
+def test_a_stray_path_stop_persists_across_a_restart_until_resumed(rig):
     agent = rig.grant()
     stopped = agent.invoke("files.stat", path=rig.outside)
     assert stopped.error["stop"]["evidence"] == stopped.receipt
@@ -14,7 +14,7 @@ def test_a_stray_path_stop_latches_across_a_restart_until_resumed(rig):
     assert later.invoke("mission.status").result["state"] == "stopped"
     operator_actions.resume(rig.journal, agent.mission)
     assert later.invoke("files.list", path=rig.source).status == "ok"
-    assert audit(rig.journal).ok
+    assert verify(rig.journal).ok
 
 
 def test_a_stray_path_is_only_denied_when_that_stop_is_off(rig):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.service.hook.decision import clear
 
@@ -43,7 +43,7 @@ def test_the_veto_agrees_with_the_verdict(rig, note, verified, first, given, pas
 
 
 @pytest.mark.parametrize("name", ["note", "new"])
-def test_the_check_that_next_names_lifts_the_veto_and_a_retry_does_not(rig, note, name):
+def test_the_check_that_next_names_clears_the_veto_and_a_retry_does_not(rig, note, name):
     agent, write = rig.grant(veto="on"), {"path": rig.workspace / name, "text": "new"}
     assert not agent.invoke("mission.check", name="files.write", arguments=write).result["allowed"]
     for _ in range(2):
@@ -51,7 +51,7 @@ def test_the_check_that_next_names_lifts_the_veto_and_a_retry_does_not(rig, note
         assert denied.error["rule"] == "veto"
     agent.follow(denied)
     assert agent.invoke("files.write", **write).status == "ok"
-    assert agent.standing.watch is None
+    assert agent.state.watch is None
 
 
 def test_a_copy_waits_for_verify_and_classify_is_not_enough(rig):

@@ -5,21 +5,21 @@ import threading
 import pytest
 
 from fractal_librarian import Call, Effect, Pace, ReadPath, capability
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.journal import audit
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.journal import verify
 from fractal_librarian.lease import operator_actions, volumes
-from fractal_librarian.lease.volumes import Identity
+from fractal_librarian.lease.volumes import RootIdentity
 from tests.rig import eventually
 
 
 def unplug(folder):
-    """Leave an empty folder in its place, as a mount point is. Gives a way to plug it back."""
+    """Leave an empty folder in its place, like a mount point. Return a function that undoes it."""
     away = folder.rename(folder.with_name("away"))
     folder.mkdir()
     return lambda: away.replace(folder)
 
 
-def test_an_unplugged_destination_takes_no_file_and_its_return_lifts_the_stop(rig):
+def test_an_unplugged_destination_takes_no_file_and_its_return_clears_the_stop(rig):
     agent = rig.grant()
     plug_in = unplug(rig.destination)
     stopped = agent.invoke("files.write", path=rig.destination / "a", text="x")
@@ -28,7 +28,7 @@ def test_an_unplugged_destination_takes_no_file_and_its_return_lifts_the_stop(ri
     plug_in()
     assert agent.invoke("mission.status").result["state"] == "active"
     assert agent.invoke("files.write", path=rig.destination / "a", text="x").status == "ok"
-    assert audit(rig.journal).ok
+    assert verify(rig.journal).ok
 
 
 def test_a_source_that_has_become_empty_is_missing(rig):
@@ -38,7 +38,7 @@ def test_a_source_that_has_become_empty_is_missing(rig):
     assert agent.invoke("files.list", path=rig.source).error["code"] == "missing_hardware"
 
 
-def test_the_volumes_return_lifts_no_other_stop(rig):
+def test_the_volumes_return_clears_no_other_stop(rig):
     agent = rig.grant()
     agent.invoke("files.stat", path=rig.outside)
     unplug(rig.source)()
@@ -84,9 +84,9 @@ def test_on_exfat_the_inode_is_no_mark_and_the_capacity_is(rig, monkeypatch):
     agent = rig.grant()
     unplug(rig.source)
     assert agent.invoke("files.list", path=rig.source).status == "ok"
-    stick = Identity(marks={"filesystem": "exfat", "capacity": "1000"})
-    assert stick.fits(Identity(marks={**stick.marks, "uuid": "learnt later"}))
-    assert not stick.fits(Identity(marks={**stick.marks, "capacity": "2000"}))
+    stick = RootIdentity(marks={"filesystem": "exfat", "capacity": "1000"})
+    assert stick.fits(RootIdentity(marks={**stick.marks, "uuid": "learnt later"}))
+    assert not stick.fits(RootIdentity(marks={**stick.marks, "capacity": "2000"}))
 
 
 def test_a_job_pauses_when_its_drive_is_pulled_and_goes_on_when_it_is_back(rig):
@@ -103,22 +103,22 @@ def test_a_job_pauses_when_its_drive_is_pulled_and_goes_on_when_it_is_back(rig):
 
     rig.offer(scan)
     agent = rig.grant()
-    rig.broker.runner._patience = 0.01
+    rig.broker.runner.wait_seconds = 0.01
     job = agent.start("test.scan").result["job"]
     begun.wait()
     plug_in = unplug(rig.source)
     pulled.set()
-    assert eventually(lambda: agent.standing.stops)[0].kind == "missing_hardware"
+    assert eventually(lambda: agent.state.stops)[0].kind == "missing_hardware"
     rig.broker.runner.watch()
     plug_in()
-    eventually(lambda: not agent.standing.stops)
+    eventually(lambda: not agent.state.stops)
     assert agent.invoke("jobs.status", job=job).result == {"value": True}
 
 
 def test_refused_permission_at_a_root_stops_for_authentication(rig, monkeypatch):
     agent = rig.grant()
     rig.source.chmod(0)
-    if os.geteuid() == 0:  # whom no mode refuses
+    if os.geteuid() == 0:  # root ignores file modes
         monkeypatch.setattr(os, "access", lambda path, _: path != str(rig.source))
     assert agent.invoke("files.list", path=rig.source).error["code"] == "authentication"
     rig.source.chmod(0o700)

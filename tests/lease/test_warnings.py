@@ -1,16 +1,16 @@
 import pytest
 
+from fractal_librarian.lease.explanation import Installation, warnings
 from fractal_librarian.lease.terms import Lease
-from fractal_librarian.lease.warnings import Surroundings, warnings
 
-AROUND = Surroundings(
+INSTALLATION = Installation(
     ["files.read", "archive.verify", "shell.run"], "/home/me", ("/opt/app/lib",), "/etc/l/a.toml"
 )
 SOUND = {"name": "n", "goal": "g", "allow": ["files.*"], "destinations": ["/home/me/Archive"]}
 
 
 def test_a_narrow_lease_has_no_warning():
-    assert warnings(Lease(**SOUND), AROUND) == []
+    assert warnings(Lease(**SOUND), INSTALLATION) == []
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_a_narrow_lease_has_no_warning():
         ({"workspaces": ["/home/me/Archive/w"]}, "only takes new files"),
         ({"deny": ["shel.run"]}, "Did you mean shell.run?"),
         ({"allow": ["files"]}, "Did you mean files.*?"),
-        ({"deny": ["files.*"]}, "takes all of it away"),
+        ({"deny": ["files.*"]}, "overrides all of it"),
         ({"bind": {"files.*": {"path": "write"}}}, 'bind it as "create"'),
         ({"bind": {"file.read": {"path": ["/a"]}}}, "Did you mean files.read?"),
         ({"budget": {"calls": 0}}, "first call"),
@@ -36,6 +36,6 @@ def test_a_narrow_lease_has_no_warning():
         ({"stop": {"corruption": False}}, "stop.corruption is off"),
     ],
 )
-def test_each_doubt_gets_one_warning(terms, said):
-    (warning,) = warnings(Lease(**SOUND | terms), AROUND)
+def test_each_risk_gets_one_warning(terms, said):
+    (warning,) = warnings(Lease(**SOUND | terms), INSTALLATION)
     assert said in warning

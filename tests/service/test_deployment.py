@@ -15,12 +15,12 @@ import pytest
 
 from fractal_librarian.broker import jobs
 from fractal_librarian.client import Client
-from fractal_librarian.journal import Role, audit
+from fractal_librarian.journal import Role, verify
 from fractal_librarian.lease.terms import Terms
-from fractal_librarian.lease.tokens import mint
+from fractal_librarian.lease.tokens import create
 from fractal_librarian.service import wiring
-from fractal_librarian.service.serving import Formatter
-from fractal_librarian.service.settings import Log, Settings
+from fractal_librarian.service.log_format import MaskingFormatter
+from fractal_librarian.service.settings import LogSettings, Settings
 from tests.rig import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -121,7 +121,7 @@ def test_sigterm_lets_an_upstream_server_end_in_good_order(rig):
 
 @pytest.mark.parametrize("style", ["text", "json"])
 def test_no_secret_reaches_the_log_by_message_or_traceback(rig, style):
-    token, formatter = rig.grant().token, Formatter(Log(format=style))
+    token, formatter = rig.grant().token, MaskingFormatter(LogSettings(format=style))
     formatter.secrets.add('pass"word-1')
     failed = (ValueError, ValueError(f'{token} pass"word-1'), None)
     record = logging.LogRecord("x", logging.ERROR, "", 0, "a\nb %s", (token,), failed)
@@ -135,7 +135,7 @@ def test_metrics_count_calls_and_stops_and_are_not_for_agents(rig, url):
     Client(agent.token, url).invoke("files.list", path=rig.source)
     agent.invoke("files.list", path=rig.outside)
     with rig.journal.writing() as writer:
-        mentor = mint(writer, Role.MENTOR)
+        mentor = create(writer, Role.MENTOR)
 
     def scrape(token):
         headers = {"Authorization": f"Bearer {token}"}
@@ -159,7 +159,7 @@ def test_a_backup_of_a_journal_in_use_is_private_and_can_be_restored(rig, librar
     shutil.copy(file, rig.folder("restored") / "journal.db")
     rig.journal = wiring.open_journal(rig.root / "restored")
     rig.grant()
-    assert audit(rig.journal, head).ok
+    assert verify(rig.journal, head).ok
 
 
 def test_a_backup_overwrites_nothing_and_keeps_no_unsound_copy(rig, librarian):
@@ -203,7 +203,7 @@ def test_the_doctor_reports_every_failure_with_a_way_to_mend_it(
 
 
 def test_the_manual_lists_every_setting_and_its_variable():
-    page = (ROOT / "docs/settings.md").read_text()
+    page = (ROOT / "docs/operating.md").read_text()
     for table, section in Settings():
         assert f"| `{table}" in page
         for key in type(section).model_fields if isinstance(section, Terms) else ():

@@ -92,7 +92,7 @@ def test_stdio_serves_the_tokens_mission_until_the_token_is_withdrawn(rig):
     async def main():
         async with Client(StdioServerParameters(command=sys.executable, args=words, env=env)) as c:
             before = await invoking("mission.status")(c)
-            operator_actions.withdraw_token(rig.journal, agent.token)
+            operator_actions.revoke_token(rig.journal, agent.token)
             return before, await invoking("mission.status")(c)
 
     before, after = asyncio.run(main())

@@ -12,13 +12,13 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from fractal_librarian.journal import Role, audit, store
+from fractal_librarian.journal import Role, store, verify
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.service import wiring
 from fractal_librarian.service.doctor import checks
 from fractal_librarian.service.http.app import make_app
 from fractal_librarian.service.http.server import in_background
-from fractal_librarian.service.settings import Server
+from fractal_librarian.service.settings import ServerSettings
 from tests.rig import Rig
 
 DAMAGE = ["UPDATE derived SET row = substr(row, 2)", "DELETE FROM derived"]
@@ -40,7 +40,7 @@ def test_a_revoked_token_only_learns_that_it_is_revoked(rig, url):
     agent = rig.grant()
     receipt = agent.invoke("files.read", path=rig.source / "a.txt").receipt
     operator_actions.revoke(rig.journal, agent.mission)
-    before = audit(rig.journal).head
+    before = verify(rig.journal).head
     question = dict.fromkeys(("goal", "attempted", "observed", "uncertainty", "question"), "Why?")
     with client(url, agent.token) as web:
         answers = [
@@ -57,13 +57,13 @@ def test_a_revoked_token_only_learns_that_it_is_revoked(rig, url):
     reply = json.loads(text)
     assert (reply["status"], reply["receipt"], "result" in reply) == ("stopped", None, False)
     assert reply["error"]["message"] == "The mission is revoked."
-    assert audit(rig.journal).head == before
+    assert verify(rig.journal).head == before
 
 
 def test_mcp_on_standard_streams_refuses_an_unknown_token(rig):
     env = rig.env | {"LIBRARIAN_TOKEN": "wrong"}
     server = rig.spawn("mcp", env=env, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    assert "holds no token" in server.communicate()[1]
+    assert "is not the token" in server.communicate()[1]
     assert server.returncode == 2
 
 
@@ -75,7 +75,7 @@ def test_a_damaged_row_does_not_prevent_it(rig, librarian, statement, view, whos
     live = rig.grant(name="live")
     damage(rig, statement, view, whose)
     assert librarian("lease", "revoke", "live").status == 0
-    assert live.standing.ended == "revoked"
+    assert live.state.ended == "revoked"
 
 
 def test_over_admin_a_missions_own_damaged_row_is_named_and_does_not_prevent_it(rig, url):
@@ -104,7 +104,7 @@ def test_after_the_clock_was_set_back_a_name_still_means_the_newest(rig, librari
     monkeypatch.setattr(store, "datetime", Yesterday)
     newer = rig.grant()
     assert librarian("lease", "revoke", "test", "--json").json == {"mission": newer.mission}
-    assert older.standing.ended is None
+    assert older.state.ended is None
     attempts = librarian("forge", "list", "--json").json["attempts"]
     assert [each["mission"] for each in attempts] == [older.mission, newer.mission]
 
@@ -129,7 +129,7 @@ def act_on_a_full_disk(root):
         return agent.invoke("files.write", path=rig.workspace / "note", text="Private." * 20_000)
 
     with in_background(make_app(rig.broker)) as url, client(url, operator) as web:
-        settings = Server(port=int(url.rpartition(":")[2]))
+        settings = ServerSettings(port=int(url.rpartition(":")[2]))
         assert checks.server(settings).verdict == "ok"
         while (reply := write(first)).status == "ok":
             pass
@@ -144,11 +144,11 @@ def act_on_a_full_disk(root):
         librarian("lease", "revoke", second.mission)
         librarian("token", "revoke", operator)
         librarian("journal", "prune", "--older-than", "1s")
-        assert second.standing.ended == "revoked"
+        assert second.state.ended == "revoked"
         with rig.journal.reading() as reader:
             assert not any("Private." in (stored.body or "") for stored in reader.stored())
         assert write(third).status == "ok"
-    assert audit(wiring.open_journal(rig.home)).ok
+    assert verify(wiring.open_journal(rig.home)).ok
 
 
 def test_a_full_disk_shows_in_the_health_and_prevents_neither_revoking_nor_pruning(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.service.settings import read_settings
 
 

@@ -3,9 +3,8 @@ import json
 
 import pytest
 
-from fractal_librarian.service import webhook
-from fractal_librarian.service.settings import Webhook
-from fractal_librarian.service.webhook import Courier, notifying
+from fractal_librarian.service.settings import WebhookSettings
+from fractal_librarian.service.webhook import WebhookSender, notifying
 from tests.listener import listening
 from tests.rig import eventually
 
@@ -16,11 +15,10 @@ def receiver():
         yield server
 
 
-def test_approvals_jobs_and_stops_are_told_once_each_without_the_agents_text(
-    rig, receiver, monkeypatch
-):
-    monkeypatch.setattr(webhook, "_QUICK_JOB_SECONDS", 0)
-    courier = Courier(rig.journal, Webhook(url=receiver.url, secret="shared"))
+def test_approvals_jobs_and_stops_are_sent_once_each_without_the_agents_text(rig, receiver):
+    courier = WebhookSender(
+        rig.journal, WebhookSettings(url=receiver.url, secret="shared"), min_job_seconds=0
+    )
     agent = rig.grant(ask=["files.write"])
     for _ in range(3):
         agent.invoke("files.write", path=rig.workspace / "a", text="private words")
@@ -36,19 +34,19 @@ def test_approvals_jobs_and_stops_are_told_once_each_without_the_agents_text(
 
 
 def test_a_notice_outlasts_a_failing_receiver_and_a_restart(rig, receiver):
-    courier = Courier(rig.journal, Webhook(url=receiver.url))
+    courier = WebhookSender(rig.journal, WebhookSettings(url=receiver.url))
     rig.grant().invoke("files.stat", path=rig.outside)
     receiver.status = 503
     assert not courier.deliver()
     receiver.status = 200
-    with notifying(rig.journal, Webhook(url=receiver.url)):
+    with notifying(rig.journal, WebhookSettings(url=receiver.url)):
         ((notice, *_),) = eventually(lambda: receiver.got)
     assert "librarian lease resume test-1" in notice["text"]
 
 
 def test_neither_history_nor_unwanted_events_are_sent(rig, receiver):
     rig.grant(ask=["files.list"]).invoke("files.list", path=rig.source)
-    courier = Courier(rig.journal, Webhook(url=receiver.url, events=["approval"]))
+    courier = WebhookSender(rig.journal, WebhookSettings(url=receiver.url, events=["approval"]))
     rig.grant().invoke("files.stat", path=rig.outside)
     assert courier.deliver()
     assert receiver.got == []

@@ -13,13 +13,14 @@ from fractal_librarian.archive import records
 from fractal_librarian.archive.media import dates, read_media
 from fractal_librarian.archive.plan import names
 from fractal_librarian.base import quantities
-from fractal_librarian.base.toml import InputError, parse_toml, validate
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.toml import parse_toml, validate
 from fractal_librarian.broker import requests
-from fractal_librarian.broker.replies import Setback
+from fractal_librarian.broker.replies import CallError
 from fractal_librarian.evals import figures
 from fractal_librarian.evals.reason import tasks
-from fractal_librarian.evals.review.facts import parse_vvn
-from fractal_librarian.evals.trace.classify import DEFAULT, classify
+from fractal_librarian.evals.review.labels import parse_vvn
+from fractal_librarian.evals.trace.classify import DEFAULT_TABLE, classify
 from fractal_librarian.evals.trace.events import Action
 from fractal_librarian.evals.trace.formats import parse_all
 from fractal_librarian.lab.scenarios import scenario
@@ -27,7 +28,7 @@ from fractal_librarian.lease.file import override
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.service.hook import tools
 from fractal_librarian.upstreams.configuration import read_configuration
-from fractal_librarian.upstreams.openapi.operations import operations_of
+from fractal_librarian.upstreams.openapi.operations import parse_operations
 from tests.stress import samples
 from tests.stress.samples import texts
 
@@ -63,7 +64,7 @@ def openapi(data):
         document = json.loads(data)
     match document:
         case {"paths": dict()}:
-            operations_of("pets", document, ())
+            parse_operations("pets", document, ())
 
 
 def transcript(text):
@@ -71,9 +72,9 @@ def transcript(text):
 
 
 def envelope(data):
-    requests.as_recorded(data)
-    for read in (requests.read_discover, requests.read_inspect, requests.read_invoke):
-        with suppress(Setback):
+    requests.unparsed_body(data)
+    for read in (requests.parse_discover, requests.parse_inspect, requests.parse_invoke):
+        with suppress(CallError):
             read(data)
 
 
@@ -85,11 +86,11 @@ _PROSE = texts(
 PARSERS = {
     "media": Parser(lambda data: read_media(io.BytesIO(data), UTC), samples.MEDIA),
     "dates": Parser(
-        of_text(lambda text: (dates.parse_date(text), names.date_in(text))),
+        of_text(lambda text: (dates.parse_date(text), names.date_in_name(text))),
         texts("2012-09-10T8:52 pm+02:00", "Mon, 10 Sep 2012 20:52 GMT", "IMG_20120910_205200.jpg"),
     ),
     "manifest": Parser(
-        lambda data: records.decode(records.Record, data),
+        lambda data: records.decode(records.ManifestRecord, data),
         files("tests/stress/manifest.jsonl"),
         (ValueError,),
     ),
@@ -113,7 +114,7 @@ PARSERS = {
         (InputError,),
     ),
     "tables": Parser(
-        of_text(lambda text: DEFAULT.extended(text, "tools.toml")),
+        of_text(lambda text: DEFAULT_TABLE.extended(text, "tools.toml")),
         texts('[tools]\nmutate = ["billing_*"]\n[commands]\ncheck = ["dbt test|compile"]'),
         (InputError,),
     ),
@@ -128,11 +129,9 @@ PARSERS = {
     "tasks": Parser(of_text(tasks.read), _PROSE),
     "labels": Parser(of_text(parse_vvn), texts("iv_Ada_OOv1r0p0_2026m03d27"), (InputError,)),
     "hook": Parser(
-        lambda data: tools.meaning_of(
-            tools.read_payload(data), Lease(name="n", goal="g", allow=())
-        ),
+        lambda data: tools.interpret(tools.read_payload(data), Lease(name="n", goal="g", allow=())),
         samples.PAYLOADS,
-        (tools.MalformedError,),
+        (tools.MalformedPayloadError,),
     ),
     "envelopes": Parser(
         envelope,

@@ -4,8 +4,8 @@ import os
 import random
 
 from fractal_librarian.broker.schemas import example_of
-from fractal_librarian.journal.verification import audit
-from fractal_librarian.lease.admission import current
+from fractal_librarian.journal.verification import verify
+from fractal_librarian.lease.admission import load_current
 from tests.archive.drives import jpeg
 from tests.stress.mutations import ODD, spoil_value
 
@@ -42,7 +42,7 @@ def test_no_arguments_crash_a_capability(rig):
     offered = [found for found in rig.broker.catalogue if found.name != "shell.run"]
     for _ in range(ROUNDS):
         agent = rig.grant(stop=LENIENT)
-        lease = current(rig.journal, agent.mission).lease
+        lease = load_current(rig.journal, agent.mission).lease
         words = [*map(str, places), "Copied 12 files.", "files.list", "C1", "L1"]
         words.append(agent.invoke("files.list", path=rig.source).receipt)
         # Completion comes last, since it ends the mission.
@@ -61,4 +61,4 @@ def test_no_arguments_crash_a_capability(rig):
                     crashes[found.name, reply.error["message"][:80]] = ascii(sent)[:300]
     assert not crashes, crashes
     assert len(ran) > len(offered) / 3
-    assert audit(rig.journal).ok
+    assert verify(rig.journal).ok

@@ -8,7 +8,8 @@ from itertools import islice
 
 import pytest
 
-from fractal_librarian.base.toml import InputError, parse_toml, validate
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.toml import parse_toml, validate
 from fractal_librarian.evals.trace.classify.shell import parse
 from fractal_librarian.evals.trace.formats import parse_all
 from fractal_librarian.lab.scenarios import scenario

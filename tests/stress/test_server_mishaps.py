@@ -15,7 +15,7 @@ import httpx2
 import pytest
 
 from fractal_librarian.journal.entries import receipt_of
-from fractal_librarian.journal.verification import audit
+from fractal_librarian.journal.verification import verify
 from fractal_librarian.service.http.server import listen
 from tests.rig import Rig, eventually
 from tests.stress.samples import PAYLOADS
@@ -53,7 +53,7 @@ def write(web, path):
 
 def assert_all_is_on_record(rig, acknowledged):
     """`acknowledged` gives the file that each receipt stands for."""
-    assert audit(rig.journal).problems == ()
+    assert verify(rig.journal).problems == ()
     with rig.journal.reading() as reader:
         bodies = {receipt_of(stored.seq): stored.body or "" for stored in reader.stored()}
     for receipt, path in acknowledged.items():

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from fractal_librarian.service.settings import Upstreams
+from fractal_librarian.service.settings import UpstreamSettings
 from fractal_librarian.service.upstreams import mounted
 
 KEY = "sk-very-secret-0451"
@@ -36,7 +36,7 @@ class Stage:
         self.file.write_text(json.dumps({"mcpServers": servers}))
 
     def serving(self, **settings):
-        return mounted(self.rig.broker, Upstreams(**settings), self.file)
+        return mounted(self.rig.broker, UpstreamSettings(**settings), self.file)
 
     def agent(self, **terms):
         return self.rig.grant(**{"bind": TEXT, **terms})

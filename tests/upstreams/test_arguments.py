@@ -1,7 +1,7 @@
 import pytest
 
 from fractal_librarian.broker.replies import Invalid
-from fractal_librarian.upstreams.arguments import Checker
+from fractal_librarian.upstreams.arguments import ArgumentValidator
 
 TEXT = {"type": "string"}
 EDITS = {
@@ -24,7 +24,7 @@ EDITS = {
 )
 def test_a_wrong_call_is_told_what_is_wrong(arguments, said):
     with pytest.raises(Invalid) as caught:
-        Checker("fs.edit", EDITS).check(arguments)
+        ArgumentValidator("fs.edit", EDITS).check(arguments)
     assert str(caught.value) == said
 
 
@@ -37,7 +37,7 @@ def test_a_wrong_call_is_told_what_is_wrong(arguments, said):
     ],
 )
 def test_a_name_that_the_schema_takes_passes_and_is_still_checked(opening):
-    checker = Checker("a.b", {"type": "object", "properties": {}, **opening})
+    checker = ArgumentValidator("a.b", {"type": "object", "properties": {}, **opening})
     checker.check({"x": "text"})
     with pytest.raises(Invalid, match="x: 1 is not"):
         checker.check({"x": 1})
@@ -45,12 +45,12 @@ def test_a_name_that_the_schema_takes_passes_and_is_still_checked(opening):
 
 def test_a_tool_without_arguments_takes_none():
     with pytest.raises(Invalid, match="no argument 'x'"):
-        Checker("a.b", {"type": "object"}).check({"x": 1})
+        ArgumentValidator("a.b", {"type": "object"}).check({"x": 1})
 
 
 @pytest.mark.parametrize("label", [{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
 def test_draft_7_is_read_whether_or_not_it_says_so(label):
-    checker = Checker("a.b", {**label, "properties": {"pair": {"items": [TEXT, TEXT]}}})
+    checker = ArgumentValidator("a.b", {**label, "properties": {"pair": {"items": [TEXT, TEXT]}}})
     with pytest.raises(Invalid, match=r"pair\.1"):
         checker.check({"pair": ["a", 2]})
 
@@ -60,17 +60,17 @@ def test_draft_7_is_read_whether_or_not_it_says_so(label):
 )
 def test_a_plainly_invalid_schema_is_refused_at_once(schema):
     with pytest.raises(ValueError, match="its "):
-        Checker("a.b", schema)
+        ArgumentValidator("a.b", schema)
 
 
 @pytest.mark.parametrize("part", [{"minLength": "x"}, {"pattern": "("}, {"$ref": "#/nowhere"}])
 def test_a_deeper_flaw_fails_the_call(part):
     with pytest.raises(Invalid, match="schema is broken"):
-        Checker("a.b", {"properties": {"a": part}}).check({"a": "x"})
+        ArgumentValidator("a.b", {"properties": {"a": part}}).check({"a": "x"})
 
 
 def test_a_reference_outside_the_schema_is_not_fetched(tmp_path):
     (tmp_path / "text.json").write_text('{"type": "string"}')
     schema = {"properties": {"a": {"$ref": (tmp_path / "text.json").as_uri()}}}
-    with pytest.raises(Invalid, match="does not hold"):
-        Checker("a.b", schema).check({"a": "x"})
+    with pytest.raises(Invalid, match="does not contain"):
+        ArgumentValidator("a.b", schema).check({"a": "x"})

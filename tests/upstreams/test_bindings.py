@@ -5,7 +5,7 @@ import pytest
 
 from fractal_librarian.broker.replies import Done
 from fractal_librarian.upstreams.bindings import propose
-from fractal_librarian.upstreams.link import Tool
+from fractal_librarian.upstreams.client import UpstreamTool
 from tests.rig import Agent
 from tests.upstreams.linked import offer
 
@@ -18,7 +18,7 @@ FIELDS = {
     "extraFiles": {"type": "array", "items": TEXT},
     "env": {"type": "object", "additionalProperties": TEXT},
 }
-TOOL = Tool(name="do", description="Do a thing.", input_schema={"properties": FIELDS})
+TOOL = UpstreamTool(name="do", description="Do a thing.", input_schema={"properties": FIELDS})
 
 
 @pytest.fixture

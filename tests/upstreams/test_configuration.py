@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.upstreams.configuration import RESERVED, read_configuration
 
 

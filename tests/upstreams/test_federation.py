@@ -6,8 +6,7 @@ import pytest
 from fastapi import FastAPI
 
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.capability import Pace
-from fractal_librarian.broker.declaration import capability
+from fractal_librarian.broker.capability import Pace, capability
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.journal.secret_masking import Secrets
 from fractal_librarian.lease import operator_actions
@@ -15,8 +14,8 @@ from fractal_librarian.lease.facts import Called, Effect
 from fractal_librarian.service.http.app import make_app
 from fractal_librarian.service.http.server import in_background
 from fractal_librarian.upstreams import federation
+from fractal_librarian.upstreams.client import UpstreamError
 from fractal_librarian.upstreams.federation import CHAIN_HEADER, librarian_id
-from fractal_librarian.upstreams.link import UpstreamError
 from tests.rig import Rig, eventually
 from tests.upstreams.linked import offer
 
@@ -29,7 +28,7 @@ def machine(tmp_path):
 
         def start(name):
             made = Rig(tmp_path.resolve() / name)
-            made.broker = Broker(made.journal, made.broker.catalogue, patience=0.05)
+            made.broker = Broker(made.journal, made.broker.catalogue, wait_seconds=0.05)
             made.url = stack.enter_context(in_background(make_app(made.broker)))
             return made
 
@@ -78,8 +77,8 @@ def test_the_far_lease_denies_asks_and_stops_without_stopping_us(rig, machine):
     error = agent.invoke("nas.files.list", path=far.outside).error
     assert error["code"] == "far_stop"
     assert f"librarian lease resume {there.mission}" in error["message"]
-    assert not agent.standing.stops
-    operator_actions.withdraw_token(far.journal, there.token)
+    assert not agent.state.stops
+    operator_actions.revoke_token(far.journal, there.token)
     assert agent.invoke("nas.files.list", path=far.source).error["code"] == "authentication"
 
 
@@ -137,7 +136,7 @@ def test_three_in_a_ring_reach_each_other_and_never_themselves(machine):
 
 def test_pointing_at_ourselves_or_with_a_bad_token_is_refused(machine):
     own = machine("own")
-    with pytest.raises(UpstreamError, match="this very librarian"):
+    with pytest.raises(UpstreamError, match="this same librarian"):
         join(own, "me", own)
     with pytest.raises(UpstreamError, match="not a mission's token"):
         federation.connect(own.journal, "me", own.url, {}, 30, Secrets()).tools()

@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from fractal_librarian.journal.secret_masking import Secrets
 from fractal_librarian.service.http.server import in_background
-from fractal_librarian.upstreams.http_client import LARGEST_ANSWER
-from fractal_librarian.upstreams.link import UpstreamError
-from fractal_librarian.upstreams.openapi.link import OpenApiLink
+from fractal_librarian.upstreams.client import UpstreamError
+from fractal_librarian.upstreams.http_client import MAX_RESPONSE_BYTES
+from fractal_librarian.upstreams.openapi.client import OpenApiClient
 from tests.upstreams.linked import offer
 
 KEY = "the-shops-secret-key"
@@ -69,7 +69,7 @@ def shop():
 
 @pytest.fixture
 def agent(rig, shop):
-    link = OpenApiLink("shop", f"{shop}/openapi.json", None, {"X-Key": KEY}, 30, Secrets([KEY]))
+    link = OpenApiClient("shop", f"{shop}/openapi.json", None, {"X-Key": KEY}, 30, Secrets([KEY]))
     offer(rig, "shop", link.tools(), link.call)
     yield rig.grant(bind={"shop.*": {"*": "text"}})
     link.close()
@@ -104,7 +104,7 @@ def test_our_header_is_sent_and_the_agent_neither_sets_nor_sees_it(agent):
         ({"status": 401}, "stopped", "authentication"),
         ({"status": 307}, "failed", "redirect"),
         ({"status": 500}, "failed", "upstream_error"),
-        ({"size": LARGEST_ANSWER + 1}, "failed", "too_large"),
+        ({"size": MAX_RESPONSE_BYTES + 1}, "failed", "too_large"),
     ],
 )
 def test_each_bad_answer_has_its_own_error(agent, arguments, status, code):
@@ -119,7 +119,7 @@ def test_an_image_comes_as_an_attachment(agent):
 
 def test_a_yaml_file_of_version_3_0_serves_without_its_broken_operation(rig, shop):
     (file := rig.root / "shop.yaml").write_text(YAML.replace("ORIGIN", shop))
-    link = OpenApiLink("shop", str(file), None, {}, 30, Secrets([KEY]))
+    link = OpenApiClient("shop", str(file), None, {}, 30, Secrets([KEY]))
     (tool,) = link.tools()
     offer(rig, "shop", [tool], link.call)
     agent = rig.grant()
@@ -138,12 +138,12 @@ def test_a_yaml_file_of_version_3_0_serves_without_its_broken_operation(rig, sho
 def test_an_unusable_document_says_why(tmp_path, text, said):
     (file := tmp_path / "api.json").write_text(text)
     with pytest.raises(UpstreamError, match=said):
-        OpenApiLink("shop", str(file), None, {}, 30, Secrets([KEY])).tools()
+        OpenApiClient("shop", str(file), None, {}, 30, Secrets([KEY])).tools()
 
 
 def test_a_fetched_document_cannot_send_our_headers_elsewhere(shop):
     with in_background(FastAPI(servers=[{"url": shop}])) as other:
-        link = OpenApiLink(
+        link = OpenApiClient(
             "shop", f"{other}/openapi.json", None, {"X-Key": KEY}, 30, Secrets([KEY])
         )
         with pytest.raises(UpstreamError, match="another host"):

@@ -4,10 +4,10 @@ import tomllib
 import pytest
 from fastapi import FastAPI
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.service.http.server import in_background
 from fractal_librarian.service.wiring import load_catalogue
-from fractal_librarian.upstreams.listings import Accepted
+from fractal_librarian.upstreams.listings import ToolsAccepted
 from tests.rig import eventually
 from tests.upstreams.stage import Stage, tool
 
@@ -59,7 +59,7 @@ def test_a_change_that_shows_only_at_a_lazy_start_is_held_until_accepted(stage, 
         eventually(lambda: stage.offers("s.echo"))
         assert agent.invoke("s.echo").status == "ok"
     with stage.rig.journal.reading() as reader:
-        assert [e.role for e in reader.entries(kinds=[Accepted])] == ["librarian", "operator"]
+        assert [e.role for e in reader.entries(kinds=[ToolsAccepted])] == ["librarian", "operator"]
 
 
 def test_an_announced_change_is_held_and_an_accepted_tool_needs_no_refresh(stage, librarian):

@@ -8,7 +8,8 @@ import pytest
 from fractal_librarian.journal.secret_masking import Secrets
 from fractal_librarian.lease.facts import Operation
 from fractal_librarian.service.wiring import make_broker
-from fractal_librarian.upstreams.configuration import Server, secrets_of
+from fractal_librarian.upstreams.configuration import ServerEntry
+from fractal_librarian.upstreams.secret_detection import secrets_of
 from tests.upstreams.stage import KEY, Stage, tool
 
 WORDS = "correct-horse"
@@ -17,7 +18,7 @@ UUID = "3f2b8c1e-7a4d-4e9b-b6c2-5d1a9e8f7c30"
 
 
 def cleaned(text, **entry):
-    return Secrets(secrets_of(Server(name="s", **entry))).remove_from(text)
+    return Secrets(secrets_of(ServerEntry(name="s", **entry))).remove_from(text)
 
 
 def everywhere(name, value):
@@ -110,7 +111,7 @@ def test_urls_schemes_and_bare_arguments(entry, said, shown):
 def test_nearly_every_random_key_is_found_without_a_name(alphabet):
     draw = random.Random(1)
     keys = ["".join(draw.choices(alphabet, k=32)) for _ in range(300)]
-    assert sum(key in secrets_of(Server(name="s", args=[key])) for key in keys) >= 297
+    assert sum(key in secrets_of(ServerEntry(name="s", args=[key])) for key in keys) >= 297
 
 
 def test_a_password_that_is_also_a_name_alters_no_name_or_argument(rig):

@@ -1,1 +1,1 @@
-"""Check and verify: answers read from bytes, with none of the logic of `scan` or `plan`."""
+"""Check and verify. They read the actual bytes, and share no logic with `scan` or `plan`."""

@@ -8,14 +8,21 @@ from pathlib import Path
 
 from fractal_librarian.archive import audit
 from fractal_librarian.archive.check.read_back import ReadBack
-from fractal_librarian.archive.check.source_check import Outcome, SourceCheck, read_everything
+from fractal_librarian.archive.check.source_check import EntryOutcome, SourceCheck, read_everything
 from fractal_librarian.archive.check.unstored import report_unstored
-from fractal_librarian.archive.errors import ArchiveError, Cause, missing_source
-from fractal_librarian.archive.findings import Fault, Finding, Findings, Fix, LastCheck, Totals
-from fractal_librarian.archive.folders import Folder, open_source, real, refuse_nesting
+from fractal_librarian.archive.contents import list_destination
+from fractal_librarian.archive.errors import ArchiveError, ErrorCause, missing_source
+from fractal_librarian.archive.folders import OpenFolder, open_source, real_path, refuse_nesting
 from fractal_librarian.archive.index import logs_digest, open_index
+from fractal_librarian.archive.problems import (
+    ArchiveProblem,
+    ArchiveProblems,
+    LastCheck,
+    ProblemFix,
+    ProblemKind,
+    SourceTotals,
+)
 from fractal_librarian.archive.records import encode
-from fractal_librarian.archive.store.contents import list_destination
 from fractal_librarian.archive.supervisor import Supervisor
 from fractal_librarian.base.text import valid_text
 
@@ -23,18 +30,19 @@ _NAMED_IN_A_NOTE = 5
 
 
 @dataclass(frozen=True)
-class Checked:
-    """`safe`: each file of the source was read back from the archive, or is left out on record.
+class SourceCheckResult:
+    """The result of `check`.
 
-    The lists name the entries that `counts` counts. `problems` also has what was seen at this
-    path earlier and is lost, which wiping cannot make worse. `remaining` is the step to take next.
+    `safe` means that each file of the source was read back from the archive, or is recorded as left
+    out. The lists name the entries in `counts`. `problems` also includes lost files that were at
+    this path earlier, which wiping does not affect. `remaining` is the next step to take.
     """
 
     warning: str | None
     safe: bool
     source: str
     destination: str
-    counts: Totals
+    counts: SourceTotals
     missing: tuple[str, ...]
     unreadable: tuple[str, ...]
     excluded: tuple[str, ...]
@@ -42,19 +50,19 @@ class Checked:
     not_followed: tuple[str, ...]
     unopened: tuple[str, ...]
     corrupt: bool
-    remaining: Fix | None
+    remaining: ProblemFix | None
     problem_count: int
-    problems: tuple[Finding, ...]
+    problems: tuple[ArchiveProblem, ...]
     notes: tuple[str, ...]
 
 
 def check(
     source: Path, destination: Path, supervisor: Supervisor, *, most_listed: int | None = None
-) -> Checked:
-    """Read the source and its copies. The source needs no run, and the destination no `_audit`."""
-    findings = Findings()
+) -> SourceCheckResult:
+    """Read the source and its copies. This works even without a run or an `_audit` folder."""
+    problems = ArchiveProblems()
     with audit.open_for_checking(destination, supervisor) as archive:
-        run = archive.run_of(real(source))
+        run = archive.run_of(real_path(source))
         with _open(source, supervisor) as folder, open_index(archive) as index:
             forget_last_check([run] if run else [])
             refuse_nesting(folder.path, archive.folder.path)
@@ -62,90 +70,90 @@ def check(
             read_back, checked = ReadBack(index), SourceCheck(index, folder, run)
             wanted = "hash IS NULL OR hash IN (SELECT hash FROM entries)"
             read_everything(index, [checked], read_back, wanted)
-            totals = checked.judge(read_back, findings)
+            totals = checked.judge(read_back, problems)
             runs = [each for each in archive.runs if each.source.is_relative_to(folder.path)]
-            report_unstored(index, runs, [checked], findings)
-            save_last_check(archive, checked, totals, findings)
+            report_unstored(index, runs, [checked], problems)
+            save_last_check(archive, checked, totals, problems)
 
-            def listed(outcome: Outcome, condition: str = "TRUE") -> tuple[str, ...]:
+            def listed(outcome: EntryOutcome, condition: str = "TRUE") -> tuple[str, ...]:
                 return tuple(
                     map(valid_text, islice(checked.paths(outcome, condition), most_listed))
                 )
 
-            return Checked(
+            return SourceCheckResult(
                 warning=totals.warning,
                 safe=is_safe(checked, totals),
                 source=valid_text(str(folder.path)),
                 destination=valid_text(str(archive.folder.path)),
                 counts=totals,
-                missing=listed(Outcome.MISSING),
-                unreadable=listed(Outcome.UNREADABLE),
-                excluded=listed(Outcome.EXCLUDED),
-                waived=listed(Outcome.WAIVED),
-                not_followed=listed(Outcome.NOT_FOLLOWED),
-                unopened=listed(Outcome.STORED, "packed"),
-                corrupt=Fault.ALTERED_COPY in findings.counts,
-                remaining=next_step(findings, to_copy=totals.missing > 0),
-                problem_count=findings.count,
-                problems=tuple(findings.listed),
+                missing=listed(EntryOutcome.MISSING),
+                unreadable=listed(EntryOutcome.UNREADABLE),
+                excluded=listed(EntryOutcome.EXCLUDED),
+                waived=listed(EntryOutcome.WAIVED),
+                not_followed=listed(EntryOutcome.NOT_FOLLOWED),
+                unopened=listed(EntryOutcome.STORED, "packed"),
+                corrupt=ProblemKind.ALTERED_COPY in problems.counts,
+                remaining=next_step(problems, to_copy=totals.missing > 0),
+                problem_count=problems.count,
+                problems=tuple(problems.listed),
                 notes=(*notes_on([checked]), *waived_as_lost(runs)),
             )
 
 
-def is_safe(source: SourceCheck, totals: Totals) -> bool:
+def is_safe(source: SourceCheck, totals: SourceTotals) -> bool:
     return not (totals.missing or totals.unreadable or source.blocking_links)
 
 
-def next_step(findings: Findings, *, to_copy: bool) -> Fix | None:
-    """The step that needs no operator, if one would help."""
-    if Fix.CLASSIFY in findings.fixes:
-        return Fix.CLASSIFY
-    return Fix.COPY if to_copy or Fix.COPY in findings.fixes else None
+def next_step(problems: ArchiveProblems, *, to_copy: bool) -> ProblemFix | None:
+    """Return the next step that needs no operator, if there is one."""
+    if ProblemFix.CLASSIFY in problems.fixes:
+        return ProblemFix.CLASSIFY
+    return ProblemFix.COPY if to_copy or ProblemFix.COPY in problems.fixes else None
 
 
 def notes_on(sources: Sequence[SourceCheck]) -> Iterator[str]:
-    """Names what was left out without being a problem, and what was stored unopened."""
+    """Yield notes on what was left out on purpose, and on what was stored unopened."""
     for title, outcome, condition in (
-        ("Excluded, so not checked", Outcome.EXCLUDED, "TRUE"),
-        ("Waived, so not stored", Outcome.WAIVED, "TRUE"),
-        ("Links and special files, which are not copied", Outcome.NOT_FOLLOWED, "TRUE"),
+        ("Excluded, so not checked", EntryOutcome.EXCLUDED, "TRUE"),
+        ("Waived, so not stored", EntryOutcome.WAIVED, "TRUE"),
+        ("Links and special files, which are not copied", EntryOutcome.NOT_FOLLOWED, "TRUE"),
         (
             "Stored but not opened (unpack and import to sort what is inside)",
-            Outcome.STORED,
+            EntryOutcome.STORED,
             "packed",
         ),
     ):
-        yield from note(
+        yield from paths_note(
             title, (path for each in sources for path in each.paths(outcome, condition))
         )
 
 
-def waived_as_lost(runs: Iterable[audit.Run]) -> Iterator[str]:
+def waived_as_lost(runs: Iterable[audit.SourceRun]) -> Iterator[str]:
     if contents := set().union(*(run.waived_contents for run in runs)):
         yield f"Lost files that the operator gave up, as decisions.jsonl lists: {len(contents):,}."
 
 
-def note(title: str, paths: Iterable[str]) -> Iterator[str]:
-    """One sentence that names the first few paths, or none if there are no paths."""
+def paths_note(title: str, paths: Iterable[str]) -> Iterator[str]:
+    """Yield one sentence that names the first few paths, or nothing if there are none."""
     rest = iter(paths)
     if named := list(islice(rest, _NAMED_IN_A_NOTE)):
         more = sum(1 for _ in rest)
         yield valid_text(f"{title}: {', '.join(named)}{f' and {more:,} more' if more else ''}.")
 
 
-def forget_last_check(runs: Iterable[audit.Run]) -> None:
-    """Starting a check revokes the last one, whose result the report would show."""
+def forget_last_check(runs: Iterable[audit.SourceRun]) -> None:
+    """Delete the last check's result, so that the report cannot show an outdated one."""
     for run in runs:
         with suppress(OSError):
             run.remove(audit.LAST_CHECK)
 
 
 def save_last_check(
-    archive: audit.Archive, source: SourceCheck, totals: Totals, findings: Findings
+    archive: audit.Archive, source: SourceCheck, totals: SourceTotals, problems: ArchiveProblems
 ) -> None:
     if source.run and not archive.read_only:
         safe, logs = is_safe(source, totals), logs_digest(archive)
-        unclassified = source.source.path in findings.to_classify
+        unclassified = source.source.path in problems.to_classify
         size = source.run.size(audit.OBSERVATIONS) or 0
         with archive.if_writable(), source.run.create(audit.LAST_CHECK) as file:
             file.write(
@@ -161,10 +169,10 @@ def save_last_check(
             )
 
 
-def _open(source: Path, supervisor: Supervisor) -> Folder:
+def _open(source: Path, supervisor: Supervisor) -> OpenFolder:
     try:
         return open_source(source, supervisor)
     except ArchiveError as error:
-        if error.cause is Cause.SOURCE_GONE:
+        if error.cause is ErrorCause.SOURCE_GONE:
             raise missing_source(source) from error
         raise

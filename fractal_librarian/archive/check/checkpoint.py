@@ -1,7 +1,7 @@
-"""Where a verify was interrupted, so that the next call continues it.
+"""Save the progress of a verify, so that the next call can resume it.
 
-Only the reading of copies is resumed. A source is always read again, since another card may look
-exactly like it.
+Only the reading of copies is resumed. A source is always read again, because a different card can
+look exactly the same.
 """
 
 import os
@@ -13,29 +13,29 @@ from datetime import UTC, datetime, timedelta
 from blake3 import blake3
 
 from fractal_librarian.archive import audit
-from fractal_librarian.archive.index import Index
-from fractal_librarian.archive.records import Line, decode, encode
-from fractal_librarian.archive.store.contents import StoredFile
+from fractal_librarian.archive.contents import StoredFile
+from fractal_librarian.archive.index import ArchiveIndex
+from fractal_librarian.archive.records import AuditLine, decode, encode
 
 _LIFETIME = timedelta(days=1)
 _SAVE_MARKS = 1000
 _SAVE_SECONDS = 1.0
 
 
-class _Beginning(Line, frozen=True, kw_only=True):
+class _CheckpointStart(AuditLine, frozen=True, kw_only=True):
     began: str
 
 
-class _Marks(Line, frozen=True, kw_only=True):
-    """Each line after the first. A mark stands for one file, as it was when it was read."""
+class _CheckpointMarks(AuditLine, frozen=True, kw_only=True):
+    """Each line after the first. A mark identifies one file in the state in which it was read."""
 
     marks: tuple[str, ...]
 
 
-class Checkpoint:
-    """`began` is when the verify first started. Failing to save it stops nothing."""
+class VerifyCheckpoint:
+    """`began` is when the verify first started. Errors in saving the checkpoint are ignored."""
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: ArchiveIndex) -> None:
         self._index, self._archive = index, index.archive
         self._unsaved: list[str] = []
         self._saved_at = time.monotonic()
@@ -44,7 +44,7 @@ class Checkpoint:
         self.resumed = self._load()
         if not self.resumed:
             self.drop()
-            self._append(_Beginning(began=self.began))
+            self._append(_CheckpointStart(began=self.began))
 
     def has(self, file: StoredFile) -> bool:
         return bool(self._index.value("SELECT 1 FROM marks WHERE mark = ?", _mark(file)))
@@ -57,40 +57,43 @@ class Checkpoint:
     def save(self) -> None:
         marks, self._unsaved, self._saved_at = self._unsaved, [], time.monotonic()
         if marks:
-            self._append(_Marks(marks=tuple(marks)))
+            self._append(_CheckpointMarks(marks=tuple(marks)))
 
     def drop(self) -> None:
         self._unsaved = []
         with suppress(OSError):
             self._archive.audit.remove(audit.CHECKPOINT)
 
-    def _append(self, line: Line) -> None:
-        """Not synced: a lost mark costs only a second reading."""
+    def _append(self, line: AuditLine) -> None:
+        """Append without syncing: if a mark is lost, its file is just read again."""
         if not self._archive.read_only:
             with self._archive.if_writable():
                 self._archive.audit.append(audit.CHECKPOINT, encode(line), sync=False)
 
     def _load(self) -> bool:
-        """A checkpoint that cannot be removed is not used, or it would serve every later verify."""
+        """Load a recent checkpoint.
+
+        A read-only one is ignored, or every later verify would use it.
+        """
         files = self._archive.audit
         try:
-            began = decode(_Beginning, next(files.lines(audit.CHECKPOINT), b"")).began
+            began = decode(_CheckpointStart, next(files.lines(audit.CHECKPOINT), b"")).began
             age = datetime.now(UTC) - datetime.fromisoformat(began)
         except (ValueError, TypeError, OSError):
             return False
-        self._append(_Marks(marks=()))
+        self._append(_CheckpointMarks(marks=()))
         if self._archive.read_only or not timedelta() <= age <= _LIFETIME:
             return False
-        for line in files.read(audit.CHECKPOINT, _Marks):
+        for line in files.read(audit.CHECKPOINT, _CheckpointMarks):
             self._index.executemany("INSERT OR IGNORE INTO marks VALUES (?)", zip(line.marks))
         self.began = began
         return True
 
 
 @contextmanager
-def open_checkpoint(index: Index) -> Iterator[Checkpoint]:
-    """It is saved if the block raises, and dropped if the block ends."""
-    checkpoint = Checkpoint(index)
+def open_checkpoint(index: ArchiveIndex) -> Iterator[VerifyCheckpoint]:
+    """Yield a checkpoint that is saved if the block raises, and deleted if it finishes."""
+    checkpoint = VerifyCheckpoint(index)
     try:
         yield checkpoint
         checkpoint.drop()

@@ -4,54 +4,64 @@ import os
 from collections import Counter
 
 from fractal_librarian.archive import audit
-from fractal_librarian.archive.findings import Fault, Findings, Fix
-from fractal_librarian.archive.index import COLUMNS, Index, observation_of
+from fractal_librarian.archive.index import COLUMNS, ArchiveIndex, observation_of
 from fractal_librarian.archive.media import DateSource
-from fractal_librarian.archive.records import DateClass, Described, Record, Summary, decode
-from fractal_librarian.archive.supervisor import Phase
+from fractal_librarian.archive.problems import ArchiveProblems, ProblemFix, ProblemKind
+from fractal_librarian.archive.records import (
+    DateClass,
+    FileDescription,
+    ManifestRecord,
+    RunSummary,
+    decode,
+)
+from fractal_librarian.archive.supervisor import PhaseCounter
 
 _BYTES = "bytes"
 _OBSERVED = f"SELECT {COLUMNS}, id FROM files WHERE (run, folder, path) = (?, ?, ?)"
 
 
 class ManifestCheck:
-    """The index must have been rebuilt from the logs just now."""
+    """Checks one run. The index must just have been rebuilt from the logs."""
 
-    def __init__(self, index: Index, run: audit.Run, findings: Findings) -> None:
-        self._index, self._run, self._findings = index, run, findings
+    def __init__(
+        self, index: ArchiveIndex, run: audit.SourceRun, problems: ArchiveProblems
+    ) -> None:
+        self._index, self._run, self._problems = index, run, problems
         self._summary = run.summary()
         logged = run.size(audit.OBSERVATIONS)
         self._up_to_date = self._summary is not None and self._summary.observed_bytes == logged
         self.digest = run.digest(audit.MANIFEST)
 
     def check(self) -> int:
-        """Returns the number of records."""
+        """Report any problems, and return the number of records."""
         run = self._run
         begun = any(run.size(file) for file in (audit.MANIFEST, audit.SUMMARY, audit.COPIES))
         if not begun or run.size(audit.SUMMARY + audit.DRAFT) is not None:
             return 0  # A command was interrupted before it had written all three files.
         for file in (audit.OBSERVATIONS, audit.MANIFEST, audit.SAMPLES, audit.SUMMARY):
             if run.size(file) is None:
-                self._report(Fault.MISSING_AUDIT_FILE, run.path(file), "It is missing.")
+                self._report(ProblemKind.MISSING_AUDIT_FILE, run.path(file), "It is missing.")
         tally = self._check_lines()
         records = sum(tally[class_] for class_ in DateClass)
         if self._summary:
             self._check_summary(self._summary, records, tally)
         elif run.size(audit.SUMMARY) is not None:
-            self._report(Fault.SUMMARY_DISAGREES, run.path(audit.SUMMARY), "It cannot be read.")
+            self._report(
+                ProblemKind.SUMMARY_DISAGREES, run.path(audit.SUMMARY), "It cannot be read."
+            )
         return records
 
     def _check_lines(self) -> Counter[str]:
         index, run, tally = self._index, self._run, Counter[str]()
         index.working_table("listed", "(id INTEGER PRIMARY KEY)")
-        phase = Phase(index.archive.supervisor, "checking the manifest", stride=256)
+        phase = PhaseCounter(index.archive.supervisor, "checking the manifest", stride=256)
         for number, line in enumerate(run.lines(audit.MANIFEST), 1):
             phase.step()
             try:
-                record = decode(Record, line)
+                record = decode(ManifestRecord, line)
             except ValueError as error:
                 message = f"Line {number} cannot be read: {error}."
-                self._report(Fault.TORN_LINE, run.path(audit.MANIFEST), message)
+                self._report(ProblemKind.TORN_LINE, run.path(audit.MANIFEST), message)
                 continue
             tally.update(filter(None, (record.class_, record.placement)))
             tally[_BYTES] += record.size or 0
@@ -60,28 +70,28 @@ class ManifestCheck:
         unlisted = "SELECT path FROM files WHERE run = ? AND NOT gone AND id NOT IN listed"
         for (path,) in index.execute(unlisted, (run.name,)) if self._up_to_date else ():
             message = "It was observed, but the manifest has no line for it."
-            self._report(Fault.MISSING_LINE, os.fsdecode(path), message)
+            self._report(ProblemKind.MISSING_LINE, os.fsdecode(path), message)
         return tally
 
-    def _check_record(self, number: int, record: Record) -> None:
+    def _check_record(self, number: int, record: ManifestRecord) -> None:
         index, key = self._index, os.fsencode(record.path)
         row = index.execute(_OBSERVED, (self._run.name, key.rpartition(b"/")[0], key)).fetchone()
         if row and not index.execute("INSERT OR IGNORE INTO listed VALUES (?)", row[-1:]).rowcount:
             message = f"Line {number} of the manifest repeats an earlier one."
-            self._report(Fault.REPEATED_LINE, record.path, message)
+            self._report(ProblemKind.REPEATED_LINE, record.path, message)
         elif not (row and _agrees(record, observation_of(row))) or self._misplaced(record):
             message = f"Line {number} of the manifest is not what the logs say."
-            self._report(Fault.EDITED_LINE, record.path, message)
+            self._report(ProblemKind.EDITED_LINE, record.path, message)
 
-    def _misplaced(self, record: Record) -> bool:
-        """In a manifest that was changed: whether the line names no place that the copy logs do."""
+    def _misplaced(self, record: ManifestRecord) -> bool:
+        """Whether the manifest was edited and the record's path is not in the copy logs."""
         if not record.blake3 or (self._summary and self._summary.manifest_blake3 == self.digest):
             return False
         query = "SELECT max(destination = ?) FROM copies WHERE hash = ?"
         given = os.fsencode(record.destination or ""), bytes.fromhex(record.blake3)
         return bool(self._index.value(query, *given) == 0)
 
-    def _check_summary(self, summary: Summary, records: int, tally: Counter[str]) -> None:
+    def _check_summary(self, summary: RunSummary, records: int, tally: Counter[str]) -> None:
         run = self._run
         agreements = {
             "the number of records": summary.records == records,
@@ -97,14 +107,17 @@ class ManifestCheck:
         }
         if wrong := [subject for subject, agrees in agreements.items() if not agrees]:
             message = f"It disagrees with the run's files on {', '.join(wrong)}."
-            self._report(Fault.SUMMARY_DISAGREES, run.path(audit.SUMMARY), message)
+            self._report(ProblemKind.SUMMARY_DISAGREES, run.path(audit.SUMMARY), message)
 
-    def _report(self, kind: Fault, path: str, what: str) -> None:
-        self._findings.add(kind, path, f"{what} Copy again, which rebuilds it.", Fix.COPY)
+    def _report(self, kind: ProblemKind, path: str, what: str) -> None:
+        self._problems.add(kind, path, f"{what} Copy again, which rebuilds it.", ProblemFix.COPY)
 
 
-def _agrees(record: Record, seen: Described) -> bool:
-    """A date from a name or a companion is not in the log. The summary's hash covers those."""
+def _agrees(record: ManifestRecord, seen: FileDescription) -> bool:
+    """Compare a record with its observation.
+
+    A date from a name or a companion is not in the log. The summary's hash protects those dates.
+    """
     own_date = not record.date_file and record.date_source is not DateSource.FILENAME
     fields = ("size", "blake3", "mtime_ns", "format", "reason", "gone")
     dated = ("class_", "date_source", "taken") if own_date else ()

@@ -1,24 +1,24 @@
-"""Reads the destination's files back. A content counts as stored only if it is read here."""
+"""Read the archive's files back. Content counts as stored only if it was read here."""
 
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 
-from fractal_librarian.archive.check.checkpoint import Checkpoint
+from fractal_librarian.archive.check.checkpoint import VerifyCheckpoint
+from fractal_librarian.archive.contents import StoredFile, read_stored
 from fractal_librarian.archive.folders import identity_in, stamp_of
-from fractal_librarian.archive.index import Index
-from fractal_librarian.archive.store.contents import StoredFile, read_stored
-from fractal_librarian.archive.supervisor import Phase
+from fractal_librarian.archive.index import ArchiveIndex
+from fractal_librarian.archive.supervisor import PhaseCounter
 
 
 class ReadBack:
-    """The table `read_back` holds each file that this check has read, and what it held."""
+    """Records the hash of each file that this check has read, in the table `read_back`."""
 
-    def __init__(self, index: Index, checkpoint: Checkpoint | None = None) -> None:
+    def __init__(self, index: ArchiveIndex, checkpoint: VerifyCheckpoint | None = None) -> None:
         self._index, self._checkpoint = index, checkpoint
         self.resumed = 0
         """How many of the files were read by the earlier part of an interrupted verify."""
-        index.working_table("read_back", "(path PRIMARY KEY, hash, stamp, trouble) WITHOUT ROWID")
+        index.working_table("read_back", "(path PRIMARY KEY, hash, stamp, failure) WITHOUT ROWID")
         index.execute("CREATE INDEX read_back_by_hash ON read_back (hash)")
 
     def read(self, condition: str, *parameters: object) -> None:
@@ -31,7 +31,7 @@ class ReadBack:
             parameters,
         ).rowcount
         if total:
-            phase = Phase(index.archive.supervisor, "reading back", total)
+            phase = PhaseCounter(index.archive.supervisor, "reading back", total)
             for file in read_stored(index, self._not_read_earlier(phase), phase.tick):
                 self._add(file)
                 if self._checkpoint and file.hash:
@@ -44,9 +44,9 @@ class ReadBack:
         return any(identity_in(stamp) != identity_in(original) for (stamp,) in stamps)
 
     def forget_changed(self) -> None:
-        """A long check gives a copy time to be changed or deleted after it was read."""
+        """Handle copies that were changed or deleted after this check read them."""
         index = self._index
-        phase = Phase(index.archive.supervisor, "listing the archive again", stride=256)
+        phase = PhaseCounter(index.archive.supervisor, "listing the archive again", stride=256)
         changed = []
         for key, stamp in index.execute("SELECT path, stamp FROM read_back WHERE hash NOT NULL"):
             if (now := self._stamp(os.fsdecode(key))) != stamp:
@@ -59,7 +59,7 @@ class ReadBack:
             else:
                 self.read("path = ?", key)
 
-    def _not_read_earlier(self, phase: Phase) -> Iterator[str]:
+    def _not_read_earlier(self, phase: PhaseCounter) -> Iterator[str]:
         checkpoint = self._checkpoint
         for key, content in self._index.execute("SELECT path, hash FROM due"):
             path = os.fsdecode(key)
@@ -73,7 +73,7 @@ class ReadBack:
             yield path
 
     def _add(self, file: StoredFile) -> None:
-        row = os.fsencode(file.path), file.hash, file.stamp, file.trouble
+        row = os.fsencode(file.path), file.hash, file.stamp, file.failure
         self._index.execute("INSERT INTO read_back VALUES (?, ?, ?, ?)", row)
 
     def _stamp(self, path: str) -> str | None:

@@ -1,86 +1,44 @@
-"""The list of copies that `b3sum -c` checks, so that the proof needs none of our code.
+"""Verify: read the whole archive and every connected source, and report what is left to do.
 
-Verify: read the whole archive and every connected source, and say what is left to do.
-
-`complete` is never the absence of findings. It needs, for every run that is not retired, a source
-that was read just now and found safe. A run whose source is away passes only if it was classified
-to its end, and sources that were read hold everything that it had.
+Finding no problems is not enough for `complete`. Every run that is not retired needs a source that
+was just read and found safe. A run whose source is not connected passes only if it was fully
+classified, and the sources that were read hold all of its content.
 """
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, islice
 from pathlib import Path
 
 from fractal_librarian.archive import audit
-from fractal_librarian.archive.audit import Run
-from fractal_librarian.archive.check import checker
+from fractal_librarian.archive.audit import SourceRun
+from fractal_librarian.archive.check import checker, checksums
 from fractal_librarian.archive.check.checkpoint import open_checkpoint
 from fractal_librarian.archive.check.manifest_check import ManifestCheck
 from fractal_librarian.archive.check.read_back import ReadBack
-from fractal_librarian.archive.check.source_check import Outcome, SourceCheck, read_everything
+from fractal_librarian.archive.check.source_check import EntryOutcome, SourceCheck, read_everything
 from fractal_librarian.archive.check.unstored import report_unstored
-from fractal_librarian.archive.errors import ArchiveError, Cause
-from fractal_librarian.archive.findings import (
-    MOST_LISTED,
-    Fault,
-    Finding,
-    Findings,
-    Fix,
+from fractal_librarian.archive.contents import list_destination
+from fractal_librarian.archive.errors import ArchiveError, ErrorCause
+from fractal_librarian.archive.folders import open_source, refuse_nesting
+from fractal_librarian.archive.index import ArchiveIndex, discard_saved_index, open_index
+from fractal_librarian.archive.problems import (
+    MAX_LISTED,
+    ArchiveProblem,
+    ArchiveProblems,
     LastCheck,
     LeftOut,
-    Totals,
-    Unreadable,
-    added_up,
+    ProblemFix,
+    ProblemKind,
+    SourceTotals,
+    UnreadableFile,
+    sum_totals,
 )
-from fractal_librarian.archive.folders import open_source, refuse_nesting
-from fractal_librarian.archive.index import Index, discard_saved_index, open_index
-from fractal_librarian.archive.store.contents import list_destination
 from fractal_librarian.archive.supervisor import Supervisor
 from fractal_librarian.base.text import counted, valid_text
-
-FILE = "checksums.b3"
-
-# A copy that was moved is listed where it is now, and a missing one where it should be.
-_COPIES = """
-SELECT path, hash, 1 FROM stored WHERE hash IN (SELECT hash FROM copies)
-UNION SELECT destination, hash, 0 FROM copies
-WHERE NOT EXISTS (SELECT 1 FROM stored WHERE hash = copies.hash) ORDER BY 1
-"""
-
-
-def write_checksums(index: Index) -> list[str]:
-    """Write the list. Returns the names that b3sum cannot take, which are left out."""
-    files, left_out = index.archive.audit, []
-    waived = set().union(*(run.waived_contents for run in index.archive.runs))
-    try:
-        with files.draft(FILE) as stream:
-            for name, content, stored in index.execute(_COPIES):
-                if not stored and content in waived:
-                    continue
-                if line := _line(name, content):
-                    stream.write(line)
-                else:
-                    left_out.append(os.fsdecode(name))
-        files.publish(FILE)
-    finally:
-        with suppress(OSError):
-            files.remove(FILE + audit.DRAFT)
-    return left_out
-
-
-def _line(name: bytes, content: bytes) -> bytes | None:
-    """b3sum refuses bytes that are not UTF-8 and U+FFFD, and its versions differ on a last CR."""
-    text = name.decode(errors="replace")
-    if "\ufffd" in text or text.endswith("\r"):
-        return None
-    escaped = text.replace("\\", "\\\\").replace("\n", "\\n")
-    flag = "" if escaped == text else "\\"
-    return f"{flag}{content.hex()}  {escaped}\n".encode()
-
 
 _NOT_SEEN_AGAIN = """
 SELECT 1 FROM files WHERE run = ? AND NOT gone AND CASE
@@ -108,19 +66,19 @@ class SourceState(StrEnum):
     CHECKED = "checked"
     AWAY = "away"
     COVERED = "covered"
-    """It is away, and the sources that were checked hold all of its contents."""
+    """It is not connected, but the sources that were checked hold all of its contents."""
     RETIRED = "retired"
 
 
 @dataclass(frozen=True)
 class VerifiedRun:
-    """`safe` and `totals` are its source's. A hash is None if its file is missing."""
+    """`safe` and `totals` describe the run's source. A hash is None if its file is missing."""
 
     run: str
     source: str
     state: SourceState
     safe: bool
-    totals: Totals | None
+    totals: SourceTotals | None
     records: int
     classified: bool
     to_classify: bool
@@ -131,27 +89,28 @@ class VerifiedRun:
 
 
 @dataclass(frozen=True)
-class Verified:
-    """`ok`: nothing is wrong so far. `complete`: and every file of the sources is stored.
+class VerifyResult:
+    """The result of `verify`.
 
-    `corrupt` says that stored bytes disagree with their hash. `problems` lists the first few
-    findings of each kind. An interrupted verify continues: `began` is its first start, and
-    `copies_resumed` files were read before this call. `checksums` is the path of the list for
-    `b3sum -c`, if one was written. `notes` name what is left out or worth knowing.
+    `ok` means that no problem was found, and `complete` that every source file is also stored.
+    `corrupt` means that stored bytes do not match their hash. `problems` lists the first few of
+    each kind. If an interrupted verify was resumed, `began` is its first start and `copies_resumed`
+    counts the files read before this call. `checksums` is the path of the list for `b3sum -c`, if
+    one was written. `notes` describe what was left out, and anything else worth knowing.
     """
 
     warning: str | None
     ok: bool
     complete: bool
     destination: str
-    totals: Totals
+    totals: SourceTotals
     records: int
     copies_checked: int
     source_checked: bool
     corrupt: bool
-    remaining: Fix | None
+    remaining: ProblemFix | None
     problem_count: int
-    problems: tuple[Finding, ...]
+    problems: tuple[ArchiveProblem, ...]
     notes: tuple[str, ...]
     left_out: LeftOut
     runs: tuple[VerifiedRun, ...]
@@ -160,7 +119,7 @@ class Verified:
     checksums: str | None
 
 
-def verify(destination: Path, supervisor: Supervisor) -> Verified:
+def verify(destination: Path, supervisor: Supervisor) -> VerifyResult:
     """Verify the runs whose source the supervisor may read. The saved index is not trusted."""
     audit.require_archive(destination, supervisor)
     with audit.open_for_checking(destination, supervisor) as archive, ExitStack() as stack:
@@ -170,13 +129,13 @@ def verify(destination: Path, supervisor: Supervisor) -> Verified:
 
 
 class _Verification:
-    def __init__(self, index: Index, runs: list[Run], stack: ExitStack) -> None:
+    def __init__(self, index: ArchiveIndex, runs: list[SourceRun], stack: ExitStack) -> None:
         self._index, self._archive, self._runs = index, index.archive, runs
-        self._findings, self._notes = Findings(), list[str]()
+        self._problems, self._notes = ArchiveProblems(), list[str]()
         self._listed = {run: run.fully_listed() and not _has_unclassified(run) for run in runs}
-        self._records = {run: ManifestCheck(index, run, self._findings).check() for run in runs}
+        self._records = {run: ManifestCheck(index, run, self._problems).check() for run in runs}
         self._report_damaged_logs()
-        if self._findings.count:
+        if self._problems.count:
             discard_saved_index(self._archive)
         opened = {
             run: self._open_source(run, stack) for run in runs if self._archive.is_active(run)
@@ -185,36 +144,36 @@ class _Verification:
         checker.forget_last_check(self._sources)
         self._checkpoint = stack.enter_context(open_checkpoint(index))
 
-    def run(self) -> Verified:
-        index, findings, sources = self._index, self._findings, list(self._sources.values())
+    def run(self) -> VerifyResult:
+        index, problems, sources = self._index, self._problems, list(self._sources.values())
         ignored = list_destination(index).ignored
         read_back = ReadBack(index, self._checkpoint)
         read_everything(index, sources, read_back, "TRUE")
-        totals = {run: source.judge(read_back, findings) for run, source in self._sources.items()}
-        waiting = report_unstored(index, self._runs, sources, findings)
+        totals = {run: source.judge(read_back, problems) for run, source in self._sources.items()}
+        waiting = report_unstored(index, self._runs, sources, problems)
         runs = [self._describe(run, totals.get(run), waiting[run]) for run in self._runs]
         listed = self._write_checksums()
         for run, source in self._sources.items():
-            checker.save_last_check(self._archive, source, totals[run], findings)
-        total = added_up(totals.values())
-        remaining = checker.next_step(findings, to_copy=total.missing > 0)
+            checker.save_last_check(self._archive, source, totals[run], problems)
+        total = sum_totals(totals.values())
+        remaining = checker.next_step(problems, to_copy=total.missing > 0)
         if any(source.pilot for source in sources):
-            remaining = Fix.CLASSIFY
+            remaining = ProblemFix.CLASSIFY
         none_away = all(run.state is not SourceState.AWAY for run in runs)
         all_safe = all(run.safe for run in runs if run.state is SourceState.CHECKED)
-        return Verified(
+        return VerifyResult(
             warning=total.warning,
-            ok=not findings.count,
-            complete=none_away and all_safe and not findings.count and remaining is None,
+            ok=not problems.count,
+            complete=none_away and all_safe and not problems.count and remaining is None,
             destination=valid_text(str(self._archive.folder.path)),
             totals=total,
             records=sum(self._records.values()),
             copies_checked=index.value(_COPIES_READ),
             source_checked=none_away,
-            corrupt=Fault.ALTERED_COPY in findings.counts,
+            corrupt=ProblemKind.ALTERED_COPY in problems.counts,
             remaining=remaining,
-            problem_count=findings.count,
-            problems=tuple(findings.listed),
+            problem_count=problems.count,
+            problems=tuple(problems.listed),
             notes=(
                 *checker.notes_on(sources),
                 *checker.waived_as_lost(self._runs),
@@ -229,25 +188,27 @@ class _Verification:
         )
 
     def _report_damaged_logs(self) -> None:
-        """Such a line may have been the only record that a content must be there."""
+        """Report unreadable log lines. One may have been the only record of some content."""
         for path, what in self._index.damaged:
             if any(path.startswith(run.path("")) for run in self._runs):
                 message = f"{what} Restore the log from a backup, or remove that line."
-                self._findings.add(Fault.TORN_LINE, path, message, Fix.BY_HAND)
+                self._problems.add(ProblemKind.TORN_LINE, path, message, ProblemFix.BY_HAND)
 
-    def _open_source(self, run: Run, stack: ExitStack) -> SourceCheck | None:
+    def _open_source(self, run: SourceRun, stack: ExitStack) -> SourceCheck | None:
         try:
             source = stack.enter_context(open_source(run.source, self._archive.supervisor))
             refuse_nesting(source.path, self._archive.folder.path)
         except ArchiveError as error:
-            if error.cause is not Cause.SOURCE_GONE:
+            if error.cause is not ErrorCause.SOURCE_GONE:
                 message = f"{error} Or retire run {run.name}."
-                self._findings.add(Fault.SOURCE_UNREADABLE, ".", message, Fix.RETIRE, run.source)
+                self._problems.add(
+                    ProblemKind.SOURCE_UNREADABLE, ".", message, ProblemFix.RETIRE, run.source
+                )
             return None
         summary = run.summary()
         return SourceCheck(self._index, source, run, pilot=not (summary and summary.walk_ended))
 
-    def _describe(self, run: Run, totals: Totals | None, waiting: int) -> VerifiedRun:
+    def _describe(self, run: SourceRun, totals: SourceTotals | None, waiting: int) -> VerifiedRun:
         source, summary = self._sources.get(run), run.summary()
         if source:
             state = SourceState.CHECKED
@@ -274,7 +235,7 @@ class _Verification:
             totals=totals,
             records=self._records[run],
             classified=self._listed[run] and bool(summary and summary.complete),
-            to_classify=bool(source and (source.pilot or run.source in self._findings.to_classify)),
+            to_classify=bool(source and (source.pilot or run.source in self._problems.to_classify)),
             source_checked=source is not None,
             manifest_blake3=run.digest(audit.MANIFEST),
             summary_blake3=run.digest(audit.SUMMARY),
@@ -282,50 +243,52 @@ class _Verification:
         )
 
     def _write_checksums(self) -> str | None:
-        """The list's path. Before the first copy there is no list."""
+        """Write the checksum list and return its path. There is none before the first copy."""
         archive = self._archive
         if not archive.read_only and self._index.value("SELECT 1 FROM copies"):
             with archive.if_writable():
-                left_out = write_checksums(self._index)
-                self._notes += checker.note(
+                left_out = checksums.write_checksums(self._index)
+                self._notes += checker.paths_note(
                     "b3sum cannot take these names, so its list lacks them", left_out
                 )
-                return valid_text(str(archive.folder.path / archive.audit.path(FILE)))
+                return valid_text(str(archive.folder.path / archive.audit.path(checksums.FILE)))
         if archive.read_only:
             self._notes.append(f"No checksum list or progress was saved: {archive.read_only}.")
         return None
 
 
-def _has_unclassified(run: Run) -> bool:
+def _has_unclassified(run: SourceRun) -> bool:
     """Whether the last check met files with no record, and none has been classified since."""
     last = next(run.read(audit.LAST_CHECK, LastCheck), None)
     return last is not None and last.unclassified_at == run.size(audit.OBSERVATIONS)
 
 
-def _notes_on_destination(index: Index, runs: list[Run], ignored: list[str]) -> Iterator[str]:
+def _notes_on_destination(
+    index: ArchiveIndex, runs: list[SourceRun], ignored: list[str]
+) -> Iterator[str]:
     def paths(query: str) -> Iterator[str]:
         return (os.fsdecode(path) for (path,) in index.execute(query))
 
     title = "Copies that were moved or removed, and whose bytes are elsewhere in the archive"
-    yield from checker.note(title, paths(f"{_NOT_IN_PLACE} AND NOT {_NAME_IN_USE}"))
+    yield from checker.paths_note(title, paths(f"{_NOT_IN_PLACE} AND NOT {_NAME_IN_USE}"))
     title = "Damaged or edited files, whose original bytes are elsewhere in the archive"
-    yield from checker.note(title, paths(f"{_NOT_IN_PLACE} AND {_NAME_IN_USE}"))
+    yield from checker.paths_note(title, paths(f"{_NOT_IN_PLACE} AND {_NAME_IN_USE}"))
     title = "Files that the archive did not put there, and leaves alone"
-    yield from checker.note(title, chain(paths(_NOT_OURS), ignored))
+    yield from checker.paths_note(title, chain(paths(_NOT_OURS), ignored))
     if others := len(index.archive.runs) - len(runs):
         yield f"Runs of sources that are not yours were not checked: {others}."
 
 
-def _left_out(sources: Sequence[SourceCheck], totals: Totals) -> LeftOut:
+def _left_out(sources: Sequence[SourceCheck], totals: SourceTotals) -> LeftOut:
     patterns = (each for source in sources if source.run for each in source.run.patterns_in_force)
     unreadable = (
-        Unreadable(valid_text(path), reason or "")
+        UnreadableFile(valid_text(path), reason or "")
         for source in sources
-        for path, _, _, reason in source.entries(Outcome.UNREADABLE)
+        for path, _, _, reason in source.entries(EntryOutcome.UNREADABLE)
     )
     return LeftOut(
         excluded=totals.excluded,
         waived=totals.waived,
         patterns=tuple(dict.fromkeys(map(valid_text, patterns))),
-        unreadable=tuple(islice(unreadable, MOST_LISTED)),
+        unreadable=tuple(islice(unreadable, MAX_LISTED)),
     )

@@ -1,23 +1,24 @@
-"""Random access to part of a stream, safe against any offset or length that a file may claim.
+"""Bounds-checked access to part of a stream, and a parser for ISO media boxes.
 
-The nested boxes of which MP4, QuickTime, HEIF and CR3 files are made.
+Any offset or length from a file is safe to use. MP4, QuickTime, HEIF and CR3 files are made of
+nested boxes.
 """
 
 import io
 from collections.abc import Iterator
 from typing import BinaryIO
 
-LARGEST_READ = 8 << 20
-_TRIAL_READS = 2_000
-_TRIAL_BYTES = 512 << 10
+MAX_READ = 8 << 20
+_LIMITED_READS = 2_000
+_LIMITED_BYTES = 512 << 10
 
 
-class Unusual(Exception):
-    """The file needs more than a `Trial` allows, so it must be read by a process of its own."""
+class NeedsIsolation(Exception):
+    """Reading this file could hang or crash, so it must be done in a child process."""
 
 
-class Trial:
-    """A stream that allows only as much reading as an ordinary file's header needs."""
+class LimitedStream:
+    """A stream that raises NeedsIsolation after more reading than an ordinary header needs."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream, self._reads, self._bytes = stream, 0, 0
@@ -26,13 +27,13 @@ class Trial:
     def read(self, size: int) -> bytes:
         self._reads += 1
         self._bytes += size
-        if self._reads > _TRIAL_READS or self._bytes > _TRIAL_BYTES:
-            raise Unusual
+        if self._reads > _LIMITED_READS or self._bytes > _LIMITED_BYTES:
+            raise NeedsIsolation
         return self._stream.read(size)
 
 
-class Span:
-    """`size` bytes of a stream, from `start`."""
+class ByteRange:
+    """`size` bytes of a stream, starting at `start`."""
 
     __slots__ = ("size", "start", "stream")
 
@@ -40,33 +41,35 @@ class Span:
         self.stream, self.start, self.size = stream, start, size
 
     @classmethod
-    def of(cls, data: bytes) -> "Span":
-        """Span bytes that are already in memory."""
+    def of(cls, data: bytes) -> "ByteRange":
+        """Return a range over bytes in memory."""
         return cls(io.BytesIO(data), 0, len(data))
 
-    def read(self, offset: int = 0, size: int = LARGEST_READ) -> bytes:
-        """Read up to `size` bytes: fewer at the span's end, and never over `LARGEST_READ`."""
-        # Every reader's inner loop: comparisons cost a third of what min() does.
+    def read(self, offset: int = 0, size: int = MAX_READ) -> bytes:
+        """Read up to `size` bytes, stopping at the end of the range or at `MAX_READ` bytes."""
+        # This is every reader's inner loop, and comparisons are three times faster than min().
         if size > self.size - offset:
             size = self.size - offset
         if offset < 0 or size <= 0:
             return b""
         self.stream.seek(self.start + offset)
-        return self.stream.read(size if size < LARGEST_READ else LARGEST_READ)
+        return self.stream.read(size if size < MAX_READ else MAX_READ)
 
-    def end_trial(self) -> None:
-        """Call this before work that might hang or crash, such as any library's."""
-        if isinstance(self.stream, Trial):
-            raise Unusual
+    def require_isolation(self) -> None:
+        """Call this before work that might hang or crash, such as calling a library."""
+        if isinstance(self.stream, LimitedStream):
+            raise NeedsIsolation
 
-    def part(self, offset: int, size: int | None = None) -> "Span":
-        """Narrow the span, reading nothing."""
+    def part(self, offset: int, size: int | None = None) -> "ByteRange":
+        """Return a smaller range, without reading anything."""
         room = self.size - offset if offset < self.size else 0
-        return Span(self.stream, self.start + offset, room if size is None or size > room else size)
+        return ByteRange(
+            self.stream, self.start + offset, room if size is None or size > room else size
+        )
 
 
-def boxes(parent: Span) -> Iterator[tuple[bytes, Span]]:
-    """Yield each box's type and unread body, as far as the boxes make sense."""
+def boxes(parent: ByteRange) -> Iterator[tuple[bytes, ByteRange]]:
+    """Yield each box's type and unread body, stopping at the first malformed box."""
     offset = 0
     while len(head := parent.read(offset, 16)) >= 8:
         size, kind, header = int.from_bytes(head[:4]), head[4:8], 8
@@ -83,8 +86,8 @@ def boxes(parent: Span) -> Iterator[tuple[bytes, Span]]:
         offset += size
 
 
-def descend(parent: Span, *path: bytes) -> Span:
-    """Find the body of the first box along a path of types; empty if there is none."""
+def find_box(parent: ByteRange, *path: bytes) -> ByteRange:
+    """Return the body of the first box along a path of types, or an empty range."""
     for wanted in path:
         parent = next((body for kind, body in boxes(parent) if kind == wanted), parent.part(0, 0))
     return parent

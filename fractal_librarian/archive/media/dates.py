@@ -1,6 +1,7 @@
-"""The many ways in which cameras and editors spell a date.
+"""Parse the dates in a file's tags, and choose the best one.
 
-Which of a file's dates to believe: one table, and one pure function over it.
+`parse_date` accepts the many formats that cameras and editors write. `choose_date` goes through
+the tags in the order of `PRECEDENCE`, and takes the first plausible date.
 """
 
 import re
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 
-from fractal_librarian.archive.media.tags import DateSource, EmbeddedDate, Taken
+from fractal_librarian.archive.media.tags import BestDate, DateSource, EmbeddedDate
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _YEAR = r"(?P<year>\d{4})"
@@ -21,9 +22,9 @@ _TIME = (
 )
 _PACKED_TIME = r"(?P<hour>\d\d):?(?P<minute>\d\d):?(?P<second>\d\d)?(?:\.\d+)?"
 _ZONE = r" *(?P<zone>(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?|z|utc|gmt)?"
-_SPELLINGS = tuple(
-    re.compile(spelling, re.ASCII | re.IGNORECASE)
-    for spelling in (
+_DATE_PATTERNS = tuple(
+    re.compile(pattern, re.ASCII | re.IGNORECASE)
+    for pattern in (
         # 2012:09:10 20:52:00 and 2012-09-10T20:52+02:00
         rf"{_YEAR}[:/.-] ?(?P<month>\d\d?)[:/.-] ?{_DAY}(?!\d)(?:[ T:/_]+{_TIME})?{_ZONE}",
         # 20120910 205200+0200
@@ -34,29 +35,29 @@ _SPELLINGS = tuple(
         rf"{_WEEKDAY}{_DAY} +{_MONTH_NAME} +{_YEAR}(?: +{_TIME})?{_ZONE}",
     )
 )
-_PLAIN = re.compile(r"\d{4}:\d\d:\d\d \d\d:\d\d:\d\d", re.ASCII)
+_EXIF_DATE = re.compile(r"\d{4}:\d\d:\d\d \d\d:\d\d:\d\d", re.ASCII)
 _OFFSET = re.compile(r"([+-])(\d\d?):?(\d\d)?$")
 
 
 def parse_date(raw: str) -> datetime | None:
-    """Read a date to the second, or None unless it has a real year, month and day.
+    """Parse a date to the second. Return None unless it has a valid year, month and day.
 
-    A missing time is midnight. The zone is `datetime.UTC` itself only where the text says
-    Z, UTC or GMT: "+00:00" is somebody's wall clock, and gets a zone of its own.
+    A missing time is midnight. The zone is `datetime.UTC` itself only if the text says Z, UTC or
+    GMT. "+00:00" is a local time, so it gets a separate zone object.
     """
     text = raw.strip()
     try:
-        if _PLAIN.fullmatch(text):  # Nearly every date, and several times quicker this way.
+        if _EXIF_DATE.fullmatch(text):  # A fast path for the most common format.
             return datetime.fromisoformat(text.replace(":", "-", 2))
-        for spelling in _SPELLINGS:
-            if match := spelling.match(text):
-                return _assemble(match.groupdict(""))
+        for pattern in _DATE_PATTERNS:
+            if match := pattern.match(text):
+                return _build_datetime(match.groupdict(""))
     except ValueError:
         return None
     return None
 
 
-def _assemble(parts: dict[str, str]) -> datetime:
+def _build_datetime(parts: dict[str, str]) -> datetime:
     month, hour = parts["month"], int(parts["hour"] or 0)
     if half := parts.get("half"):
         hour = hour % 12 + (12 if half.lower() == "pm" else 0)
@@ -82,8 +83,8 @@ def _zone(text: str) -> timezone | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
-    """How to read one tag. `rest` names the tag that holds its time or its offset."""
+class DateRule:
+    """How to interpret one tag. `rest` names the tag that holds its time or UTC offset."""
 
     tag: str
     source: DateSource = DateSource.CAPTURE
@@ -92,43 +93,43 @@ class Rule:
 
 
 PRECEDENCE = (
-    Rule("EXIF:DateTimeOriginal", rest="EXIF:OffsetTimeOriginal"),
-    Rule("XMP:DateTimeOriginal"),
-    Rule("QuickTime:CreationDate"),
-    Rule("QuickTime:DateTimeOriginal"),
-    Rule("QuickTime:ContentCreateDate"),
-    Rule("RIFF:DateTimeOriginal"),
-    Rule("H264:DateTimeOriginal"),
-    Rule("XMP:DateCreated"),
-    Rule("IPTC:DateCreated", rest="IPTC:TimeCreated"),
-    Rule("EXIF:CreateDate", rest="EXIF:OffsetTimeDigitized"),
-    Rule("XMP:CreateDate"),
-    Rule("XMP:DateTimeDigitized"),
-    Rule("QuickTime:CreateDate", utc=True),
-    Rule("Matroska:DateUTC", utc=True),
-    Rule("ASF:CreationDate", utc=True),
-    Rule("PNG:CreationTime"),
-    Rule("EXIF:ModifyDate", DateSource.EDIT, rest="EXIF:OffsetTime"),
-    Rule("XMP:ModifyDate", DateSource.EDIT),
-    Rule("XMP:DateTime", DateSource.EDIT),
-    Rule("QuickTime:ModifyDate", DateSource.EDIT, utc=True),
-    Rule("PNG:ModifyDate", DateSource.EDIT, utc=True),
-    Rule("RIFF:DateCreated", DateSource.EDIT),  # Editors stamp it too.
+    DateRule("EXIF:DateTimeOriginal", rest="EXIF:OffsetTimeOriginal"),
+    DateRule("XMP:DateTimeOriginal"),
+    DateRule("QuickTime:CreationDate"),
+    DateRule("QuickTime:DateTimeOriginal"),
+    DateRule("QuickTime:ContentCreateDate"),
+    DateRule("RIFF:DateTimeOriginal"),
+    DateRule("H264:DateTimeOriginal"),
+    DateRule("XMP:DateCreated"),
+    DateRule("IPTC:DateCreated", rest="IPTC:TimeCreated"),
+    DateRule("EXIF:CreateDate", rest="EXIF:OffsetTimeDigitized"),
+    DateRule("XMP:CreateDate"),
+    DateRule("XMP:DateTimeDigitized"),
+    DateRule("QuickTime:CreateDate", utc=True),
+    DateRule("Matroska:DateUTC", utc=True),
+    DateRule("ASF:CreationDate", utc=True),
+    DateRule("PNG:CreationTime"),
+    DateRule("EXIF:ModifyDate", DateSource.EDIT, rest="EXIF:OffsetTime"),
+    DateRule("XMP:ModifyDate", DateSource.EDIT),
+    DateRule("XMP:DateTime", DateSource.EDIT),
+    DateRule("QuickTime:ModifyDate", DateSource.EDIT, utc=True),
+    DateRule("PNG:ModifyDate", DateSource.EDIT, utc=True),
+    DateRule("RIFF:DateCreated", DateSource.EDIT),  # Editors also write it.
 )
 _RANKS = {rule.tag: rank for rank, rule in enumerate(PRECEDENCE)}
 
 _FIRST_PHOTOGRAPH = 1826
 _EPOCHS = {(1899, 12, 30), (1904, 1, 1), (1969, 12, 31), (1970, 1, 1)}
-# Two clocks of unknown zones may be this far apart and still mean one moment.
-_SLACK = timedelta(days=1)
+# Two times in unknown zones can differ by this much and still be the same moment.
+_TOLERANCE = timedelta(days=1)
 
 
 def choose_date(
     dates: Sequence[EmbeddedDate], zone: tzinfo | None, now: datetime
-) -> tuple[Taken | None, tuple[str, ...]]:
-    """Give the best believable date, and a note on each that is doubted or disagrees with it.
+) -> tuple[BestDate | None, tuple[str, ...]]:
+    """Return the best plausible date, and a note on each implausible or conflicting one.
 
-    A UTC clock is moved to `zone` (None is this machine's). `now` is naive.
+    UTC times are converted to `zone`, or to the local zone if it is None. `now` is naive.
     """
     if not dates:
         return None, ()
@@ -139,36 +140,36 @@ def choose_date(
         rule = PRECEDENCE[_RANKS[date.tag]]
         if taken and taken.source is not rule.source:
             break  # An edit after the capture is no conflict.
-        when = parse_date(_whole(date, rule, dates))
+        when = parse_date(_full_text(date, rule, dates))
         if when is None:
             continue
-        if doubt := _doubt(when, rule, now):
-            notes.append(f"{date.tag} says {date.raw}, {doubt}")
+        if problem := _why_implausible(when, rule, now):
+            notes.append(f"{date.tag} says {date.raw}, {problem}")
         elif taken is None:
-            taken = Taken(_wall_clock(when, rule, zone), rule.source, rule.tag)
-        elif abs(when.replace(tzinfo=None) - taken.when.replace(tzinfo=None)) > _SLACK:
+            taken = BestDate(_local_time(when, rule, zone), rule.source, rule.tag)
+        elif abs(when.replace(tzinfo=None) - taken.when.replace(tzinfo=None)) > _TOLERANCE:
             notes.append(f"{date.tag} says {date.raw}, over a day from {taken.tag}")
     return taken, tuple(notes)
 
 
-def _whole(date: EmbeddedDate, rule: Rule, dates: Sequence[EmbeddedDate]) -> str:
+def _full_text(date: EmbeddedDate, rule: DateRule, dates: Sequence[EmbeddedDate]) -> str:
     for other in dates:
         if other.tag == rule.rest:
             return f"{date.raw.strip()} {other.raw}"
     return date.raw
 
 
-def _doubt(when: datetime, rule: Rule, now: datetime) -> str | None:
+def _why_implausible(when: datetime, rule: DateRule, now: datetime) -> str | None:
     if when.year < _FIRST_PHOTOGRAPH:
         return "which is before photography"
-    if when.year >= now.year and when.replace(tzinfo=None) - now > _SLACK:
+    if when.year >= now.year and when.replace(tzinfo=None) - now > _TOLERANCE:
         return "which is in the future"
     new_year = (when.month, when.day) == (1, 1) and when.time() == time.min
     near_epoch = (when.year, when.month, when.day) in _EPOCHS or (rule.utc and when.year <= 1970)
     return "a clock that was never set" if new_year or near_epoch else None
 
 
-def _wall_clock(when: datetime, rule: Rule, zone: tzinfo | None) -> datetime:
+def _local_time(when: datetime, rule: DateRule, zone: tzinfo | None) -> datetime:
     if when.tzinfo is UTC or (rule.utc and when.tzinfo is None):
         return when.replace(tzinfo=UTC).astimezone(zone)
     return when

@@ -1,10 +1,12 @@
-"""JPEG: a walk over the segments before the picture, with Pillow for a file that breaks form.
+"""Read JPEG, PNG, HEIF, AVIF, WebP, GIF and BMP files.
 
-PNG: a walk over the chunks. Pillow would decode the picture to reach the tags after it.
+The common formats are parsed here, without decoding any pixels:
 
-HEIC and AVIF: a walk over the table of items. pi-heif can crash the process on a corrupt one.
+- JPEG: the segments before the image data. Pillow reads a JPEG with an unusual structure.
+- PNG: the chunks. Pillow would decode the image to reach the tags after it.
+- HEIF and AVIF: the table of items. pi-heif can crash the process on a corrupt file.
 
-Pictures that Pillow reads: WebP, GIF and BMP.
+Pillow reads the other formats.
 """
 
 import io
@@ -14,10 +16,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from fractal_librarian.archive.media.binary import LARGEST_READ, Span, boxes, descend
-from fractal_librarian.archive.media.exif import Directory, Tiff, read_exif, read_iptc
-from fractal_librarian.archive.media.libraries import lend_picture
-from fractal_librarian.archive.media.tags import Damaged, Findings
+from fractal_librarian.archive.media.binary import MAX_READ, ByteRange, boxes, find_box
+from fractal_librarian.archive.media.exif import TiffDirectory, TiffHeader, read_exif, read_iptc
+from fractal_librarian.archive.media.tags import DamagedMedia, RawTags
+from fractal_librarian.archive.media.third_party import pillow_stream
 from fractal_librarian.archive.media.videos import read_movie
 from fractal_librarian.archive.media.xmp import read_xmp
 
@@ -30,16 +32,31 @@ _PICTURE_LIST = 0xB002
 _MULTI_FRAME = 0x02
 _BLOCK = 1 << 16
 
+_PNG_DATES = {b"creation time": "PNG:CreationTime", b"create-date": "PNG:CreateDate"}
+# ImageMagick and GIMP store other formats' blocks as hexadecimal text.
+_PNG_PROFILES = {
+    b"raw profile type exif": read_exif,
+    b"raw profile type app1": read_exif,
+    b"raw profile type iptc": read_iptc,
+    b"raw profile type 8bim": read_iptc,
+    b"raw profile type xmp": read_xmp,
+}
 
-def read_jpeg(file: Span, found: Findings) -> None:
-    """Read a JPEG's header, and check that its picture has an end."""
-    scan = _walk(file, found) or _ask_pillow(file, found)
+_IN_FILE, _IN_TABLE = 0, 1
+_MAX_EXTENTS = 256
+
+_GIF_XMP = b"\x21\xff\x0bXMP DataXMP"
+
+
+def read_jpeg(file: ByteRange, found: RawTags) -> None:
+    """Read a JPEG's header, and check that its image data has an end marker."""
+    scan = _read_segments(file, found) or _read_jpeg_with_pillow(file, found)
     if not _has_end(file.part(scan)):
-        raise Damaged("its picture is cut short")
+        raise DamagedMedia("its picture is cut short")
 
 
-def _walk(file: Span, found: Findings) -> int | None:
-    """Give the offset of the picture's data, or None on meeting anything unusual."""
+def _read_segments(file: ByteRange, found: RawTags) -> int | None:
+    """Return the offset of the image data, or None if the structure is unusual."""
     offset = 2
     while len(head := file.read(offset, 9)) == 9:
         marker, length = head[1], head[2] << 8 | head[3]
@@ -48,28 +65,28 @@ def _walk(file: Span, found: Findings) -> int | None:
         if marker == _SCAN:
             return offset if found.width else None
         if marker in _FRAMES:
-            found.offer_size(int.from_bytes(head[7:9]), int.from_bytes(head[5:7]))
+            found.add_size(int.from_bytes(head[7:9]), int.from_bytes(head[5:7]))
         elif marker in (_APP1, _APP2, _APP13):
             _read_segment(marker, file.part(offset + 4, length - 2), found)
         offset += 2 + length
     return None
 
 
-def _ask_pillow(file: Span, found: Findings) -> int:
-    file.end_trial()
+def _read_jpeg_with_pillow(file: ByteRange, found: RawTags) -> int:
+    file.require_isolation()
     from PIL.JpegImagePlugin import JpegImageFile
 
-    with lend_picture(file) as stream:
+    with pillow_stream(file) as stream:
         image = JpegImageFile(stream)
         scan = stream.tell()
-    found.offer_size(*image.size)
+    found.add_size(*image.size)
     for name, data in image.applist:
         if name.startswith("APP"):
-            _read_segment(0xE0 + int(name[3:]), Span.of(data), found)
+            _read_segment(0xE0 + int(name[3:]), ByteRange.of(data), found)
     return scan
 
 
-def _read_segment(marker: int, body: Span, found: Findings) -> None:
+def _read_segment(marker: int, body: ByteRange, found: RawTags) -> None:
     label = body.read(0, len(_XMP))
     if marker == _APP1 and label.startswith(b"Exif\0"):
         read_exif(body, found)
@@ -77,36 +94,27 @@ def _read_segment(marker: int, body: Span, found: Findings) -> None:
         read_xmp(body.part(len(_XMP)), found)
     elif marker == _APP13:
         read_iptc(body, found)
-    elif marker == _APP2 and label.startswith(b"MPF\0") and _is_multi_frame(Tiff(body.part(4))):
+    elif (
+        marker == _APP2 and label.startswith(b"MPF\0") and _is_multi_frame(TiffHeader(body.part(4)))
+    ):
         found.format = "MPO"
 
 
-def _is_multi_frame(index: Tiff) -> bool:
-    """Tell a stereo pair from a phone's photo, which lists its preview or gain map here too."""
-    first = Directory(index, index.first, (_PICTURE_LIST,)).value(_PICTURE_LIST).read(0, 4)
+def _is_multi_frame(index: TiffHeader) -> bool:
+    """Distinguish a stereo pair from a phone photo, which lists its preview or gain map here."""
+    first = TiffDirectory(index, index.first, (_PICTURE_LIST,)).value(_PICTURE_LIST).read(0, 4)
     return int.from_bytes(first, index.order) >> 16 & 0xFF == _MULTI_FRAME
 
 
-def _has_end(scan: Span) -> bool:
-    """The marker is usually last, but phones append whole videos after it."""
+def _has_end(scan: ByteRange) -> bool:
+    """Look for the end marker. It is usually last, but phones append videos after it."""
     if _END in scan.read(max(0, scan.size - 64)):
         return True
     return any(_END in scan.read(at, _BLOCK + 1) for at in range(0, scan.size, _BLOCK))
 
 
-_DATES = {b"creation time": "PNG:CreationTime", b"create-date": "PNG:CreateDate"}
-# ImageMagick and GIMP store other formats' blocks as hexadecimal text.
-_PROFILES = {
-    b"raw profile type exif": read_exif,
-    b"raw profile type app1": read_exif,
-    b"raw profile type iptc": read_iptc,
-    b"raw profile type 8bim": read_iptc,
-    b"raw profile type xmp": read_xmp,
-}
-
-
-def read_png(file: Span, found: Findings) -> None:
-    """Read a PNG's size and tags, and check that it has an end."""
+def read_png(file: ByteRange, found: RawTags) -> None:
+    """Read a PNG's size and tags, and check that it has an end chunk."""
     offset = 8
     while len(head := file.read(offset, 8)) == 8:
         size, kind = int.from_bytes(head[:4]), head[4:]
@@ -116,37 +124,37 @@ def read_png(file: Span, found: Findings) -> None:
             return
         _read_chunk(kind, file.part(offset + 8, size), found)
         offset += size + 12
-    raise Damaged("its picture is cut short or malformed")
+    raise DamagedMedia("its picture is cut short or malformed")
 
 
-def _read_chunk(kind: bytes, body: Span, found: Findings) -> None:
+def _read_chunk(kind: bytes, body: ByteRange, found: RawTags) -> None:
     if kind == b"IHDR":
-        found.offer_size(int.from_bytes(body.read(0, 4)), int.from_bytes(body.read(4, 4)))
+        found.add_size(int.from_bytes(body.read(0, 4)), int.from_bytes(body.read(4, 4)))
     elif kind in (b"eXIf", b"exIf"):
         read_exif(body, found)
     elif kind == b"tIME" and len(clock := body.read(0, 7)) == 7:
-        spelling = "{:04}:{:02}:{:02} {:02}:{:02}:{:02}"
-        found.add_date("PNG:ModifyDate", spelling.format(*struct.unpack(">H5B", clock)))
+        template = "{:04}:{:02}:{:02} {:02}:{:02}:{:02}"
+        found.add_date("PNG:ModifyDate", template.format(*struct.unpack(">H5B", clock)))
     elif kind in (b"tEXt", b"zTXt", b"iTXt"):
         keyword, _, rest = body.read().partition(b"\0")
         if kind == b"zTXt" or (kind == b"iTXt" and rest.startswith(b"\1")):
-            body.end_trial()  # A little compressed text can unpack to a great deal of work.
-        # A garbled comment does not spoil the picture.
+            body.require_isolation()  # A small compressed text can expand to a huge one.
+        # A malformed comment does not make the picture damaged.
         with suppress(zlib.error, ValueError):
             _read_text(keyword.lower(), kind, rest, found)
 
 
-def _read_text(keyword: bytes, kind: bytes, rest: bytes, found: Findings) -> None:
-    if keyword in _DATES:
-        found.add_date(_DATES[keyword], _unpack(kind, rest))
+def _read_text(keyword: bytes, kind: bytes, rest: bytes, found: RawTags) -> None:
+    if keyword in _PNG_DATES:
+        found.add_date(_PNG_DATES[keyword], _chunk_text(kind, rest))
     elif keyword == b"xml:com.adobe.xmp":
-        read_xmp(Span.of(_unpack(kind, rest)), found)
-    elif keyword in _PROFILES:
-        *_name_and_length, digits = _unpack(kind, rest).split(b"\n", 3)
-        _PROFILES[keyword](Span.of(bytes.fromhex(digits.decode())), found)
+        read_xmp(ByteRange.of(_chunk_text(kind, rest)), found)
+    elif keyword in _PNG_PROFILES:
+        *_name_and_length, digits = _chunk_text(kind, rest).split(b"\n", 3)
+        _PNG_PROFILES[keyword](ByteRange.of(bytes.fromhex(digits.decode())), found)
 
 
-def _unpack(kind: bytes, rest: bytes) -> bytes:
+def _chunk_text(kind: bytes, rest: bytes) -> bytes:
     if kind == b"tEXt":
         return rest
     if kind == b"zTXt":
@@ -154,36 +162,34 @@ def _unpack(kind: bytes, rest: bytes) -> bytes:
     else:
         _language, _translation, text = rest[2:].split(b"\0", 2)
         compressed = rest.startswith(b"\1")
-    return zlib.decompressobj().decompress(text, LARGEST_READ) if compressed else text
+    return zlib.decompressobj().decompress(text, MAX_READ) if compressed else text
 
 
-_IN_FILE, _IN_TABLE = 0, 1
-_MOST_EXTENTS = 256
-
-
-def read_heif(file: Span, found: Findings) -> None:
+def read_heif(file: ByteRange, found: RawTags) -> None:
     """Read the size and metadata, and check that every item lies within the file."""
-    meta = descend(file, b"meta")
-    for kind, body in boxes(descend(meta, b"iprp", b"ipco")):
+    meta = find_box(file, b"meta")
+    for kind, body in boxes(find_box(meta, b"iprp", b"ipco")):
         if kind == b"ispe":
-            found.offer_size(int.from_bytes(body.read(4, 4)), int.from_bytes(body.read(8, 4)))
-    if not found.width and descend(file, b"moov").size:
-        read_movie(file, found)  # A sequence need not have a still.
+            found.add_size(int.from_bytes(body.read(4, 4)), int.from_bytes(body.read(8, 4)))
+    if not found.width and find_box(file, b"moov").size:
+        read_movie(file, found)  # An image sequence may have no still image.
         return
-    readers = dict(_metadata_items(descend(meta, b"iinf")))
-    stores = {_IN_FILE: file, _IN_TABLE: descend(meta, b"idat")}
-    whole = True
-    for item, method, extents in _locations(descend(meta, b"iloc")):
+    readers = dict(_metadata_items(find_box(meta, b"iinf")))
+    stores = {_IN_FILE: file, _IN_TABLE: find_box(meta, b"idat")}
+    complete = True
+    for item, method, extents in _locations(find_box(meta, b"iloc")):
         if store := stores.get(method):
-            whole &= all(offset + size <= store.size for offset, size in extents)
+            complete &= all(offset + size <= store.size for offset, size in extents)
             if read := readers.pop(item, None):
                 data = b"".join(store.read(offset, min(size, 1 << 18)) for offset, size in extents)
-                read(Span.of(data), found)
-    if not whole:
-        raise Damaged("its picture is cut short")
+                read(ByteRange.of(data), found)
+    if not complete:
+        raise DamagedMedia("its picture is cut short")
 
 
-def _metadata_items(listing: Span) -> Iterator[tuple[int, Callable[[Span, Findings], None]]]:
+def _metadata_items(
+    listing: ByteRange,
+) -> Iterator[tuple[int, Callable[[ByteRange, RawTags], None]]]:
     for _, body in boxes(listing.part(6 if listing.read(0, 1) == b"\0" else 8)):
         entry = body.read(0, 256)
         end = 8 if entry.startswith(b"\3") else 6
@@ -194,19 +200,19 @@ def _metadata_items(listing: Span) -> Iterator[tuple[int, Callable[[Span, Findin
             yield item, read_xmp
 
 
-def _read_exif_item(item: Span, found: Findings) -> None:
-    """The item should start with its block's offset, but some writers leave that out."""
+def _read_exif_item(item: ByteRange, found: RawTags) -> None:
+    """Read an EXIF item. It should start with the block's offset, but some writers omit that."""
     bare = item.read(0, 2) in (b"II", b"MM", b"Ex")
     read_exif(item if bare else item.part(4 + int.from_bytes(item.read(0, 4))), found)
 
 
-def _locations(box: Span) -> Iterator[tuple[int, int, list[tuple[int, int]]]]:
-    """Yield each item's number, where it is stored, and the offset and size of its pieces."""
+def _locations(box: ByteRange) -> Iterator[tuple[int, int, list[tuple[int, int]]]]:
+    """Yield each item's number, its storage method, and the offset and size of each extent."""
     table = io.BytesIO(box.read())
 
     def take(width: int) -> int:
         if len(field := table.read(width)) < width:
-            raise Damaged
+            raise DamagedMedia
         return int.from_bytes(field)
 
     version = take(4) >> 24
@@ -216,8 +222,8 @@ def _locations(box: Span) -> Iterator[tuple[int, int, list[tuple[int, int]]]]:
     for _ in range(take(item_width)):
         item, method = take(item_width), take(2) & 15 if version else _IN_FILE
         _reference, base, count = take(2), take(base_width), take(2)
-        if count > _MOST_EXTENTS:
-            raise Damaged
+        if count > _MAX_EXTENTS:
+            raise DamagedMedia
         extents = []
         for _ in range(count):
             take(index_width if version else 0)
@@ -225,11 +231,8 @@ def _locations(box: Span) -> Iterator[tuple[int, int, list[tuple[int, int]]]]:
         yield item, method, extents
 
 
-_GIF_XMP = b"\x21\xff\x0bXMP DataXMP"
-
-
-def read_picture(file: Span, found: Findings) -> None:
-    """Read a picture's header, decoding no pixels."""
+def read_with_pillow(file: ByteRange, found: RawTags) -> None:
+    """Read a picture's header without decoding any pixels."""
     from PIL.BmpImagePlugin import BmpImageFile
     from PIL.GifImagePlugin import GifImageFile
     from PIL.Image import Image
@@ -241,10 +244,10 @@ def read_picture(file: Span, found: Findings) -> None:
         "GIF": GifImageFile,
         "WEBP": WebPImageFile,
     }
-    with lend_picture(file) as stream:
+    with pillow_stream(file) as stream:
         image = plugins[found.format](stream)
-    found.offer_size(*image.size)
-    read_exif(Span.of(image.info.get("exif", b"")), found)
-    # Pillow passes over a GIF's packet.
+    found.add_size(*image.size)
+    read_exif(ByteRange.of(image.info.get("exif", b"")), found)
+    # Pillow ignores the XMP packet in a GIF.
     packet = file.read().partition(_GIF_XMP)[2] if found.format == "GIF" else image.info.get("xmp")
-    read_xmp(Span.of(packet or b""), found)
+    read_xmp(ByteRange.of(packet or b""), found)

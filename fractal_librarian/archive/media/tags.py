@@ -1,11 +1,15 @@
-"""What a file's own bytes say about it.
+"""The values that media readers produce.
 
-What a reader collects from a file, before any date is parsed or chosen.
+A format's reader collects `RawTags`. `read_media` then chooses a date and returns `ParsedMedia`.
 """
 
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+
+# No real file reaches these limits. They stop a crafted file from filling a manifest.
+_MAX_DATES = 64
+_MAX_DATE_LENGTH = 80
 
 
 class DateSource(StrEnum):
@@ -19,21 +23,21 @@ class DateSource(StrEnum):
 
     @property
     def reliable(self) -> bool:
-        """Whether a date from here says when the picture was taken."""
+        """Whether a date from this source is the time when the picture was taken."""
         return self in (DateSource.CAPTURE, DateSource.SIDECAR)
 
 
 @dataclass(frozen=True, slots=True)
 class EmbeddedDate:
-    """One date tag, as the file spells it. A binary clock is spelt in EXIF's way."""
+    """One date tag as written in the file. A binary timestamp is given in EXIF format."""
 
     tag: str
     raw: str
 
 
 @dataclass(frozen=True, slots=True)
-class Taken:
-    """A file's best date: the wall clock, aware only if its offset is known."""
+class BestDate:
+    """A file's best date, in local time. It has a time zone only if the UTC offset is known."""
 
     when: datetime
     source: DateSource
@@ -41,37 +45,32 @@ class Taken:
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ParsedMedia:
     """A file's format (None if it is not media), size in pixels before rotation, and dates.
 
-    `conflicts` explains each date that disagrees with `taken` or was not believed.
-    `damage` says why media cannot be read as such.
+    `conflicts` describes each date that is implausible or disagrees with `taken`.
+    `damage` says why the file cannot be read as its format.
     """
 
     format: str | None = None
     width: int | None = None
     height: int | None = None
     dates: tuple[EmbeddedDate, ...] = ()
-    taken: Taken | None = None
+    taken: BestDate | None = None
     conflicts: tuple[str, ...] = ()
     damage: str | None = None
 
 
-# Far beyond any real file; they keep a crafted one from filling a manifest.
-_MOST_DATES = 64
-_LONGEST_DATE = 80
-
-
-class Damaged(Exception):
-    """The file cannot be read as the format that it claims. The message says why."""
+class DamagedMedia(Exception):
+    """The file cannot be read as the format that its signature shows. The message says why."""
 
     def __init__(self, reason: str = "its header is cut short or malformed") -> None:
         super().__init__(reason)
 
 
 @dataclass(slots=True)
-class Findings:
-    """Filled in as a reader goes, so that what it found before meeting damage is kept."""
+class RawTags:
+    """The tags collected so far. They are kept even if the reader then finds damage."""
 
     format: str
     width: int | None = None
@@ -79,14 +78,14 @@ class Findings:
     dates: list[EmbeddedDate] = field(default_factory=list)
 
     def add_date(self, tag: str, raw: str | bytes) -> None:
-        """Note a date tag, up to its first NUL. A repeat is dropped."""
+        """Add a date tag, truncated at its first NUL. Duplicates are ignored."""
         text = raw if isinstance(raw, str) else raw.decode("utf-8", "replace")
-        date = EmbeddedDate(tag, text[:_LONGEST_DATE].partition("\0")[0])
-        if len(self.dates) < _MOST_DATES and date not in self.dates:
+        date = EmbeddedDate(tag, text[:_MAX_DATE_LENGTH].partition("\0")[0])
+        if len(self.dates) < _MAX_DATES and date not in self.dates:
             self.dates.append(date)
 
-    def offer_size(self, width: int | None, height: int | None) -> None:
-        """Note a picture's size. The largest stands, since the others are previews."""
+    def add_size(self, width: int | None, height: int | None) -> None:
+        """Add a picture size. The largest is kept, because the others are previews."""
         if not width or not height or min(width, height) < 0:
             return
         if width * height > (self.width or 0) * (self.height or 0):

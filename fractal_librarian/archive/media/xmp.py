@@ -1,10 +1,10 @@
-"""The dates in an XMP packet, embedded or in a file of its own."""
+"""Read dates from an XMP packet or an XMP sidecar file."""
 
 from contextlib import suppress
 from xml.parsers import expat
 
-from fractal_librarian.archive.media.binary import Span
-from fractal_librarian.archive.media.tags import Findings
+from fractal_librarian.archive.media.binary import ByteRange
+from fractal_librarian.archive.media.tags import RawTags
 
 _RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns# RDF"
 _SCHEMAS = {
@@ -20,10 +20,10 @@ _TAGS = {
 }
 
 
-class _Properties:
-    """Takes the file's own properties. Deeper ones describe the files that it was made from."""
+class _XmpHandler:
+    """Collects top-level properties. Nested ones describe the files that this one was made from."""
 
-    def __init__(self, found: Findings) -> None:
+    def __init__(self, found: RawTags) -> None:
         self._found = found
         self._depth = 0  # rdf:RDF is 1, a description 2, a property 3.
         self._text: list[str] = []
@@ -47,17 +47,17 @@ class _Properties:
         self._depth = max(0, self._depth - 1)
 
 
-def read_xmp(packet: Span, found: Findings) -> None:
-    """Read dates up to the first flaw in the XML: packets often end in padding or are cut off."""
+def read_xmp(packet: ByteRange, found: RawTags) -> None:
+    """Read dates up to the first XML error, because packets are often padded or truncated."""
     data = packet.read()
     data = data[data.find(b"<") :]
     # From its first bracket on, ASCII in UTF-16 of either byte order looks little-endian.
     encoding = "utf-16-le" if data.startswith(b"<\0") else "utf-8"
     # A caption in some other encoding must not hide the dates after it.
     text = data.decode(encoding, "replace").replace("\0", "")
-    if "<!ENTITY" in text:  # No packet needs one, and they can be made to fill memory.
+    if "<!ENTITY" in text:  # XMP needs no entities, and they can exhaust memory.
         return
-    properties = _Properties(found)
+    properties = _XmpHandler(found)
     parser = expat.ParserCreate("utf-8", " ")
     parser.buffer_text = True
     parser.StartElementHandler = properties.start

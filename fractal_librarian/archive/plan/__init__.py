@@ -1,1 +1,1 @@
-"""Decides where each file goes, and writes the manifests that say so."""
+"""Decide where each file goes, and write the manifests."""

@@ -10,21 +10,21 @@ import msgspec
 from blake3 import blake3
 
 from fractal_librarian.archive import audit
-from fractal_librarian.archive.index import COLUMNS, Index, described_by
+from fractal_librarian.archive.index import COLUMNS, ArchiveIndex, described_by
 from fractal_librarian.archive.records import (
     VERSION,
-    Counts,
     DateClass,
+    ManifestRecord,
     Observation,
     Placement,
-    Record,
-    Summary,
+    RecordCounts,
+    RunSummary,
     encode,
 )
-from fractal_librarian.archive.supervisor import Phase
+from fractal_librarian.archive.supervisor import PhaseCounter
 from fractal_librarian.base.text import valid_text
 
-_SAMPLES_A_CLASS = 12
+_SAMPLES_PER_CLASS = 12
 _RECORDS = f"""
 SELECT {COLUMNS}, placement, destination, first_path, first_run, date_file,
        redated.class, redated.taken, redated.date_source, redated.date_tag, redated.conflicts
@@ -34,13 +34,16 @@ WHERE run = ? AND (NOT gone OR destination NOT NULL) ORDER BY folder, path
 _PLACEMENTS = {str(each): each for each in Placement}
 
 
-def write_manifest(index: Index, run: audit.Run, walk_ended: bool, lost: int) -> None:
-    """Replace all three. The summary's draft goes last, so it marks a change that is half made."""
+def write_manifest(index: ArchiveIndex, run: audit.SourceRun, walk_ended: bool, lost: int) -> None:
+    """Replace the manifest, samples and summary.
+
+    The summary is published last, so a leftover draft of it marks an interrupted change.
+    """
     tally, digest, total_bytes = Counter[str](), blake3(), 0
-    # Those with the lowest hashes: spread widely, yet the same each time.
+    # The lowest hashes are a varied but repeatable choice.
     samples: dict[str, list[tuple[str, bytes]]] = {str(class_): [] for class_ in DateClass}
-    phase = Phase(index.archive.supervisor, "writing the manifest", stride=256)
-    run.append(audit.OBSERVATIONS, b"")  # The manifest must not run ahead of the disk.
+    phase = PhaseCounter(index.archive.supervisor, "writing the manifest", stride=256)
+    run.append(audit.OBSERVATIONS, b"")  # Sync the log before the manifest that depends on it.
     with run.draft(audit.MANIFEST) as stream:
         for record in _records(index, run):
             stream.write(line := encode(record))
@@ -50,20 +53,20 @@ def write_manifest(index: Index, run: audit.Run, walk_ended: bool, lost: int) ->
             if record.placement:
                 tally[record.placement] += 1
             chosen, candidate = samples[record.class_], (record.blake3 or "", line)
-            wanted = len(chosen) < _SAMPLES_A_CLASS or candidate < chosen[-1]
+            wanted = len(chosen) < _SAMPLES_PER_CLASS or candidate < chosen[-1]
             if wanted and record.placement is not Placement.DUPLICATE:
                 insort(chosen, candidate)
-                del chosen[_SAMPLES_A_CLASS:]
+                del chosen[_SAMPLES_PER_CLASS:]
             phase.step()
     decoded = {class_: [json.loads(line) for _, line in some] for class_, some in samples.items()}
     sampled = json.dumps({"version": VERSION, "samples": decoded}, indent=1).encode() + b"\n"
     with run.draft(audit.SAMPLES) as stream:
         stream.write(sampled)
-    summary = Summary(
+    summary = RunSummary(
         run=run.name,
         source=run.origin.source,
         records=phase.done,
-        counts=Counts(**tally),
+        counts=RecordCounts(**tally),
         total_bytes=total_bytes,
         lost=lost,
         walk_ended=walk_ended,
@@ -77,8 +80,8 @@ def write_manifest(index: Index, run: audit.Run, walk_ended: bool, lost: int) ->
     run.publish(audit.MANIFEST, audit.SAMPLES, audit.SUMMARY)
 
 
-def restore_log_from_manifest(index: Index, run: audit.Run) -> None:
-    """If the log of observations has lost lines, put them back before the manifest is replaced."""
+def restore_log_from_manifest(index: ArchiveIndex, run: audit.SourceRun) -> None:
+    """Restore lines that the observation log has lost, before the manifest is replaced."""
     summary = run.summary()
     if summary is None:
         return
@@ -88,7 +91,7 @@ def restore_log_from_manifest(index: Index, run: audit.Run) -> None:
         query = "SELECT 1 FROM files WHERE (run, folder, path) = (?, ?, ?)"
         missing = [
             msgspec.convert(record, Observation, from_attributes=True)
-            for record in run.read(audit.MANIFEST, Record)
+            for record in run.read(audit.MANIFEST, ManifestRecord)
             if not index.value(
                 query, run.name, *map(os.fsencode, (record.path.rpartition("/")[0], record.path))
             )
@@ -96,12 +99,12 @@ def restore_log_from_manifest(index: Index, run: audit.Run) -> None:
         index.log_observations(run, missing)
 
 
-def _records(index: Index, run: audit.Run) -> Iterator[Record]:
+def _records(index: ArchiveIndex, run: audit.SourceRun) -> Iterator[ManifestRecord]:
     for row in index.execute(_RECORDS, (run.name,)):
         placement, destination, first_path, first_run, date_file, class_ = row[16:22]
         if class_:
             row = (row[0], class_, *row[2:7], *row[22:], *row[11:16])
-        yield Record(
+        yield ManifestRecord(
             **described_by(row),
             placement=_PLACEMENTS.get(placement),
             destination=destination and os.fsdecode(destination),

@@ -1,8 +1,6 @@
-"""What a file's name says of the photo that it belongs to.
+"""File names: match sidecars to photos, choose names in the archive, and find dates in names.
 
-Names that exFAT, SMB and macOS all accept.
-
-The date that a phone, a messenger or a screenshot tool put in a file's name.
+Names in the archive are valid on exFAT, SMB and macOS.
 """
 
 import re
@@ -34,13 +32,34 @@ _EDITED = re.compile(
 )
 _COUNTER = re.compile(r"(.*?)(\([0-9]+\))?", re.DOTALL)
 _SUPPLEMENT = ".supplemental-metadata"
-_TAKEOUT_CUTS_AT = 46
+_TAKEOUT_MAX_NAME = 46
 
 StartingWith = Callable[[str], Iterable[str]]
 
+# Of the usual 255 bytes, leave room for a collision's suffix.
+_MAX_NAME_BYTES = 230
+_MAX_EXTENSION = 16
+# With the archive's own path and a name, this stays under macOS's limit of 1,024 bytes.
+_MAX_FOLDER_BYTES = 600
+_FORBIDDEN = re.compile('[\x00-\x1f\x7f"*/:<>?\\\\|\ud800-\udfff]|[. ]\\Z')
+_DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9]) *(\.|\Z)", re.IGNORECASE)
+_MONTH = re.compile(r"([0-9]{4})-([0-9]{2})")
+
+# IMG_20201117_071233, PXL_20201117_071233456, IMG-20201117-WA0003,
+# Screenshot_2020-11-17-07-12-33, Screen Shot 2020-11-17 at 7.12.33 PM
+_DATE = re.compile(
+    r"(?<![0-9])(?P<year>19[89][0-9]|20[0-9]{2})(?P<gap>[-_.]?)(?P<month>[01][0-9])(?P=gap)"
+    r"(?P<day>[0-3][0-9])"
+    r"(?:(?:[-_ T]|\s[^\W\d]{1,3}\s)?"
+    r"(?P<hour>[0-9]{2}|[0-9](?=[-.:]))(?P<tick>[-_.:]?)(?P<minute>[0-9]{2})(?P=tick)"
+    r"(?P<second>[0-9]{2})(?:[0-9]{3})?(?:\s?(?P<half>[AaPp])[Mm]\b)?)?(?![0-9])"
+)
+# Eight digits in a hash or a UUID are not a date.
+_RANDOM = re.compile(r"(?=[0-9]{0,64}[a-f])[0-9a-f]{16}|[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-", re.I)
+
 
 def is_sidecar(path: str, class_: str) -> bool:
-    """A JSON file is one only if its content was Takeout's."""
+    """Whether the file is a sidecar. A JSON file counts only if it was read as Google Takeout."""
     lower = path[-5:].lower()
     return lower.endswith(_SIDECARS) or (lower == ".json" and class_ != DateClass.UNSUPPORTED)
 
@@ -51,12 +70,12 @@ def without_extension(path: str) -> str:
 
 
 def stem(path: str) -> bytes:
-    """Folder and stem of a file that is no sidecar. An edited copy has its original's."""
+    """Return the folder and stem of a non-sidecar file. An edited copy has its original's stem."""
     return _key(without_extension(path))
 
 
 def sidecar_stem(subject: str) -> bytes:
-    """The `stem` of the files that a sidecar with this `subject` may belong to."""
+    """Return the `stem` of the files that a sidecar with this `subject` may belong to."""
     return _key(_MEDIA.sub("", subject))
 
 
@@ -69,7 +88,7 @@ def subject(sidecar: str, starting_with: StartingWith) -> str:
     if not sidecar.lower().endswith(".json"):
         return named
     named, counter = _split_counter(named)
-    was_cut = len(named.rpartition("/")[2].encode(errors="replace")) >= _TAKEOUT_CUTS_AT
+    was_cut = len(named.rpartition("/")[2].encode(errors="replace")) >= _TAKEOUT_MAX_NAME
     bare = without_extension(named)
     if _SUPPLEMENT.startswith(named[len(bare) :].lower()):
         named = bare
@@ -95,30 +114,20 @@ def _split_counter(text: str) -> tuple[str, str]:
     return match[1], match[2] or ""
 
 
-# Of the usual 255 bytes, leave room for a collision's suffix.
-_LONGEST = 230
-_LONGEST_EXTENSION = 16
-# With the archive's own path and a name, this stays under macOS's limit of 1,024 bytes.
-_LONGEST_FOLDER = 600
-_FORBIDDEN = re.compile('[\x00-\x1f\x7f"*/:<>?\\\\|\ud800-\udfff]|[. ]\\Z')
-_DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9]) *(\.|\Z)", re.IGNORECASE)
-_MONTH = re.compile(r"([0-9]{4})-([0-9]{2})")
-
-
-def safe(name: str) -> str:
+def portable_name(name: str) -> str:
     if name in BROWSER_FILES or _DEVICE.match(name):  # A file browser would overwrite the copy.
         name = "_" + name
     name = _FORBIDDEN.sub("_", name)
-    if len(name.encode()) <= _LONGEST:
+    if len(name.encode()) <= _MAX_NAME_BYTES:
         return name
     stem, extension = _split(name)
-    room = _LONGEST - len(extension.encode())
+    room = _MAX_NAME_BYTES - len(extension.encode())
     return _FORBIDDEN.sub("_", stem.encode()[:room].decode(errors="ignore") + extension)
 
 
-def given(path: str) -> str:
-    """The name that a source's file is given, unless another has it."""
-    return safe(path.rpartition("/")[2])
+def default_name(path: str) -> str:
+    """Return a file's name in the archive, before any suffix for a collision."""
+    return portable_name(path.rpartition("/")[2])
 
 
 def suffixed(name: str, suffix: str) -> str:
@@ -127,10 +136,10 @@ def suffixed(name: str, suffix: str) -> str:
     return name + suffix if dot < 0 else name[:dot] + suffix + name[dot:]
 
 
-def home(path: str, class_: str, taken: str | None) -> str:
-    """The folder where a file belongs."""
+def default_folder(path: str, class_: str, taken: str | None) -> str:
+    """Return the folder where a file belongs."""
     if class_ == DateClass.UNSUPPORTED:
-        return _shortened("/".join((UNSUPPORTED, *map(safe, path.split("/")[:-1]))))
+        return _shortened("/".join((UNSUPPORTED, *map(portable_name, path.split("/")[:-1]))))
     month = _MONTH.match(taken or "")
     if month is None:
         return f"{UNCERTAIN}/{UNDATED}"
@@ -139,34 +148,21 @@ def home(path: str, class_: str, taken: str | None) -> str:
 
 
 def _shortened(folder: str) -> str:
-    """A path that other programs can still open. Its deepest folders become one short name."""
+    """If the path is too long for other programs, replace its deepest folders with one name."""
     encoded = folder.encode()
-    if len(encoded) <= _LONGEST_FOLDER:
+    if len(encoded) <= _MAX_FOLDER_BYTES:
         return folder
-    kept = encoded[: _LONGEST_FOLDER - 20].rpartition(b"/")[0].decode()
+    kept = encoded[: _MAX_FOLDER_BYTES - 20].rpartition(b"/")[0].decode()
     return f"{kept}/_deep_{blake3(encoded).hexdigest(4)}"
 
 
 def _split(name: str) -> tuple[str, str]:
     dot = name.rfind(".")
-    return (name[:dot], name[dot:]) if 0 < dot >= len(name) - _LONGEST_EXTENSION else (name, "")
+    return (name[:dot], name[dot:]) if 0 < dot >= len(name) - _MAX_EXTENSION else (name, "")
 
 
-# IMG_20201117_071233, PXL_20201117_071233456, IMG-20201117-WA0003,
-# Screenshot_2020-11-17-07-12-33, Screen Shot 2020-11-17 at 7.12.33 PM
-_DATE = re.compile(
-    r"(?<![0-9])(?P<year>19[89][0-9]|20[0-9]{2})(?P<gap>[-_.]?)(?P<month>[01][0-9])(?P=gap)"
-    r"(?P<day>[0-3][0-9])"
-    r"(?:(?:[-_ T]|\s[^\W\d]{1,3}\s)?"
-    r"(?P<hour>[0-9]{2}|[0-9](?=[-.:]))(?P<tick>[-_.:]?)(?P<minute>[0-9]{2})(?P=tick)"
-    r"(?P<second>[0-9]{2})(?:[0-9]{3})?(?:\s?(?P<half>[AaPp])[Mm]\b)?)?(?![0-9])"
-)
-# Eight digits in a hash or a UUID are no date.
-_RANDOM = re.compile(r"(?=[0-9]{0,64}[a-f])[0-9a-f]{16}|[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-", re.I)
-
-
-def date_in(name: str) -> datetime | None:
-    """The first real date in the name, at midnight if no real time follows it."""
+def date_in_name(name: str) -> datetime | None:
+    """Return the first valid date in the name. Its time is midnight unless a valid time follows."""
     match = _DATE.search(name)
     if match is None or _RANDOM.search(name):
         return None

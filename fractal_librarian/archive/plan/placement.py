@@ -1,8 +1,8 @@
-"""Gives each group of companions its names, around everything that is stored or planned.
+"""Choose paths for each group of companions, avoiding every path that is stored or planned.
 
-Bytes that are stored or planned already keep that place. A sidecar is the exception: the same
-bytes beside another photo are of no use to it. New files go beside a companion that has a place,
-or else into their home folder, with one suffix for the whole group if any name is taken.
+Content that is already stored or planned keeps its path. Sidecars are the exception, because a
+sidecar must be next to its own photo. New files go next to a companion that has a path, or else
+into their default folder. If any of their names is taken, the whole group gets the same suffix.
 """
 
 import re
@@ -13,7 +13,7 @@ from itertools import count
 from os import fsdecode, fsencode
 
 from fractal_librarian.archive.folders import folded, join
-from fractal_librarian.archive.index import Index
+from fractal_librarian.archive.index import ArchiveIndex
 from fractal_librarian.archive.plan import names
 from fractal_librarian.archive.plan.names import without_extension
 from fractal_librarian.archive.records import Placement
@@ -46,7 +46,7 @@ UNION ALL SELECT run, path FROM copies WHERE hash = ?1 AND ?4 LIMIT 1
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
+class GroupMember:
     file: int
     path: str
     hash: bytes
@@ -54,10 +54,10 @@ class Member:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
-    """Where some bytes belong, and the run and path of the first file to have them there.
+class PlannedPlace:
+    """The path of some content in the archive, and the run and path of the first file stored there.
 
-    `found` says that the archive did not choose this name.
+    `found` means that the file was already there, under a name that the archive did not choose.
     """
 
     destination: str
@@ -65,20 +65,20 @@ class Place:
     found: bool = False
 
 
-class Places:
-    """One round of planning. `folders` are those that the destination has now."""
+class PlaceAssigner:
+    """One round of planning. `folders` are the archive's existing folders."""
 
-    def __init__(self, index: Index, folders: Iterable[str]) -> None:
+    def __init__(self, index: ArchiveIndex, folders: Iterable[str]) -> None:
         self._index, self._run = index, ""
         self._folders = {folded(folder): folder for folder in sorted(folders, reverse=True)}
-        self._folder = cache(self._claim_folder)
+        self._folder = cache(self._reserve_folder)
         index.working_table("planned", "(key PRIMARY KEY, destination, hash, run, path)")
         index.execute("CREATE INDEX IF NOT EXISTS planned_by_hash ON planned (hash)")
         missing = ((folded(fsdecode(p)), p, h) for p, h in index.execute(_RESERVE_MISSING))
         rows = (row for row in missing if self._can_be_restored(fsdecode(row[1])))
         index.executemany("REPLACE INTO planned VALUES (?, ?, ?, NULL, NULL)", rows)
 
-    def assign(self, run: str, group: Sequence[Member], home: str) -> None:
+    def assign(self, run: str, group: Sequence[GroupMember], home: str) -> None:
         """Write each member's row of the table `places`."""
         self._run = run
         for member, place in self._place(group, home):
@@ -93,8 +93,10 @@ class Places:
                 (member.file, fsencode(place.destination), str(placement), *first),
             )
 
-    def _place(self, group: Sequence[Member], home: str) -> Iterator[tuple[Member, Place]]:
-        known = {member: place for member in group if (place := self._known(member))}
+    def _place(
+        self, group: Sequence[GroupMember], home: str
+    ) -> Iterator[tuple[GroupMember, PlannedPlace]]:
+        known = {member: place for member in group if (place := self._existing_place(member))}
         yield from known.items()
         if not (new := [member for member in group if member not in known]):
             return
@@ -104,111 +106,119 @@ class Places:
             in_home, None
         )
         if anchor is None and not all(member.sidecar for member in new):
-            yield from self._together(new, home)
+            yield from self._place_together(new, home)
             return
         for member in new:
-            folder, name = home, names.given(member.path)
+            folder, name = home, names.default_name(member.path)
             if anchor:
                 folder, _, given = known[anchor].destination.rpartition("/")
-                name = _beside(member, names.given(anchor.path), given)
-            yield member, self._singly(member, folder, name)
+                name = _beside(member, names.default_name(anchor.path), given)
+            yield member, self._place_alone(member, folder, name)
 
-    def _known(self, member: Member) -> Place | None:
-        """The place that the member's bytes have already. Its own copy comes before any other."""
+    def _existing_place(self, member: GroupMember) -> PlannedPlace | None:
+        """Return the content's existing place, if any, preferring the member's own copy."""
         index = self._index
         if not (anywhere := index.execute(_BY_HASH, (member.hash,)).fetchone()):
             return None
         if own := index.execute(
             _OWN_COPY, (member.hash, self._run, fsencode(member.path))
         ).fetchone():
-            return Place(fsdecode(own[0]), (self._run, member.path), own[1])
+            return PlannedPlace(fsdecode(own[0]), (self._run, member.path), own[1])
         return None if member.sidecar else self._share(member, fsdecode(anywhere[0]), anywhere[1])
 
-    def _together(self, new: Sequence[Member], home: str) -> Iterator[tuple[Member, Place]]:
+    def _place_together(
+        self, new: Sequence[GroupMember], home: str
+    ) -> Iterator[tuple[GroupMember, PlannedPlace]]:
         for suffix in _suffixes(new[0].hash):
-            wanted = [join(home, names.suffixed(names.given(each.path), suffix)) for each in new]
-            if all(self._holder(path) is None for path in wanted):
+            wanted = [
+                join(home, names.suffixed(names.default_name(each.path), suffix)) for each in new
+            ]
+            if all(self._occupant(path) is None for path in wanted):
                 break
-        photos: dict[bytes, Place] = {}
+        photos: dict[bytes, PlannedPlace] = {}
         for member, destination in zip(new, wanted, strict=True):
             place = None if member.sidecar else photos.get(member.hash)
             place = place or self._take(member, destination)
             photos.setdefault(member.hash, place)
             yield member, place
 
-    def _singly(self, member: Member, folder: str, name: str) -> Place:
-        """The first spelling of the name that is free, or that has these very bytes."""
-        if place := self._known(member):  # A duplicate in this group came first.
+    def _place_alone(self, member: GroupMember, folder: str, name: str) -> PlannedPlace:
+        """Use the first variant of the name that is free or already has this content."""
+        if place := self._existing_place(member):  # A duplicate in this group came first.
             return place
         suffixes = _suffixes(member.hash)
         while True:
             wanted = join(folder, names.suffixed(name, next(suffixes)))
-            if (holder := self._holder(wanted)) is None:
+            if (occupant := self._occupant(wanted)) is None:
                 return self._take(member, wanted)
-            if holder[1] == member.hash:
-                return self._share(member, fsdecode(holder[0]), holder[2])
+            if occupant[1] == member.hash:
+                return self._share(member, fsdecode(occupant[0]), occupant[2])
 
-    def _holder(self, path: str) -> tuple[bytes, bytes | None, bool] | None:
-        """What has this name, ignoring case: its path, its hash, and whether it was found."""
+    def _occupant(self, path: str) -> tuple[bytes, bytes | None, bool] | None:
+        """Return the path, hash and `found` flag of the entry with this name, ignoring case."""
         key = folded(path)
         if key in self._folders:
             return key, None, False
         row = self._index.execute(_BY_NAME, (key,)).fetchone()
         return (row[0], row[1], row[2]) if row else None
 
-    def _share(self, member: Member, destination: str, found: bool) -> Place:
-        """A place that is stored or planned. If no file has it yet, this member is the first."""
+    def _share(self, member: GroupMember, destination: str, found: bool) -> PlannedPlace:
+        """Use a stored or planned place. If no file is assigned to it, this member is the first."""
         given = member.hash, fsencode(destination), folded(destination), found
         if first := self._index.execute(_FIRST_FILE, given).fetchone():
-            return Place(destination, (first[0], fsdecode(first[1])), found)
+            return PlannedPlace(destination, (first[0], fsdecode(first[1])), found)
         return self._take(member, destination, found)
 
-    def _take(self, member: Member, destination: str, found: bool = False) -> Place:
+    def _take(self, member: GroupMember, destination: str, found: bool = False) -> PlannedPlace:
         row = folded(destination), fsencode(destination), member.hash, self._run
         self._index.execute(
             "REPLACE INTO planned VALUES (?, ?, ?, ?, ?)", (*row, fsencode(member.path))
         )
-        return Place(destination, (self._run, member.path), found)
+        return PlannedPlace(destination, (self._run, member.path), found)
 
-    def _claim_folder(self, path: str) -> str:
-        """The folder in its first spelling, with a number where a file or a link has its name."""
+    def _reserve_folder(self, path: str) -> str:
+        """Return the folder's existing spelling. Add a number if a file or a link has its name."""
         folder = ""
         for name in path.split("/") if path else ():
             spellings = (join(folder, name if n == 1 else f"{name}_{n}") for n in count(1))
-            free = next(s for s in spellings if folded(s) in self._folders or not self._holder(s))
+            free = next(s for s in spellings if folded(s) in self._folders or not self._occupant(s))
             folder = self._folders.setdefault(folded(free), free)
         return folder
 
     def _can_be_restored(self, path: str) -> bool:
         folder = path.rpartition("/")[0]
-        return self._folder(folder) == folder and self._holder(path) is None
+        return self._folder(folder) == folder and self._occupant(path) is None
 
 
-def _placement(run: str, member: Member, place: Place) -> Placement:
+def _placement(run: str, member: GroupMember, place: PlannedPlace) -> Placement:
     if place.first != (run, member.path):
         return Placement.DUPLICATE
     name = place.destination.rpartition("/")[2]
-    if folded(name) == folded(names.given(member.path)):
+    if folded(name) == folded(names.default_name(member.path)):
         return Placement.NEW
     return Placement.DUPLICATE if place.found and not _SUFFIX.search(name) else Placement.COLLISION
 
 
-def _beside(member: Member, anchor: str, given: str) -> str:
-    """The member's name, changed as that of its companion was from `anchor` to `given`."""
-    name = names.given(member.path)
+def _beside(member: GroupMember, anchor: str, given: str) -> str:
+    """Rename the member in the same way that its companion was renamed from `anchor` to `given`."""
+    name = names.default_name(member.path)
     at = (anchor + ".").find(".", 1)
     suffix = given[at : at + len(given) - len(anchor)]
     if suffix[:1] in "_" and folded(names.suffixed(anchor, suffix)) == folded(given):
-        return names.safe(names.suffixed(name, suffix))
+        return names.portable_name(names.suffixed(name, suffix))
     # The companion is a duplicate, stored under another name.
     for old, new in ((anchor, given), (without_extension(anchor), without_extension(given))):
         if name.lower().startswith(old.lower()):
-            return names.safe(new + name[len(old) :])
-    return names.safe(given + name[len(without_extension(name)) :]) if member.sidecar else name
+            return names.portable_name(new + name[len(old) :])
+    return (
+        names.portable_name(given + name[len(without_extension(name)) :])
+        if member.sidecar
+        else name
+    )
 
 
 def _suffixes(content: bytes) -> Iterator[str]:
-    """From the hash, not a counter: ten thousand files of one name cost no more than two."""
+    """Yield suffixes based on the hash. A counter would be slow for many files with one name."""
     yield ""
     suffix = f"_{content[:4].hex()}"
     yield suffix

@@ -20,15 +20,20 @@ from operator import itemgetter
 from typing import Any
 
 from fractal_librarian.archive import audit
-from fractal_librarian.archive.audit import Archive, Run
-from fractal_librarian.archive.index import COLUMNS, Index, observation_of, open_index
+from fractal_librarian.archive.audit import Archive, SourceRun
+from fractal_librarian.archive.contents import hash_new_files, list_destination
+from fractal_librarian.archive.index import COLUMNS, ArchiveIndex, observation_of, open_index
 from fractal_librarian.archive.plan import names
-from fractal_librarian.archive.plan.companions import File, Group, dated_by_name, groups
+from fractal_librarian.archive.plan.companions import (
+    CompanionGroup,
+    PlannedFile,
+    dated_by_name,
+    groups,
+)
 from fractal_librarian.archive.plan.manifest import restore_log_from_manifest, write_manifest
-from fractal_librarian.archive.plan.placement import Member, Places
+from fractal_librarian.archive.plan.placement import GroupMember, PlaceAssigner
 from fractal_librarian.archive.records import Observation
-from fractal_librarian.archive.store.contents import hash_new_files, list_destination
-from fractal_librarian.archive.supervisor import Phase
+from fractal_librarian.archive.supervisor import PhaseCounter
 
 _DROP_PROVISIONAL = """
 DELETE FROM places WHERE file IN (
@@ -53,15 +58,15 @@ ORDER BY rank, clock, leader, sidecar, path != leader, path
 """
 
 
-class Planner:
-    def __init__(self, index: Index) -> None:
+class ArchivePlanner:
+    def __init__(self, index: ArchiveIndex) -> None:
         self.index, self._archive = index, index.archive
         self._walk_ended = {run: run.fully_listed() for run in self._archive.runs}
         self._outdated = set(self._archive.runs if index.changed else ())
         for run in self._outdated:
             restore_log_from_manifest(index, run)
 
-    def set_walk_ended(self, run: Run, walk_ended: bool) -> None:
+    def set_walk_ended(self, run: SourceRun, walk_ended: bool) -> None:
         self._walk_ended[run] = walk_ended
 
     def update(self) -> None:
@@ -75,7 +80,7 @@ class Planner:
         hash_new_files(index)
         if index.changed:
             index.execute(_DROP_PROVISIONAL)
-            places = Places(index, folders)
+            places = PlaceAssigner(index, folders)
             self._outdated.update([run for run in self._archive.runs if self._plan(run, places)])
         for run, walk_ended in self._walk_ended.items():
             summary = run.summary()
@@ -87,24 +92,24 @@ class Planner:
         self._outdated.clear()
         index.save()
 
-    def _plan(self, run: Run, places: Places) -> bool:
-        """Place the run's unplanned files. False if there were none."""
+    def _plan(self, run: SourceRun, places: PlaceAssigner) -> bool:
+        """Place the run's unplanned files. Return False if there were none."""
         index = self.index
         folders = index.execute(_UNPLANNED_FOLDERS, (run.name,)).fetchall()
         index.working_table("queue", "(rank, clock, leader, home, file, path, hash, sidecar)")
-        phase = Phase(self._archive.supervisor, "dating", len(folders))
+        phase = PhaseCounter(self._archive.supervisor, "dating", len(folders))
         for (folder,) in folders:
             self._queue_folder(run, folder)
             phase.step()
         total = index.value("SELECT count(*) FROM queue")
-        phase = Phase(self._archive.supervisor, "planning", total, stride=256)
+        phase = PhaseCounter(self._archive.supervisor, "planning", total, stride=256)
         for (_, home), rows in groupby(index.execute(_IN_ORDER), itemgetter(0, 1)):
-            group = [Member(row[2], os.fsdecode(row[3]), row[4], row[5]) for row in rows]
+            group = [GroupMember(row[2], os.fsdecode(row[3]), row[4], row[5]) for row in rows]
             places.assign(run.name, group, home)
             phase.step(len(group))
         return bool(folders)
 
-    def _queue_folder(self, run: Run, folder: bytes) -> None:
+    def _queue_folder(self, run: SourceRun, folder: bytes) -> None:
         """Queue each family of one stem that has an unplanned member."""
         index = self.index
         rows = index.execute(_IN_FOLDER, (run.name, folder)).fetchall()
@@ -127,15 +132,17 @@ class Planner:
                 if placed:
                     seen = observation_of(row)
                     observed[seen.path] = file, seen
-                    files.append(File(dated_by_name(seen, run.origin.started), subject))
+                    files.append(PlannedFile(dated_by_name(seen, run.origin.started), subject))
                 else:
                     index.execute("REPLACE INTO places (file) VALUES (?)", (file,))
             for group in groups(files):
                 self._queue_group(group, observed)
 
-    def _queue_group(self, group: Group, observed: dict[str, tuple[int, Observation]]) -> None:
+    def _queue_group(
+        self, group: CompanionGroup, observed: dict[str, tuple[int, Observation]]
+    ) -> None:
         first = group.leader.seen
-        home = names.home(first.path, first.class_, first.taken)
+        home = names.default_folder(first.path, first.class_, first.taken)
         order = group.leader.rank, (first.taken or "")[:19], os.fsencode(first.path)
         for member in group.files:
             seen = member.seen
@@ -163,10 +170,10 @@ class Planner:
 
 
 @contextmanager
-def planning(archive: Archive) -> Iterator[Planner]:
-    """The index of an archive that is open for writing. Call `update` after changing it."""
+def planning(archive: Archive) -> Iterator[ArchivePlanner]:
+    """Yield a planner for an archive that is open for writing. Call `update` after any change."""
     with open_index(archive) as index:
-        yield Planner(index)
+        yield ArchivePlanner(index)
 
 
 def _starting_with(paths: list[str], prefix: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Brings a run's observations up to date with its source, reading only what is new or changed."""
+"""Update a run's observations from its source, reading only new and changed files."""
 
 import os
 from contextlib import closing
@@ -8,21 +8,28 @@ from msgspec.structs import replace
 
 from fractal_librarian.archive import audit
 from fractal_librarian.archive.errors import ErrorStreak, reason_of, source_gone
-from fractal_librarian.archive.folders import EntryType, Folder, Listing, join, stamp_of, walk
-from fractal_librarian.archive.index import Index
+from fractal_librarian.archive.folders import (
+    EntryType,
+    FolderEntries,
+    OpenFolder,
+    join,
+    stamp_of,
+    walk,
+)
+from fractal_librarian.archive.index import ArchiveIndex
 from fractal_librarian.archive.records import (
     SYSTEM_FOLDERS,
-    Act,
     DateClass,
-    Decision,
     Observation,
-    Skip,
+    OperatorAction,
+    OperatorDecision,
+    SkipReason,
 )
 from fractal_librarian.archive.scan.observe import CHANGING, IO_ERROR, unreadable
-from fractal_librarian.archive.scan.readers import Readers
-from fractal_librarian.archive.supervisor import Phase
+from fractal_librarian.archive.scan.readers import ReaderPool
+from fractal_librarian.archive.supervisor import PhaseCounter
 
-_NOT_FILES = {EntryType.LINK: Skip.LINK, EntryType.SPECIAL: Skip.SPECIAL}
+_NOT_FILES = {EntryType.LINK: SkipReason.LINK, EntryType.SPECIAL: SkipReason.SPECIAL}
 _IN_FOLDER = """
 SELECT path, stamp, class = 'unreadable' OR reason IS 'waived'
 FROM files WHERE run = ? AND folder = ? AND NOT gone
@@ -33,10 +40,12 @@ class _LimitReached(Exception):
     pass
 
 
-class Changes:
+class ChangeScanner:
     """Call `find`, then `read`. At most `limit` new or changed entries are recorded."""
 
-    def __init__(self, index: Index, run: audit.Run, source: Folder, limit: int | None) -> None:
+    def __init__(
+        self, index: ArchiveIndex, run: audit.SourceRun, source: OpenFolder, limit: int | None
+    ) -> None:
         self._index, self._run, self._source, self._left = index, run, source, limit
         self._listed: set[str] = set()
         self._unlisted: list[str] = []
@@ -44,8 +53,8 @@ class Changes:
         index.working_table("absent", "(folder, path, PRIMARY KEY (folder, path)) WITHOUT ROWID")
 
     def find(self) -> bool:
-        """List the source. True if the listing came to its end, and not to the limit."""
-        phase = Phase(self._index.archive.supervisor, "listing")
+        """List the source. Return False if the limit was reached before the end."""
+        phase = PhaseCounter(self._index.archive.supervisor, "listing")
         self._record_never_read()
         try:
             for folder, entries in walk(self._source, self._is_entered):
@@ -63,12 +72,12 @@ class Changes:
         return True
 
     def read(self, zone: ZoneInfo | None) -> int:
-        """Read the files that `find` found new or changed, and say how many they were."""
+        """Read the new and changed files that `find` listed, and return how many there were."""
         total = self._index.value("SELECT count(*) FROM to_read")
-        phase = Phase(self._index.archive.supervisor, "reading", total)
+        phase = PhaseCounter(self._index.archive.supervisor, "reading", total)
         streak = ErrorStreak(self._source.path)
         paths = (os.fsdecode(path) for (path,) in self._index.execute("SELECT path FROM to_read"))
-        with closing(Readers(self._source, zone, phase.tick).observe(paths, total)) as batches:
+        with closing(ReaderPool(self._source, zone, phase.tick).observe(paths, total)) as batches:
             for batch in batches:
                 self._record_read([seen for seen in batch if seen.blake3])
                 for seen in batch:
@@ -79,7 +88,7 @@ class Changes:
         self._run.append(audit.OBSERVATIONS, b"")  # Syncs the log.
         return phase.done
 
-    def _compare(self, folder: str, entries: Listing) -> None:
+    def _compare(self, folder: str, entries: FolderEntries) -> None:
         self._listed.add(folder)
         key = os.fsencode(folder)
         rows = self._index.execute(_IN_FOLDER, (self._run.name, key))
@@ -88,13 +97,13 @@ class Changes:
             path, type_ = join(folder, name), entries[name]
             if skip := self._skip(path, type_):
                 known.pop(path, None)
-                if skip is Skip.FENCED:
+                if skip is SkipReason.FENCED:
                     self._unlisted.append(f"{path}/")
                 self._record_unread(Observation(path=path, class_=DateClass.SKIPPED, reason=skip))
             elif type_ is EntryType.FILE:
                 stamp, retry = known.pop(path, (None, False))
                 if stamp is None or stamp != self._stamp(folder, name):
-                    # Retries do not count, or a few unreadable files would use up every pilot.
+                    # Retries do not count, or a few unreadable files would use up the limit.
                     self._count(0 if retry else 1)
                     self._index.execute("INSERT INTO to_read VALUES (?)", (os.fsencode(path),))
         absent = ((key, os.fsencode(path)) for path in known)
@@ -109,15 +118,15 @@ class Changes:
     def _is_entered(self, path: str) -> bool:
         return self._skip(path, EntryType.FOLDER) is None
 
-    def _skip(self, path: str, type_: EntryType) -> Skip | None:
+    def _skip(self, path: str, type_: EntryType) -> SkipReason | None:
         if self._source.fenced(path):
-            return Skip.FENCED
+            return SkipReason.FENCED
         if self._run.patterns and self._run.excludes(path):
-            return Skip.EXCLUDED
+            return SkipReason.EXCLUDED
         if type_ is EntryType.FILE:
             return None
         if type_ is EntryType.FOLDER and path.rpartition("/")[2] in SYSTEM_FOLDERS:
-            return Skip.EXCLUDED
+            return SkipReason.EXCLUDED
         return _NOT_FILES.get(type_)
 
     def _count(self, entries: int) -> None:
@@ -127,12 +136,17 @@ class Changes:
             self._left -= entries
 
     def _record_read(self, batch: list[Observation]) -> None:
-        """A waived content that turns up again must be stored after all."""
+        """Record files that were read. If waived content has reappeared, cancel its waiver."""
         if waived := self._run.waived_contents:
             back = (seen for seen in batch if bytes.fromhex(seen.blake3 or "") in waived)
             at = audit.now()
             self._run.decide(
-                [Decision(act=Act.UNWAIVE, path=s.path, blake3=s.blake3, at=at) for s in back]
+                [
+                    OperatorDecision(
+                        act=OperatorAction.UNWAIVE, path=s.path, blake3=s.blake3, at=at
+                    )
+                    for s in back
+                ]
             )
         self._index.log_observations(self._run, batch, sync=False)
 
@@ -141,15 +155,17 @@ class Changes:
         return self._record_unread(seen, counts=False)
 
     def _record_unread(self, seen: Observation, *, counts: bool = True) -> bool:
-        """Record an entry that has no hash. False if it is on record like this, or is waived."""
+        """Record an entry that has no hash. Return False if it is already recorded or is waived."""
         key = os.fsencode(seen.path)
         self._index.execute(
             "DELETE FROM absent WHERE (folder, path) = (?, ?)", (key.rpartition(b"/")[0], key)
         )
-        if seen.class_ is DateClass.UNREADABLE or seen.reason == Skip.LINK:
+        if seen.class_ is DateClass.UNREADABLE or seen.reason == SkipReason.LINK:
             seen = replace(seen, stamp=self._source.describe(seen.path))
         known = self._index.observation(self._run, seen.path)
-        still_waived = known and known.reason == Skip.WAIVED and known.stamp in (None, seen.stamp)
+        still_waived = (
+            known and known.reason == SkipReason.WAIVED and known.stamp in (None, seen.stamp)
+        )
         if still_waived or known == seen:
             return False
         self._count(int(counts))
@@ -157,7 +173,10 @@ class Changes:
         return True
 
     def _record_never_read(self) -> None:
-        """A file that was still being written is expected to change, so it is lost only if gone."""
+        """Record unreadable files that have since been removed or replaced as lost.
+
+        A file that was still being written is expected to change, so it is lost only if removed.
+        """
         left = [
             seen
             for seen in self._index.unreadable(self._run)
@@ -167,7 +186,7 @@ class Changes:
         self._index.log_never_read(self._run, left)
 
     def _record_gone(self) -> None:
-        """What is in a folder that could not be listed is not known to be gone."""
+        """Record files that have left the source, except in folders that could not be listed."""
         index, run, unlisted = self._index, self._run.name, tuple(self._unlisted)
         folders = index.execute("SELECT DISTINCT folder FROM files WHERE run = ?", (run,))
         for (key,) in folders.fetchall():

@@ -1,4 +1,4 @@
-"""Classify: record a source's files and plan their places, writing under `_audit` only."""
+"""Classify: record a source's files and plan where they go. It writes only under `_audit`."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,23 +8,24 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from fractal_librarian.archive import audit, decisions
-from fractal_librarian.archive.errors import ArchiveError, Cause, check_limit, missing_source
-from fractal_librarian.archive.findings import MOST_LISTED, LeftOut, Unreadable, mostly_not_media
-from fractal_librarian.archive.folders import Folder, open_source, real, refuse_nesting
-from fractal_librarian.archive.index import Index
+from fractal_librarian.archive.errors import ArchiveError, ErrorCause, check_limit, missing_source
+from fractal_librarian.archive.folders import OpenFolder, open_source, real_path, refuse_nesting
+from fractal_librarian.archive.index import ArchiveIndex
 from fractal_librarian.archive.plan.planner import planning
-from fractal_librarian.archive.records import Counts
-from fractal_librarian.archive.scan.changes import Changes
+from fractal_librarian.archive.problems import MAX_LISTED, LeftOut, UnreadableFile, mostly_not_media
+from fractal_librarian.archive.records import RecordCounts
+from fractal_librarian.archive.scan.changes import ChangeScanner
 from fractal_librarian.archive.supervisor import Supervisor
 from fractal_librarian.base.text import valid_text
 
 
 @dataclass(frozen=True)
-class Classified:
-    """`records` and `counts` are the whole run's; `read` is how many files this call read.
+class ClassifyResult:
+    """The result of `classify`.
 
-    `complete`: every file of the source has a record with its hash. `lost` counts files that left
-    the source and are not stored, and `lost_files` names the first few.
+    `records` and `counts` cover the whole run, and `read` counts the files that this call read.
+    `complete` means that every file of the source has a record with its hash. `lost` counts files
+    that left the source and are not stored, and `lost_files` lists the first few.
     """
 
     warning: str | None
@@ -33,7 +34,7 @@ class Classified:
     manifest: str
     records: int
     complete: bool
-    counts: Counts
+    counts: RecordCounts
     read: int
     walk_ended: bool
     total_bytes: int
@@ -51,25 +52,25 @@ def classify(
     timezone: str | None = None,
     exclude: Sequence[str] = (),
     include: Sequence[str] = (),
-) -> Classified:
+) -> ClassifyResult:
     """Record up to `limit` more files of the source, and plan where each will go.
 
-    The run remembers each `exclude` pattern until `include` withdraws it. Both are for the
-    operator alone: whoever could set them could make any archive complete.
+    The run keeps each `exclude` pattern until `include` removes it. Only the operator may set
+    them, because excluding files could make any archive count as complete.
     """
     check_limit(limit)
     _zone(timezone)
-    exclude = [decisions.parse_pattern(pattern, real(source)) for pattern in exclude]
-    include = [decisions.parse_pattern(pattern, real(source)) for pattern in include]
+    exclude = [decisions.parse_pattern(pattern, real_path(source)) for pattern in exclude]
+    include = [decisions.parse_pattern(pattern, real_path(source)) for pattern in include]
     with _open(source, destination, supervisor) as folder:
-        refuse_nesting(folder.path, real(destination))
+        refuse_nesting(folder.path, real_path(destination))
         with audit.open_for_writing(destination, supervisor, create=True) as archive:
             run = archive.run_of(folder.path) or archive.begin_run(folder.path, timezone)
             _require_same_zone(run, timezone)
             decisions.change_patterns(run, exclude, include)
             decisions.reopen(run)
             with planning(archive) as planner:
-                changes = Changes(planner.index, run, folder, limit)
+                changes = ChangeScanner(planner.index, run, folder, limit)
                 walk_ended = changes.find()
                 read = changes.read(_zone(run.origin.timezone))
                 planner.set_walk_ended(run, walk_ended)
@@ -77,16 +78,16 @@ def classify(
                 return _result(planner.index, run, read)
 
 
-def _result(index: Index, run: audit.Run, read: int) -> Classified:
+def _result(index: ArchiveIndex, run: audit.SourceRun, read: int) -> ClassifyResult:
     summary = run.summary()
     assert summary
     counts, reasons, unreadable = summary.counts, [], []
     if counts.skipped or counts.unreadable:
         reasons = [seen.reason for seen in index.observations(run, "class = 'skipped'")]
-        for seen in islice(index.unreadable(run), MOST_LISTED):
-            unreadable.append(Unreadable(valid_text(seen.path), seen.reason or ""))
-    lost = islice(index.lost(run), MOST_LISTED) if summary.lost else ()
-    return Classified(
+        for seen in islice(index.unreadable(run), MAX_LISTED):
+            unreadable.append(UnreadableFile(valid_text(seen.path), seen.reason or ""))
+    lost = islice(index.lost(run), MAX_LISTED) if summary.lost else ()
+    return ClassifyResult(
         warning=mostly_not_media(counts.unsupported, summary.records),
         run=run.name,
         source=valid_text(str(run.source)),
@@ -108,27 +109,27 @@ def _result(index: Index, run: audit.Run, read: int) -> Classified:
     )
 
 
-def _open(source: Path, destination: Path, supervisor: Supervisor) -> Folder:
-    """A source that had files before is unplugged. Any other missing one is probably mistyped."""
+def _open(source: Path, destination: Path, supervisor: Supervisor) -> OpenFolder:
+    """Open the source. If it is missing, report it as unplugged if it has a run, or as mistyped."""
     try:
         return open_source(source, supervisor)
     except ArchiveError as error:
-        if error.cause is not Cause.SOURCE_GONE or _has_run(source, destination, supervisor):
+        if error.cause is not ErrorCause.SOURCE_GONE or _has_run(source, destination, supervisor):
             raise
         raise missing_source(source) from error
 
 
 def _has_run(source: Path, destination: Path, supervisor: Supervisor) -> bool:
     with suppress(ArchiveError), audit.open_for_checking(destination, supervisor) as archive:
-        return archive.run_of(real(source)) is not None
+        return archive.run_of(real_path(source)) is not None
     return False
 
 
-def _require_same_zone(run: audit.Run, timezone: str | None) -> None:
+def _require_same_zone(run: audit.SourceRun, timezone: str | None) -> None:
     if timezone not in (None, run.origin.timezone):
         began = run.origin.timezone or "this machine's"
         raise ArchiveError(
-            Cause.BAD_INPUT,
+            ErrorCause.BAD_INPUT,
             f"Run {run.name} began with another time zone ({began}), and a run keeps its zone. "
             "Leave the time zone out, or classify into a new destination.",
         )
@@ -139,4 +140,4 @@ def _zone(timezone: str | None) -> ZoneInfo | None:
         return None if timezone is None else ZoneInfo(timezone)
     except (KeyError, ValueError, OSError):
         message = f"{timezone!r} is not a time zone. Give a name such as Europe/Paris, or UTC."
-        raise ArchiveError(Cause.BAD_INPUT, message) from None
+        raise ArchiveError(ErrorCause.BAD_INPUT, message) from None

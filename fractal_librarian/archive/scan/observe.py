@@ -1,4 +1,4 @@
-"""Reads one file: its hash, its format and its best date."""
+"""Read one file to find its hash, format and best date."""
 
 import errno
 import io
@@ -11,17 +11,17 @@ from blake3 import blake3
 
 from fractal_librarian.archive.errors import reason_of
 from fractal_librarian.archive.folders import open_regular, stamp_of
-from fractal_librarian.archive.media import DateSource, Reading, Taken
+from fractal_librarian.archive.media import BestDate, DateSource, ParsedMedia
 from fractal_librarian.archive.records import DateClass, Observation
 
 IO_ERROR = os.strerror(errno.EIO)
 CHANGING = "It changed while it was read"
 # Small enough to stay in the processor's cache between being read and being hashed.
 _CHUNK = 256 << 10
-_READ_WHOLE = _CHUNK
+_SINGLE_READ_BYTES = _CHUNK
 _TICK_EVERY = 4 << 20
 
-ReadMedia = Callable[[BinaryIO, tzinfo | None], Reading]
+ReadMedia = Callable[[BinaryIO, tzinfo | None], ParsedMedia]
 
 
 def unreadable(path: str, reason: str) -> Observation:
@@ -31,18 +31,23 @@ def unreadable(path: str, reason: str) -> Observation:
 def observe(
     folder: int, path: str, zone: tzinfo | None, read: ReadMedia, tick: Callable[[], None]
 ) -> Observation:
-    """Read the file that `path` ends with from the open folder. Its failures are observed too."""
+    """Read the last component of `path` from the open folder.
+
+    A file that cannot be read gives an `unreadable` observation, not an exception.
+    """
     try:
         file = open_regular(folder, path.rpartition("/")[2])
         try:
             before = os.fstat(file)
-            content = os.read(file, before.st_size + 1) if before.st_size <= _READ_WHOLE else None
+            content = (
+                os.read(file, before.st_size + 1) if before.st_size <= _SINGLE_READ_BYTES else None
+            )
             if content is not None and len(content) == before.st_size:
                 digest, size = blake3(content), len(content)
-                reading = read(io.BytesIO(content), zone)
+                metadata = read(io.BytesIO(content), zone)
             else:
                 digest = blake3(content or b"")
-                size, reading = _stream(file, digest, zone, read, tick)
+                size, metadata = _hash_and_read(file, digest, zone, read, tick)
             after = os.fstat(file)
         finally:
             os.close(file)
@@ -50,48 +55,48 @@ def observe(
         return unreadable(path, reason_of(error))
     if size != after.st_size or stamp_of(before) != stamp_of(after):
         return unreadable(path, CHANGING)
-    return _describe(path, after, digest.hexdigest(), reading, zone)
+    return _describe(path, after, digest.hexdigest(), metadata, zone)
 
 
-def _stream(
+def _hash_and_read(
     file: int, digest: blake3, zone: tzinfo | None, read: ReadMedia, tick: Callable[[], None]
-) -> tuple[int, Reading]:
-    """Hash the rest of the file in one pass. The system's cache then serves its headers."""
-    buffer, unticked = memoryview(bytearray(_CHUNK)), 0
+) -> tuple[int, ParsedMedia]:
+    """Hash the rest of the file, then read its metadata, which is now in the system's cache."""
+    buffer, since_tick = memoryview(bytearray(_CHUNK)), 0
     while size := os.readv(file, [buffer]):
         digest.update(buffer[:size])
-        if (unticked := unticked + size) >= _TICK_EVERY:
-            unticked = 0
+        if (since_tick := since_tick + size) >= _TICK_EVERY:
+            since_tick = 0
             tick()
     with open(file, "rb", closefd=False) as stream:
         return stream.tell(), read(stream, zone)
 
 
 def _describe(
-    path: str, status: os.stat_result, digest: str, reading: Reading, zone: tzinfo | None
+    path: str, status: os.stat_result, digest: str, metadata: ParsedMedia, zone: tzinfo | None
 ) -> Observation:
     modified = _modified(status, zone)
-    if reading.format is None or reading.damage:
+    if metadata.format is None or metadata.damage:
         class_, taken, reason = (
             DateClass.UNSUPPORTED,
             None,
-            reading.damage or "Not a photo or a video",
+            metadata.damage or "Not a photo or a video",
         )
     else:
-        taken, reason = _best_date(reading, modified), None
+        taken, reason = _best_date(metadata, modified), None
         class_ = DateClass.RELIABLE if taken and taken.source.reliable else DateClass.FALLBACK
     return Observation(
         path=path,
         class_=class_,
         size=status.st_size,
         blake3=digest,
-        format=reading.format,
-        width=reading.width,
-        height=reading.height,
+        format=metadata.format,
+        width=metadata.width,
+        height=metadata.height,
         taken=taken.when.isoformat(timespec="seconds") if taken else None,
         date_source=taken.source if taken else None,
         date_tag=taken.tag if taken else None,
-        conflicts=reading.conflicts,
+        conflicts=metadata.conflicts,
         mtime=modified.isoformat() if modified else None,
         mtime_ns=status.st_mtime_ns,
         reason=reason,
@@ -99,10 +104,10 @@ def _describe(
     )
 
 
-def _best_date(reading: Reading, modified: datetime | None) -> Taken | None:
-    if reading.taken or modified is None:
-        return reading.taken
-    return Taken(when=modified, source=DateSource.FILESYSTEM, tag="mtime")
+def _best_date(metadata: ParsedMedia, modified: datetime | None) -> BestDate | None:
+    if metadata.taken or modified is None:
+        return metadata.taken
+    return BestDate(when=modified, source=DateSource.FILESYSTEM, tag="mtime")
 
 
 def _modified(status: os.stat_result, zone: tzinfo | None) -> datetime | None:

@@ -1,1 +1,1 @@
-"""The files in the destination: finding those that are there, and adding copies."""
+"""Copy: add the planned files to the archive."""

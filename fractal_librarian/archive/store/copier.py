@@ -1,4 +1,4 @@
-"""Copy: store what is planned, from any connected source that has it. No file is ever replaced."""
+"""Copy: store each planned file, from any connected source that has it. Nothing is overwritten."""
 
 import errno
 import os
@@ -13,23 +13,34 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fractal_librarian.archive import audit
-from fractal_librarian.archive.audit import Run
+from fractal_librarian.archive.audit import SourceRun
+from fractal_librarian.archive.contents import read_stored
 from fractal_librarian.archive.errors import (
     ArchiveError,
-    Cause,
+    ErrorCause,
     ErrorStreak,
     check_limit,
     reason_of,
     source_gone,
 )
-from fractal_librarian.archive.findings import Fault, Finding, Findings, Fix
-from fractal_librarian.archive.folders import Closing, Folder, open_source, real, refuse_nesting
-from fractal_librarian.archive.index import Index
+from fractal_librarian.archive.folders import (
+    ClosingDescriptor,
+    OpenFolder,
+    open_source,
+    real_path,
+    refuse_nesting,
+)
+from fractal_librarian.archive.index import ArchiveIndex
 from fractal_librarian.archive.plan.planner import planning
+from fractal_librarian.archive.problems import (
+    ArchiveProblem,
+    ArchiveProblems,
+    ProblemFix,
+    ProblemKind,
+)
 from fractal_librarian.archive.records import DateClass, Observation
-from fractal_librarian.archive.store.contents import read_stored
-from fractal_librarian.archive.store.staging import Batch, SourceFailed, Task, open_batch
-from fractal_librarian.archive.supervisor import Phase, Supervisor
+from fractal_librarian.archive.store.staging import CopyBatch, CopyTask, SourceFailed, open_batch
+from fractal_librarian.archive.supervisor import PhaseCounter, Supervisor
 from fractal_librarian.base.text import counted
 
 # Duplicates are tasks too: they are used when the first file with those bytes cannot be read.
@@ -56,10 +67,11 @@ _ALL_MAY_ENTER = stat.S_IXGRP | stat.S_IXOTH
 
 
 @dataclass(frozen=True)
-class Copied:
-    """`complete`: all that is planned is stored. `classified`: the plans cover their sources.
+class CopyResult:
+    """The result of `copy`.
 
-    `adopted` counts files that were in the destination already, with the right bytes.
+    `complete` means that every planned file is stored, and `classified` that the plans cover their
+    sources. `adopted` counts files that were already in the archive with the right bytes.
     """
 
     copied: int
@@ -68,7 +80,7 @@ class Copied:
     adopted: int
     files_left: int
     classified: bool
-    problems: tuple[Finding, ...]
+    problems: tuple[ArchiveProblem, ...]
     problem_count: int
     notes: tuple[str, ...]
 
@@ -79,41 +91,41 @@ def copy(
     *,
     limit: int | None = None,
     source: Path | None = None,
-) -> Copied:
+) -> CopyResult:
     """Copy up to `limit` more files: of one source, or of all that the supervisor may read."""
     check_limit(limit)
     with audit.open_for_writing(destination, supervisor) as archive, planning(archive) as planner:
-        runs = [run for run in archive.own_runs() if not source or run.source == real(source)]
+        runs = [run for run in archive.own_runs() if not source or run.source == real_path(source)]
         planner.update()
         copier = _Copier(planner.index, runs, limit)
         copier.copy_all()
         planner.update()
         left = copier.load_tasks()
-        return Copied(
+        return CopyResult(
             copied=copier.copied,
             complete=not left,
             bytes_copied=copier.bytes_copied,
             adopted=copier.adopted,
             files_left=left,
-            classified=Fix.CLASSIFY not in copier.findings.fixes
+            classified=ProblemFix.CLASSIFY not in copier.problems.fixes
             and all(run.fully_listed() for run in runs if archive.is_active(run)),
-            problems=tuple(copier.findings.listed),
-            problem_count=copier.findings.count,
+            problems=tuple(copier.problems.listed),
+            problem_count=copier.problems.count,
             notes=tuple(copier.notes()),
         )
 
 
 class _Copier:
-    def __init__(self, index: Index, runs: list[Run], limit: int | None) -> None:
+    def __init__(self, index: ArchiveIndex, runs: list[SourceRun], limit: int | None) -> None:
         self._index, self._runs, self._limit = index, runs, limit
         self._supervisor = index.archive.supervisor
-        self.findings = Findings()
+        self.problems = ArchiveProblems()
         self.copied = self.adopted = self.bytes_copied = self._exposed = 0
         left = self.load_tasks()
-        self._phase = Phase(self._supervisor, "copying", min(left, limit or left))
+        self._phase = PhaseCounter(self._supervisor, "copying", min(left, limit or left))
 
     def load_tasks(self) -> int:
-        """Fill the table `tasks` from the plan, and say how many files are still to copy."""
+        """Fill the table `tasks` from the plan, and return the number of files left to copy."""
         self._index.working_table("tasks", "(run, duplicate, adopt, path, destination, size, hash)")
         for run in self._runs:
             self._index.execute(_ADD_TASKS, (run.name,))
@@ -122,8 +134,8 @@ class _Copier:
         )
 
     def copy_all(self) -> None:
-        """A source that is not connected does not hold up the others."""
-        away = {run: error for run in self._runs if (error := self._why_away(run))}
+        """Copy from every connected source, and report those that are not connected."""
+        away = {run: error for run in self._runs if (error := self._open_error(run))}
         self._require_room(away)
         for duplicates in (False, True):
             for run in self._runs:
@@ -134,7 +146,9 @@ class _Copier:
             query = f"SELECT count(DISTINCT destination) FROM tasks WHERE run = ? AND {_OPEN}"
             if (left := self._index.value(query, run.name)) and self.copied != self._limit:
                 message = f"Not copied: {counted(left, 'file')}. {error} Or retire run {run.name}."
-                self.findings.add(Fault.SOURCE_AWAY, ".", message, Fix.RETIRE, run.source)
+                self.problems.add(
+                    ProblemKind.SOURCE_AWAY, ".", message, ProblemFix.RETIRE, run.source
+                )
 
     def notes(self) -> Iterator[str]:
         if self._exposed:
@@ -144,7 +158,7 @@ class _Copier:
                 "account only."
             )
 
-    def _why_away(self, run: Run) -> ArchiveError | None:
+    def _open_error(self, run: SourceRun) -> ArchiveError | None:
         try:
             if self._index.value("SELECT 1 FROM tasks WHERE run = ? AND NOT adopt", run.name):
                 with open_source(run.source, self._supervisor) as source:
@@ -153,7 +167,7 @@ class _Copier:
             return error
         return None
 
-    def _require_room(self, away: dict[Run, ArchiveError]) -> None:
+    def _require_room(self, away: dict[SourceRun, ArchiveError]) -> None:
         destination = self._index.archive.folder
         volume = os.fstatvfs(destination.descriptor)
         self._index.working_table("away", "(run)")
@@ -163,13 +177,13 @@ class _Copier:
         free = volume.f_bavail * volume.f_frsize
         if volume.f_blocks and needed > free:  # Some mounts report no sizes at all.
             raise ArchiveError(
-                Cause.NO_SPACE,
+                ErrorCause.NO_SPACE,
                 f"The plan needs {needed / 1e6:,.1f} MB, and {destination.path} has "
                 f"{free / 1e6:,.1f} MB free. Make room, or give copy a limit.",
             )
 
-    def _tasks(self, run: Run, duplicates: bool, *, adopt: bool) -> Iterator[Task]:
-        """The tasks that no earlier batch has done, in the source's order."""
+    def _tasks(self, run: SourceRun, duplicates: bool, *, adopt: bool) -> Iterator[CopyTask]:
+        """Yield the tasks that no earlier batch has done, in the source's order."""
         done = (
             "SELECT 1 FROM copies WHERE destination = ?1 AND hash = ?2"
             if adopt
@@ -179,9 +193,9 @@ class _Copier:
             _TASKS, (run.name, duplicates, adopt)
         ):
             if not self._index.value(done, place, content):
-                yield Task(os.fsdecode(path), os.fsdecode(place), size, content)
+                yield CopyTask(os.fsdecode(path), os.fsdecode(place), size, content)
 
-    def _adopt(self, run: Run, duplicates: bool) -> None:
+    def _adopt(self, run: SourceRun, duplicates: bool) -> None:
         """Log the planned files that are there already, so that verify expects them from now on."""
         tasks = self._tasks(run, duplicates, adopt=True)
         if first := next(tasks, None):
@@ -196,7 +210,7 @@ class _Copier:
                         batch.commit()
                 batch.commit()
 
-    def _copy(self, run: Run, duplicates: bool) -> None:
+    def _copy(self, run: SourceRun, duplicates: bool) -> None:
         tasks = self._tasks(run, duplicates, adopt=False)
         if self.copied == self._limit or not (first := next(tasks, None)):
             return
@@ -204,7 +218,7 @@ class _Copier:
             open_source(run.source, self._supervisor) as folder,
             open_batch(self._index, run, self._phase.tick) as batch,
         ):
-            source = _Source(run, folder)
+            source = _CopySource(run, folder)
             try:
                 for task in chain([first], tasks):
                     if task.destination not in batch.destinations:
@@ -215,19 +229,19 @@ class _Copier:
                     if batch.full():
                         self._commit(batch, run)
             except Exception:
-                # A full disk or a spent budget keeps what fitted. A stop refuses this commit too.
+                # Keep what was staged before the disk or budget ran out. A stop fails this too.
                 with suppress(Exception):
                     self._commit(batch, run)
                 raise
             self._commit(batch, run)
             self._exposed += batch.exposed
 
-    def _stage(self, task: Task, source: "_Source", batch: Batch) -> None:
+    def _stage(self, task: CopyTask, source: "_CopySource", batch: CopyBatch) -> None:
         run = source.run
         if run.destination.fenced(task.destination, write=True):
             raise PermissionError(errno.EACCES, "It is fenced off", task.destination)
         try:
-            with Closing(source.open(task.path)) as file:
+            with ClosingDescriptor(source.open(task.path)) as file:
                 self._supervisor.spend(task.size)
                 same = batch.stage(task, file, public=source.is_public(task.path, file))
         except SourceFailed as failure:
@@ -240,7 +254,9 @@ class _Copier:
                 "It is too large for the destination's file system (FAT32 stops at 4 GB). Move the "
                 "archive to another disk, or keep this file elsewhere and exclude it."
             )
-            self.findings.add(Fault.CANNOT_STORE, task.path, message, Fix.BY_HAND, run.source)
+            self.problems.add(
+                ProblemKind.CANNOT_STORE, task.path, message, ProblemFix.BY_HAND, run.source
+            )
             return
         source.errors.note(io_error=False)
         if same:
@@ -250,9 +266,11 @@ class _Copier:
             if seen.stamp:  # Without one, the next classify reads it even if it looks the same.
                 self._index.log_observations(run, [replace(seen, stamp=None)], sync=False)
             message = "It changed after it was classified. Classify again, then copy."
-            self.findings.add(Fault.SOURCE_CHANGED, task.path, message, Fix.CLASSIFY, run.source)
+            self.problems.add(
+                ProblemKind.SOURCE_CHANGED, task.path, message, ProblemFix.CLASSIFY, run.source
+            )
 
-    def _source_failed(self, task: Task, source: "_Source", error: OSError) -> None:
+    def _source_failed(self, task: CopyTask, source: "_CopySource", error: OSError) -> None:
         run, folder, reason = source.run, source.folder, reason_of(error)
         if not folder.present():
             raise source_gone(folder.path) from error
@@ -263,33 +281,37 @@ class _Copier:
                 path=task.path, class_=DateClass.UNREADABLE, reason=reason, stamp=stamp
             )
             self._index.log_observations(run, [seen])
-        fault = Fault.SOURCE_MISSING if missing else Fault.SOURCE_UNREADABLE
+        kind = ProblemKind.SOURCE_MISSING if missing else ProblemKind.SOURCE_UNREADABLE
         message = f"Not copied: {reason}. Classify again, then copy."
-        self.findings.add(fault, task.path, message, Fix.CLASSIFY, run.source)
+        self.problems.add(kind, task.path, message, ProblemFix.CLASSIFY, run.source)
         source.errors.note(io_error=error.errno == errno.EIO)
 
-    def _commit(self, batch: Batch, run: Run) -> None:
+    def _commit(self, batch: CopyBatch, run: SourceRun) -> None:
         for task, error in batch.commit():
             self.copied -= 1
             self.bytes_copied -= task.size
             if error.errno in (errno.EEXIST, errno.ENOTDIR, errno.ELOOP):
                 message = "Something else took this name, and was left alone. Copy again."
-                self.findings.add(Fault.NAME_TAKEN, task.destination, message, Fix.COPY)
+                self.problems.add(
+                    ProblemKind.NAME_TAKEN, task.destination, message, ProblemFix.COPY
+                )
             else:
                 message = (
                     f"It cannot be stored as {task.destination}: {reason_of(error)}. "
                     "Make that folder writable, then copy again."
                 )
-                self.findings.add(Fault.CANNOT_STORE, task.path, message, Fix.BY_HAND, run.source)
+                self.problems.add(
+                    ProblemKind.CANNOT_STORE, task.path, message, ProblemFix.BY_HAND, run.source
+                )
 
 
-class _Source:
+class _CopySource:
     """A run's source while it is being copied."""
 
-    def __init__(self, run: Run, folder: Folder) -> None:
+    def __init__(self, run: SourceRun, folder: OpenFolder) -> None:
         self.run, self.folder = run, folder
         self.errors = ErrorStreak(folder.path)
-        self._is_open_to_all = cache(self._look_at_folders)
+        self._is_open_to_all = cache(self._folders_are_public)
 
     def open(self, path: str) -> int:
         try:
@@ -302,7 +324,7 @@ class _Source:
         readable = os.fstat(file).st_mode & _ALL_MAY_READ == _ALL_MAY_READ
         return readable and self._is_open_to_all(path.rpartition("/")[0]) and not _has_acl(file)
 
-    def _look_at_folders(self, folder: str) -> bool:
+    def _folders_are_public(self, folder: str) -> bool:
         path = self.folder.path / folder
         try:
             listable = path.stat().st_mode & _ALL_MAY_READ == _ALL_MAY_READ
@@ -315,7 +337,7 @@ class _Source:
 
 
 def _has_acl(file: int | Path) -> bool:
-    """An access control list may shut out accounts that the mode lets in."""
+    """Whether the file has an access control list, which may deny what its mode allows."""
     with suppress(OSError, AttributeError):
         return "system.posix_acl_access" in os.listxattr(file)
     return False

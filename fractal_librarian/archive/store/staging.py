@@ -1,6 +1,7 @@
-"""The order of writes for a batch of copies: stage, sync, read back, publish, sync, log, sync.
+"""Write a batch of copies in a crash-safe order: stage, sync, read back, publish, sync, log, sync.
 
-So a final name only ever holds whole, checked bytes, and the log never runs ahead of the disk.
+A final name therefore only ever holds complete, checked bytes, and a copy is logged only after it
+is on the disk.
 """
 
 import errno
@@ -12,15 +13,16 @@ from dataclasses import dataclass
 from blake3 import blake3
 
 from fractal_librarian.archive import audit, disk
-from fractal_librarian.archive.errors import ArchiveError, Cause
-from fractal_librarian.archive.folders import Closing, open_regular
-from fractal_librarian.archive.index import Index
-from fractal_librarian.archive.records import Copy
+from fractal_librarian.archive.errors import ArchiveError, ErrorCause
+from fractal_librarian.archive.folders import ClosingDescriptor, open_regular
+from fractal_librarian.archive.index import ArchiveIndex
+from fractal_librarian.archive.records import CopyRecord
+from fractal_librarian.base import files
 
 BATCH_FILES = 1000
 _BATCH_BYTES = 256 << 20
-# One sync of the volume beats many syncs of files, but it waits for other programs' writes too.
-_FEW = 16
+# Syncing the volume is faster than syncing many files, but also waits for other programs' writes.
+_MAX_SINGLE_SYNCS = 16
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 # Errors that concern one name or folder. Any other concerns the disk, and stops the work.
 _ABOUT_ONE_NAME = (
@@ -30,7 +32,7 @@ _ABOUT_ONE_NAME = (
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
+class CopyTask:
     path: str
     destination: str
     size: int
@@ -44,17 +46,19 @@ class SourceFailed(Exception):
         self.error = error
 
 
-class Batch:
+class CopyBatch:
     """Copies in progress, under temporary names in the run's staging folder.
 
     `exposed` counts the private copies that the file system left open to other accounts.
     """
 
-    def __init__(self, index: Index, run: audit.Run, folder: int, tick: Callable[[], None]) -> None:
+    def __init__(
+        self, index: ArchiveIndex, run: audit.SourceRun, folder: int, tick: Callable[[], None]
+    ) -> None:
         self._index, self._run, self._folder, self._tick = index, run, folder, tick
         self._archive = run.destination
-        self._staged: list[tuple[Task, bool]] = []
-        self._adopted: list[Task] = []
+        self._staged: list[tuple[CopyTask, bool]] = []
+        self._adopted: list[CopyTask] = []
         self._bytes = 0
         self.destinations: set[str] = set()
         self.exposed = 0
@@ -62,11 +66,16 @@ class Batch:
     def full(self) -> bool:
         return len(self.destinations) >= BATCH_FILES or self._bytes >= _BATCH_BYTES
 
-    def stage(self, task: Task, source: int, *, public: bool) -> bool:
-        """False if the source's bytes are not the recorded ones; then nothing is kept."""
+    def stage(self, task: CopyTask, source: int, *, public: bool) -> bool:
+        """Copy a file to staging.
+
+        If its hash is not the recorded one, discard it and return False.
+        """
         name, status = str(len(self._staged)), os.fstat(source)
         kept = False
-        with Closing(os.open(name, _NEW, 0o666 if public else 0o600, dir_fd=self._folder)) as file:
+        with ClosingDescriptor(
+            os.open(name, _NEW, 0o666 if public else 0o600, dir_fd=self._folder)
+        ) as file:
             try:
                 disk.bypass_cache(file)
                 kept = self._write(source, file, task.size) == task.hash
@@ -82,13 +91,13 @@ class Batch:
             self._bytes += task.size
         return kept
 
-    def adopt(self, task: Task) -> None:
+    def adopt(self, task: CopyTask) -> None:
         """Log a file that is at the destination already, and has just been read back."""
         self._adopted.append(task)
         self.destinations.add(task.destination)
 
-    def commit(self) -> list[tuple[Task, OSError]]:
-        """Make the batch final. Returns the tasks that could not be given their names."""
+    def commit(self) -> list[tuple[CopyTask, OSError]]:
+        """Check, publish and log the batch. Return the tasks that could not be published."""
         staged, adopted = self._staged, self._adopted
         self._staged, self._adopted, self._bytes, self.destinations = [], [], 0, set()
         if not staged and not adopted:
@@ -122,23 +131,23 @@ class Batch:
             if size < 0:
                 return None
             digest.update(chunk)
-            disk.write_all(file, chunk)
+            files.write_all(file, chunk)
             if len(chunk) == disk.CHUNK:
                 disk.start_writing(file)  # The disk writes while we read, which shortens the sync.
                 self._tick()
 
-    def _read_back(self, staged: list[Task]) -> None:
-        if not (len(staged) > _FEW and disk.sync_volume(self._folder)):
+    def _read_back(self, staged: list[CopyTask]) -> None:
+        if not (len(staged) > _MAX_SINGLE_SYNCS and disk.sync_volume(self._folder)):
             for number in range(len(staged)):
-                with Closing(self._open(number)) as file:
+                with ClosingDescriptor(self._open(number)) as file:
                     disk.sync(file, flush_drive=number == len(staged) - 1)
-        with closing(disk.opened_uncached(range(len(staged)), self._open)) as files:
-            for number, opened in files:
+        with closing(disk.opened_uncached(range(len(staged)), self._open)) as opened_files:
+            for number, opened in opened_files:
                 if isinstance(opened, OSError):
                     raise opened
                 if disk.hash_rest(opened, self._tick) != staged[number].hash:
                     raise ArchiveError(
-                        Cause.CORRUPTION,
+                        ErrorCause.CORRUPTION,
                         f"The copy of {staged[number].path} read back wrong, and was discarded. "
                         f"The disk of {self._archive.path} may be failing: check it before "
                         "copying more.",
@@ -147,8 +156,8 @@ class Batch:
     def _open(self, number: int) -> int:
         return open_regular(self._folder, str(number))
 
-    def _publish(self, staged: list[tuple[Task, bool]]) -> dict[Task, OSError]:
-        """In the order of their names, so that each folder is entered once."""
+    def _publish(self, staged: list[tuple[CopyTask, bool]]) -> dict[CopyTask, OSError]:
+        """Move the files into place in name order, so that each folder is opened once."""
         failed, closed = {}, set()
         for number, (task, public) in sorted(enumerate(staged), key=lambda e: e[1][0].destination):
             path, _, name = task.destination.rpartition("/")
@@ -166,14 +175,14 @@ class Batch:
         return failed
 
     def _close_to_others(self, path: str, folder: int) -> None:
-        """A folder with the owner's own files keeps its permissions: others may depend on them."""
+        """Make a folder private, unless it has the owner's own files, which others may need."""
         if path and os.fstat(folder).st_mode & 0o077:
             query = "SELECT 1 FROM stored WHERE folder = ? AND found"
             if not self._index.value(query, os.fsencode(path)):
                 disk.make_private(folder)
 
-    def _sync_names(self, tasks: list[Task]) -> None:
-        if len(tasks) > _FEW and disk.sync_volume(self._folder):
+    def _sync_names(self, tasks: list[CopyTask]) -> None:
+        if len(tasks) > _MAX_SINGLE_SYNCS and disk.sync_volume(self._folder):
             return
         folders: set[str] = set()
         for task in tasks:
@@ -184,10 +193,14 @@ class Batch:
 
 
 @contextmanager
-def open_batch(index: Index, run: audit.Run, tick: Callable[[], None]) -> Iterator[Batch]:
-    """What was staged but not committed, now or by a killed process, is thrown away."""
-    with Closing(os.dup(run.destination.inner(run.path(audit.STAGING), create=True))) as folder:
-        batch = Batch(index, run, folder, tick)
+def open_batch(
+    index: ArchiveIndex, run: audit.SourceRun, tick: Callable[[], None]
+) -> Iterator[CopyBatch]:
+    """Yield a new batch. Uncommitted files, including those of a killed process, are discarded."""
+    with ClosingDescriptor(
+        os.dup(run.destination.inner(run.path(audit.STAGING), create=True))
+    ) as folder:
+        batch = CopyBatch(index, run, folder, tick)
         batch.clear()
         try:
             yield batch
@@ -198,8 +211,8 @@ def open_batch(index: Index, run: audit.Run, tick: Callable[[], None]) -> Iterat
                 os.rmdir(name, dir_fd=parent)
 
 
-def _entry(task: Task, at: str, *, adopted: bool) -> Copy:
-    return Copy(
+def _entry(task: CopyTask, at: str, *, adopted: bool) -> CopyRecord:
+    return CopyRecord(
         path=task.path,
         destination=task.destination,
         size=task.size,

@@ -1,1 +1,1 @@
-"""Finds capabilities by their words and, where a model is at hand, by their meaning."""
+"""Finds capabilities by keywords and, if an embedding model is available, by meaning."""

@@ -1,7 +1,4 @@
-"""Embeddings kept on disk by their model and text. Losing them costs only time.
-
-Embeds the catalogue in the background, and again in part whenever it changes.
-"""
+"""Computes embeddings of the catalogue in the background, and caches them on disk."""
 
 import logging
 import sqlite3
@@ -16,27 +13,32 @@ from blake3 import blake3
 from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.schemas import properties_of
 from fractal_librarian.broker.search import model_files
-from fractal_librarian.broker.search.index import Index, Likeness
-from fractal_librarian.broker.search.keywords import prose_of, spaced
+from fractal_librarian.broker.search.index import SearchIndex, Similarity
+from fractal_librarian.broker.search.keywords import full_description, split_name
 
 log = logging.getLogger(__name__)
 
 _FILE = "vectors-v1.db"
 
+_MAX_TEXT_CHARS = 1000
+_SAVE_EVERY = 100
+
 
 class VectorCache:
+    """Embeddings keyed by model and text. Errors are only logged, as it can be rebuilt."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / _FILE
 
     def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}
-        with self._forgiving(), self._opened() as db:
+        with self._logging_errors(), self._opened() as db:
             for key in keys:
                 found.update(db.execute("SELECT key, vector FROM vectors WHERE key = ?", (key,)))
         return found
 
     def write(self, vectors: Mapping[bytes, bytes]) -> None:
-        with self._forgiving(), self._opened() as db:
+        with self._logging_errors(), self._opened() as db:
             db.executemany("REPLACE INTO vectors VALUES (?, ?)", vectors.items())
 
     @contextmanager
@@ -47,48 +49,46 @@ class VectorCache:
             yield db
 
     @contextmanager
-    def _forgiving(self) -> Iterator[None]:
+    def _logging_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, sqlite3.OperationalError) as error:
-            log.warning("Embeddings cannot be kept in %s: %s", self._path, error)
+            log.warning("Embeddings cannot be cached in %s: %s", self._path, error)
         except sqlite3.DatabaseError:
-            log.warning("%s is damaged, and is being made again.", self._path)
+            log.warning("%s is damaged, and will be rebuilt.", self._path)
             with suppress(OSError):
                 self._path.unlink()
 
 
-_LONGEST_TEXT = 1000
-_SAVE_EVERY = 100
-
-
-class Encoder(Protocol):
+class TextEncoder(Protocol):
     identity: bytes
 
     def encode(self, text: str) -> bytes: ...
 
-    def likeness_to(self, vectors: Sequence[bytes]) -> Likeness: ...
+    def similarity_to(self, vectors: Sequence[bytes]) -> Similarity: ...
 
 
-class _Closed(Exception):
-    """The process is ending."""
+class _EmbedderClosed(Exception):
+    """Ends the embedding thread."""
 
 
-def _load_onnx(files: model_files.ModelFiles) -> Encoder:
+def _load_onnx(files: model_files.ModelFiles) -> TextEncoder:
     from fractal_librarian.broker.search.encoder import OnnxEncoder
 
     return OnnxEncoder(files)
 
 
 class Embedder:
+    """A thread that updates the embeddings whenever the catalogue changes."""
+
     def __init__(
         self,
         model: str,
         folder: Path,
-        load: Callable[[model_files.ModelFiles], Encoder] = _load_onnx,
+        load: Callable[[model_files.ModelFiles], TextEncoder] = _load_onnx,
     ) -> None:
-        self.trouble = ""
-        """Why it gave up, if it did."""
+        self.error = ""
+        """Why semantic search is unavailable, or an empty string."""
         self._model, self._cache, self._load = model, VectorCache(folder), load
         self._changed = threading.Condition()
         self._stale = self._working = True
@@ -98,9 +98,9 @@ class Embedder:
     @property
     def busy(self) -> bool:
         with self._changed:
-            return (self._stale or self._working) and not (self.trouble or self._closed)
+            return (self._stale or self._working) and not (self.error or self._closed)
 
-    def start(self, current: Callable[[], Index]) -> None:
+    def start(self, current: Callable[[], SearchIndex]) -> None:
         threading.Thread(target=self._work, args=(current,), name="embedder", daemon=True).start()
 
     def refresh(self) -> None:
@@ -109,13 +109,13 @@ class Embedder:
             self._changed.notify()
 
     def close(self) -> None:
-        """Waits for no download, only for one step in native code, where an exit would abort."""
+        """Wait for the current native call, where exiting would abort, but not for a download."""
         self._closed = True
         self.refresh()
         with self._native:
             pass
 
-    def _work(self, current: Callable[[], Index]) -> None:
+    def _work(self, current: Callable[[], SearchIndex]) -> None:
         try:
             files = model_files.on_disk(self._model) or model_files.download(self._model)
             with self._step():
@@ -124,14 +124,14 @@ class Embedder:
                 if (index := current()).capabilities:
                     vectors = self._vectors(encoder, index.capabilities)
                     with self._step():
-                        index.likeness = encoder.likeness_to(vectors)
-        except _Closed:
+                        index.similarity = encoder.similarity_to(vectors)
+        except _EmbedderClosed:
             pass
         except Exception as error:
-            expected = isinstance(error, model_files.NoModel)
-            trouble = str(error) if expected else f"{self._model} cannot be run: {error}"
-            log.warning("Search uses keywords only. %s", trouble)
-            self.trouble = trouble
+            expected = isinstance(error, model_files.ModelUnavailable)
+            message = str(error) if expected else f"{self._model} cannot be run: {error}"
+            log.warning("Search uses keywords only. %s", message)
+            self.error = message
 
     def _await_change(self) -> bool:
         with self._changed:
@@ -140,7 +140,7 @@ class Embedder:
             self._stale, self._working = False, True
         return not self._closed
 
-    def _vectors(self, encoder: Encoder, capabilities: Sequence[Capability]) -> list[bytes]:
+    def _vectors(self, encoder: TextEncoder, capabilities: Sequence[Capability]) -> list[bytes]:
         texts = [_text_of(found) for found in capabilities]
         keys = [blake3(encoder.identity + text.encode(errors="replace")).digest() for text in texts]
         known = self._cache.read(keys)
@@ -158,11 +158,11 @@ class Embedder:
     def _step(self) -> Iterator[None]:
         with self._native:
             if self._closed:
-                raise _Closed
+                raise _EmbedderClosed
             yield
 
 
 def _text_of(found: Capability) -> str:
-    arguments = map(spaced, properties_of(found.input_schema))
-    parts = (f"{spaced(found.name)}:", prose_of(found), found.keywords, *arguments)
-    return " ".join(filter(None, parts))[:_LONGEST_TEXT]
+    arguments = map(split_name, properties_of(found.input_schema))
+    parts = (f"{split_name(found.name)}:", full_description(found), found.keywords, *arguments)
+    return " ".join(filter(None, parts))[:_MAX_TEXT_CHARS]

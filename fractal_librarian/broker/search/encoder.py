@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from blake3 import blake3
 
-from fractal_librarian.broker.search.index import Likeness
+from fractal_librarian.broker.search.index import Similarity
 from fractal_librarian.broker.search.model_files import ModelFiles
 
-_MOST_TOKENS = 128
+_MAX_TOKENS = 128
 
 
 class OnnxEncoder:
@@ -28,21 +28,21 @@ class OnnxEncoder:
         self._inputs = [given.name for given in self._session.get_inputs()]
 
     def encode(self, text: str) -> bytes:
-        """One text at a time: in a batch, a quantised model's vectors depend on each other."""
+        """Encode one text. Batching would make a quantised model's vectors depend on each other."""
         whole = self._tokenizer.encode(text.encode(errors="replace").decode(), padding=None).ids
-        ids = np.array([[*whole[:-1][: _MOST_TOKENS - 1], whole[-1]]], np.int64)
+        ids = np.array([[*whole[:-1][: _MAX_TOKENS - 1], whole[-1]]], np.int64)
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
         tokens = self._session.run(None, {name: feed[name] for name in self._inputs})[0]
         mean = tokens.reshape(-1, tokens.shape[-1]).mean(axis=0)
         return bytes((mean / np.linalg.norm(mean)).astype("<f4").tobytes())
 
-    def likeness_to(self, vectors: Sequence[bytes]) -> Likeness:
+    def similarity_to(self, vectors: Sequence[bytes]) -> Similarity:
         matrix = np.frombuffer(b"".join(vectors), "<f4").reshape(len(vectors), -1)
 
-        def likeness(query: str) -> list[float]:
-            # Unlike `@`, einsum wakes no pool of threads, which costs more than it saves here.
+        def similarity(query: str) -> list[float]:
+            # `@` would use a thread pool, which costs more than it saves at this size.
             return list(
                 np.einsum("ij,j", matrix, np.frombuffer(self.encode(query), "<f4")).tolist()
             )
 
-        return likeness
+        return similarity

@@ -1,4 +1,4 @@
-"""Where an embedding model's files are: in a folder, or on the hub."""
+"""Finds an embedding model's files on disk, or downloads them from the Hugging Face hub."""
 
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,11 +12,11 @@ NO_MODEL = "none"
 _EXTRA = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
 _TOKENIZER = "tokenizer.json"
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
-class NoModel(Exception):
-    """Why keywords must serve alone, and what would change that."""
+class ModelUnavailable(Exception):
+    """The model cannot be used. The message gives the cause and the fix."""
 
 
 @dataclass(frozen=True)
@@ -30,22 +30,26 @@ def extra_installed() -> bool:
 
 
 def on_disk(model: str) -> ModelFiles | None:
-    """The model's files, or None if they have yet to be downloaded. Asks no server."""
+    """Return the model's files, or None if they need downloading. This uses no network."""
     if model == NO_MODEL:
-        raise NoModel('The model under [search] is "none".')
+        raise ModelUnavailable('The model under [search] is "none".')
     if not extra_installed():
-        raise NoModel(f"The `semantic` extra is missing: {install_command('semantic')}")
+        raise ModelUnavailable(f"The `semantic` extra is missing: {install_command('semantic')}")
     if model.startswith(("/", "~")):
-        if files := _within(Path(model).expanduser()):
+        if files := _find_files(Path(model).expanduser()):
             return files
-        raise NoModel(f"{model} must be a folder that holds {_TOKENIZER} and model.onnx.")
+        raise ModelUnavailable(
+            f"{model} must be a folder that contains {_TOKENIZER} and model.onnx."
+        )
     from huggingface_hub import try_to_load_from_cache
 
     try:
         tokenizer = try_to_load_from_cache(model, _TOKENIZER)
     except ValueError as error:
-        raise NoModel(f"{model} is neither a model's name nor a folder's full path.") from error
-    return _within(Path(tokenizer).parent) if isinstance(tokenizer, str) else None
+        raise ModelUnavailable(
+            f"{model} is neither a model's name nor a folder's full path."
+        ) from error
+    return _find_files(Path(tokenizer).parent) if isinstance(tokenizer, str) else None
 
 
 def download(model: str) -> ModelFiles:
@@ -55,21 +59,21 @@ def download(model: str) -> ModelFiles:
     try:
         for weights in _WEIGHTS:
             try:
-                # A download retries for long; this says at once that the hub is out of reach.
-                get_hf_file_metadata(hf_hub_url(model, weights), timeout=_PATIENCE_SECONDS)
+                # Fail quickly if the hub is unreachable. A download would retry for a long time.
+                get_hf_file_metadata(hf_hub_url(model, weights), timeout=_TIMEOUT_SECONDS)
             except EntryNotFoundError:
                 continue
             return ModelFiles(*(Path(hf_hub_download(model, f)) for f in (_TOKENIZER, weights)))
     except Exception as error:
         cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
-        raise NoModel(
+        raise ModelUnavailable(
             f"{model} cannot be downloaded: {cause}. The next start tries again; "
             "or name a folder as the model under [search]."
         ) from error
-    raise NoModel(f"{model} has no model.onnx. Name an ONNX model under [search].")
+    raise ModelUnavailable(f"{model} has no model.onnx. Name an ONNX model under [search].")
 
 
-def _within(folder: Path) -> ModelFiles | None:
+def _find_files(folder: Path) -> ModelFiles | None:
     weights = next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None)
     tokenizer = folder / _TOKENIZER
     return ModelFiles(tokenizer, weights) if weights and tokenizer.is_file() else None

@@ -1,11 +1,11 @@
-"""What may be believed, and the one table that says when. Pure."""
+"""The kinds of belief, and the table of rules that add beliefs and change their state."""
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
 
-class Kind(StrEnum):
-    """The types of belief, the most urgent first."""
+class BeliefKind(StrEnum):
+    """The kinds of belief, most urgent first."""
 
     ACTION_BLOCKED = auto()
     USER_APPROVAL_PENDING = auto()
@@ -20,140 +20,148 @@ class Kind(StrEnum):
     VALIDATION_COMPLETE = auto()
 
 
-class State(StrEnum):
+class BeliefState(StrEnum):
     ACTIVE = auto()
     WEAKENED = auto()
-    """Something happened that may have changed it, and nothing has shown either way."""
+    """A later event may have made it false, and nothing has confirmed or disproved it."""
     CONTRADICTED = auto()
     """A later entry showed the opposite."""
     RETIRED = auto()
-    """It ran its course."""
+    """It no longer applies."""
 
 
-class Event(Enum):
-    """What an entry can mean. One entry may mean several things."""
+class BeliefEvent(Enum):
+    """An event that rules react to. One entry can produce several."""
 
     JOB_BEGAN = auto()
     JOB_ENDED = auto()
     ADMITTED = auto()
-    WORKED = auto()
-    LOOKED = auto()
+    SUCCEEDED = auto()
+    READ = auto()
     CHANGED = auto()
     FAILED = auto()
     RUN_FAILED = auto()
     """A job or a check failed."""
     CHECK_PASSED = auto()
-    CHECK_FELL_SHORT = auto()
+    CHECK_INSUFFICIENT = auto()
     CHECK_FAILED = auto()
     SETTLED = auto()
     """A check passed, in a mission that names no proofs."""
     PROVED = auto()
-    """The proofs at hand now settle `done_when`."""
+    """The mission's proofs now satisfy `done_when`."""
     UNPROVED = auto()
     REFUSED = auto()
-    HELD = auto()
+    APPROVAL_NEEDED = auto()
     APPROVED = auto()
     DECLINED = auto()
     STOPPED = auto()
-    LIFTED = auto()
+    STOP_CLEARED = auto()
     ENDED = auto()
 
 
-class Scope(Enum):
+class RuleScope(Enum):
     CALL = auto()
-    """Beliefs about this very call."""
+    """Beliefs about this exact call."""
     CAPABILITY = auto()
     """Beliefs about any call of this capability."""
     MISSION = auto()
 
 
 @dataclass(frozen=True)
-class Form:
-    """Forms a belief, or renews the one that stands within the scope."""
+class AddBelief:
+    """A rule that adds a belief, or renews the current one in its scope."""
 
-    kind: Kind
-    scope: Scope
+    kind: BeliefKind
+    scope: RuleScope
     claim: str
-    given: Kind | None = None
-    """Only while a belief of this kind stands. It is cited, and is the claim's `{about}`."""
-    unless: Kind | None = None
+    given: BeliefKind | None = None
+    """Requires an active belief of this kind, which is cited and fills in `{about}`."""
+    unless: BeliefKind | None = None
 
 
 @dataclass(frozen=True)
-class Revise:
-    """Moves the beliefs that stand within the scope to another state."""
+class SetState:
+    """A rule that sets the state of the current beliefs in its scope."""
 
-    kind: Kind
-    scope: Scope
-    state: State
+    kind: BeliefKind
+    scope: RuleScope
+    state: BeliefState
 
 
-BLOCKED, READY = Kind.ACTION_BLOCKED, Kind.ACTION_READY
-APPROVAL, REPORT = Kind.USER_APPROVAL_PENDING, Kind.REPORT_READY
-RUNNING, RUN_FAILED = Kind.PIPELINE_RUNNING, Kind.PIPELINE_FAILED
-PENDING, VALID = Kind.VALIDATION_PENDING, Kind.VALIDATION_COMPLETE
-FAILURE, FIX = Kind.FAILURE_SIGNATURE_ACTIVE, Kind.FIX_ATTEMPTED
-DIAGNOSIS = Kind.ISSUE_UNDER_DIAGNOSIS
-CALL, CAPABILITY, MISSION = Scope
-ACTIVE, WEAKENED, CONTRADICTED, RETIRED = State
+BLOCKED, READY = BeliefKind.ACTION_BLOCKED, BeliefKind.ACTION_READY
+APPROVAL, REPORT = BeliefKind.USER_APPROVAL_PENDING, BeliefKind.REPORT_READY
+RUNNING, RUN_FAILED = BeliefKind.PIPELINE_RUNNING, BeliefKind.PIPELINE_FAILED
+PENDING, VALID = BeliefKind.VALIDATION_PENDING, BeliefKind.VALIDATION_COMPLETE
+FAILURE, FIX = BeliefKind.FAILURE_SIGNATURE_ACTIVE, BeliefKind.FIX_ATTEMPTED
+DIAGNOSIS = BeliefKind.ISSUE_UNDER_DIAGNOSIS
+CALL, CAPABILITY, MISSION = RuleScope
+ACTIVE, WEAKENED, CONTRADICTED, RETIRED = BeliefState
 
-RULES: dict[Event, tuple[Form | Revise, ...]] = {
-    Event.JOB_BEGAN: (Form(RUNNING, CALL, "{name} runs as job {detail}"),),
-    Event.JOB_ENDED: (Revise(RUNNING, CALL, RETIRED),),
-    Event.ADMITTED: (
-        Revise(APPROVAL, CALL, RETIRED),
-        Revise(READY, CALL, RETIRED),
-        Revise(BLOCKED, CALL, CONTRADICTED),
-        Revise(BLOCKED, CAPABILITY, WEAKENED),
+RULES: dict[BeliefEvent, tuple[AddBelief | SetState, ...]] = {
+    BeliefEvent.JOB_BEGAN: (AddBelief(RUNNING, CALL, "{name} runs as job {detail}"),),
+    BeliefEvent.JOB_ENDED: (SetState(RUNNING, CALL, RETIRED),),
+    BeliefEvent.ADMITTED: (
+        SetState(APPROVAL, CALL, RETIRED),
+        SetState(READY, CALL, RETIRED),
+        SetState(BLOCKED, CALL, CONTRADICTED),
+        SetState(BLOCKED, CAPABILITY, WEAKENED),
     ),
-    Event.WORKED: (
-        Revise(FAILURE, CALL, CONTRADICTED),
-        Revise(FAILURE, CAPABILITY, WEAKENED),
-        Revise(RUN_FAILED, CALL, CONTRADICTED),
-        Revise(RUN_FAILED, CAPABILITY, WEAKENED),
-        Revise(DIAGNOSIS, CAPABILITY, RETIRED),
-        Revise(FIX, CAPABILITY, RETIRED),
+    BeliefEvent.SUCCEEDED: (
+        SetState(FAILURE, CALL, CONTRADICTED),
+        SetState(FAILURE, CAPABILITY, WEAKENED),
+        SetState(RUN_FAILED, CALL, CONTRADICTED),
+        SetState(RUN_FAILED, CAPABILITY, WEAKENED),
+        SetState(DIAGNOSIS, CAPABILITY, RETIRED),
+        SetState(FIX, CAPABILITY, RETIRED),
     ),
-    Event.LOOKED: (
-        Form(DIAGNOSIS, CAPABILITY, "looking into why {about} failed", FAILURE, unless=DIAGNOSIS),
+    BeliefEvent.READ: (
+        AddBelief(
+            DIAGNOSIS, CAPABILITY, "looking into why {about} failed", FAILURE, unless=DIAGNOSIS
+        ),
     ),
-    Event.CHANGED: (
-        Form(FIX, CAPABILITY, "{name} came after {about} failed; not tried again", given=FAILURE),
-        Form(PENDING, MISSION, "{name} {detail}; no check has passed since"),
-        Revise(DIAGNOSIS, MISSION, RETIRED),
-        Revise(VALID, MISSION, WEAKENED),
-        Revise(REPORT, MISSION, WEAKENED),
+    BeliefEvent.CHANGED: (
+        AddBelief(
+            FIX, CAPABILITY, "{name} came after {about} failed; not tried again", given=FAILURE
+        ),
+        AddBelief(PENDING, MISSION, "{name} {detail}; no check has passed since"),
+        SetState(DIAGNOSIS, MISSION, RETIRED),
+        SetState(VALID, MISSION, WEAKENED),
+        SetState(REPORT, MISSION, WEAKENED),
     ),
-    Event.FAILED: (
-        Form(FAILURE, CALL, "{name} gave {detail}"),
-        Revise(FIX, CALL, CONTRADICTED),
+    BeliefEvent.FAILED: (
+        AddBelief(FAILURE, CALL, "{name} gave {detail}"),
+        SetState(FIX, CALL, CONTRADICTED),
     ),
-    Event.RUN_FAILED: (Form(RUN_FAILED, CALL, "{name} failed"),),
-    Event.CHECK_PASSED: (
-        Form(VALID, CAPABILITY, "{name} passed"),
-        Revise(PENDING, MISSION, RETIRED),
+    BeliefEvent.RUN_FAILED: (AddBelief(RUN_FAILED, CALL, "{name} failed"),),
+    BeliefEvent.CHECK_PASSED: (
+        AddBelief(VALID, CAPABILITY, "{name} passed"),
+        SetState(PENDING, MISSION, RETIRED),
     ),
-    Event.CHECK_FELL_SHORT: (
-        Form(PENDING, MISSION, "{name} ran, and is no proof yet"),
-        Revise(VALID, CAPABILITY, CONTRADICTED),
+    BeliefEvent.CHECK_INSUFFICIENT: (
+        AddBelief(PENDING, MISSION, "{name} ran, and is no proof yet"),
+        SetState(VALID, CAPABILITY, CONTRADICTED),
     ),
-    Event.CHECK_FAILED: (
-        Revise(VALID, CAPABILITY, CONTRADICTED),
-        Revise(REPORT, MISSION, WEAKENED),
+    BeliefEvent.CHECK_FAILED: (
+        SetState(VALID, CAPABILITY, CONTRADICTED),
+        SetState(REPORT, MISSION, WEAKENED),
     ),
-    Event.SETTLED: (
-        Form(REPORT, MISSION, "{name} passed after the last change", PENDING, unless=RUN_FAILED),
+    BeliefEvent.SETTLED: (
+        AddBelief(
+            REPORT, MISSION, "{name} passed after the last change", PENDING, unless=RUN_FAILED
+        ),
     ),
-    Event.PROVED: (Form(REPORT, MISSION, "the goal is proved"),),
-    Event.UNPROVED: (Revise(REPORT, MISSION, CONTRADICTED),),
-    Event.REFUSED: (Form(BLOCKED, CALL, "a call of {name} was {detail}"),),
-    Event.HELD: (Form(APPROVAL, CALL, "{name} waits for the operator"),),
-    Event.DECLINED: (Revise(APPROVAL, CALL, RETIRED),),
-    Event.APPROVED: (
-        Form(READY, CALL, "{about} is approved, once", given=APPROVAL),
-        Revise(APPROVAL, CALL, RETIRED),
+    BeliefEvent.PROVED: (AddBelief(REPORT, MISSION, "the goal is proved"),),
+    BeliefEvent.UNPROVED: (SetState(REPORT, MISSION, CONTRADICTED),),
+    BeliefEvent.REFUSED: (AddBelief(BLOCKED, CALL, "a call of {name} was {detail}"),),
+    BeliefEvent.APPROVAL_NEEDED: (AddBelief(APPROVAL, CALL, "{name} waits for the operator"),),
+    BeliefEvent.DECLINED: (SetState(APPROVAL, CALL, RETIRED),),
+    BeliefEvent.APPROVED: (
+        AddBelief(READY, CALL, "{about} is approved, once", given=APPROVAL),
+        SetState(APPROVAL, CALL, RETIRED),
     ),
-    Event.STOPPED: (Form(BLOCKED, CALL, "all work is stopped: {name}"),),
-    Event.LIFTED: (Revise(BLOCKED, CALL, RETIRED),),
-    Event.ENDED: tuple(Revise(kind, MISSION, RETIRED) for kind in Kind if kind is not VALID),
+    BeliefEvent.STOPPED: (AddBelief(BLOCKED, CALL, "all work is stopped: {name}"),),
+    BeliefEvent.STOP_CLEARED: (SetState(BLOCKED, CALL, RETIRED),),
+    BeliefEvent.ENDED: tuple(
+        SetState(kind, MISSION, RETIRED) for kind in BeliefKind if kind is not VALID
+    ),
 }

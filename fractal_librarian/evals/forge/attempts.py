@@ -1,6 +1,6 @@
-"""A mission as the ledger holds it, for one viewer.
+"""Attempts, and a pupil's trend across them.
 
-A pupil's grid over time. One attempt is a snapshot; a trend needs three that are comparable.
+An attempt is one mission with its ratings and awards. A trend needs three comparable attempts.
 """
 
 from collections import defaultdict
@@ -9,16 +9,18 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from itertools import pairwise
 
-from fractal_librarian.evals.forge import awards, evidence_card, ratings
+from fractal_librarian.evals.forge import awards, infrastructure_faults, ratings
 from fractal_librarian.evals.forge.awards import Phoenix, Star
-from fractal_librarian.evals.forge.facts import Account, Shown
+from fractal_librarian.evals.forge.facts import AgentAccount, LessonShown
+from fractal_librarian.evals.forge.ledger_records import entries_of
 from fractal_librarian.evals.forge.lessons import series_of
-from fractal_librarian.evals.forge.marks import each
 from fractal_librarian.evals.forge.ratings import Cell, Viewer
-from fractal_librarian.evals.forge.scale import Coordinate, Dimension
+from fractal_librarian.evals.rating_scale import Coordinate, Dimension
 from fractal_librarian.journal import Reader, Value
 from fractal_librarian.journal.entries import seq_of
-from fractal_librarian.lease.mission_state import Mission, State, load, missions
+from fractal_librarian.lease.mission_state import Mission, MissionStatus, load, missions
+
+TREND_LENGTH = 3
 
 
 class Attempt(Value):
@@ -29,12 +31,12 @@ class Attempt(Value):
     model: str | None
     difficulty: str | None
     began: datetime
-    state: State
+    state: MissionStatus
     fault: str | None
-    """The infrastructure's fault that ended it. Such an attempt stays out of trends."""
+    """The infrastructure fault that ended the attempt. If set, trends skip the attempt."""
     lesson_shown: str | None
     account: dict[str, str] | None
-    """The agent's own, which is no evidence."""
+    """The agent's own description of the attempt. It is not evidence."""
     cells: tuple[Cell, ...]
     stars: tuple[Star, ...]
     phoenixes: tuple[Phoenix, ...]
@@ -44,8 +46,9 @@ class Attempt(Value):
 
 
 def attempt(reader: Reader, mission: Mission, viewer: Viewer) -> Attempt:
+    """Return a mission's ledger data, with only the ratings that `viewer` may see."""
     lease = mission.lease
-    account = next(reader.entries(mission.id, [Account], newest_first=True, limit=1), None)
+    account = next(reader.entries(mission.id, [AgentAccount], newest_first=True, limit=1), None)
     return Attempt(
         mission=mission.id,
         goal=lease.goal,
@@ -54,27 +57,16 @@ def attempt(reader: Reader, mission: Mission, viewer: Viewer) -> Attempt:
         model=lease.model,
         difficulty=lease.difficulty,
         began=mission.grant.granted_at,
-        state=mission.standing.state(datetime.now(UTC)),
+        state=mission.state.status(datetime.now(UTC)),
         fault=_ending_fault(reader, mission),
-        lesson_shown=next((fact.lesson for _, fact in each(reader, Shown, mission.id)), None),
+        lesson_shown=next(
+            (fact.lesson for _, fact in entries_of(reader, LessonShown, mission.id)), None
+        ),
         account=reader.body(account.seq) if account else None,
         cells=ratings.cells(reader, mission.id, viewer),
         stars=awards.stars(reader, mission.id),
         phoenixes=awards.phoenixes(reader, mission.id),
     )
-
-
-def _ending_fault(reader: Reader, mission: Mission) -> str | None:
-    """A fault ended the attempt if that is not complete, and no work ran after the fault."""
-    if mission.standing.ended is State.COMPLETE:
-        return None
-    for fault in evidence_card.faults(reader, mission.id):
-        if any((seq_of(receipt) or 0) >= mission.standing.last_work for receipt in fault.receipts):
-            return fault.what
-    return None
-
-
-NEEDED = 3
 
 
 class Direction(StrEnum):
@@ -93,7 +85,7 @@ class Trend(Value):
     cautions: tuple[str, ...]
 
 
-class Grid(Value):
+class RatingGrid(Value):
     """One pupil's attempts at one series, oldest first."""
 
     pupil: str | None
@@ -102,45 +94,61 @@ class Grid(Value):
     trends: tuple[Trend, ...]
 
 
-def in_order(reader: Reader, found: Iterable[Grid]) -> tuple[Attempt, ...]:
-    """The attempts of these grids, in the journal's order."""
+def in_order(reader: Reader, found: Iterable[RatingGrid]) -> tuple[Attempt, ...]:
+    """Return the attempts of all these grids, in the order in which they were granted."""
     attempts = (each for grid in found for each in grid.attempts)
     return tuple(sorted(attempts, key=lambda each: load(reader, each.mission).grant.seq))
 
 
 def grids(
     reader: Reader, viewer: Viewer, *, pupil: str | None = None, series: str | None = None
-) -> tuple[Grid, ...]:
+) -> tuple[RatingGrid, ...]:
+    """Return one grid for each pupil and series that matches the filters."""
     groups = defaultdict(list)
     for mission in missions(reader):
         lease = mission.lease
         if pupil in (None, lease.pupil) and series in (None, series_of(lease)):
             groups[lease.pupil, series_of(lease)].append(attempt(reader, mission, viewer))
     return tuple(
-        Grid(
-            pupil=who,
-            series=what,
+        RatingGrid(
+            pupil=name,
+            series=series_name,
             attempts=tuple(attempts),
             trends=tuple(trend(attempts, dimension) for dimension in Dimension),
         )
-        for (who, what), attempts in groups.items()
+        for (name, series_name), attempts in groups.items()
     )
 
 
 def trend(attempts: Sequence[Attempt], dimension: Dimension) -> Trend:
-    """How the mentor's coordinate moved. Self-ratings make no trend. Pure."""
+    """Return how the mentor's coordinate changed. Self-ratings are ignored."""
     rated = [(a, a.cell(dimension).mentor.coordinate) for a in attempts if not a.fault]
-    counted = [(a, coordinate) for a, coordinate in rated if coordinate][-NEEDED:]
+    counted = [(a, coordinate) for a, coordinate in rated if coordinate][-TREND_LENGTH:]
     return Trend(
         dimension=dimension,
         direction=_direction([coordinate for _, coordinate in counted]),
         missions=tuple(a.mission for a, _ in counted),
-        cautions=_cautions([a for a, _ in counted], dimension) if len(counted) == NEEDED else (),
+        cautions=_cautions([a for a, _ in counted], dimension)
+        if len(counted) == TREND_LENGTH
+        else (),
     )
 
 
+def _ending_fault(reader: Reader, mission: Mission) -> str | None:
+    """Return the infrastructure fault that ended the attempt, if there is one.
+
+    A fault counts if the mission is not complete and no work ran after the fault.
+    """
+    if mission.state.ended is MissionStatus.COMPLETE:
+        return None
+    for fault in infrastructure_faults.faults(reader, mission.id):
+        if any((seq_of(receipt) or 0) >= mission.state.last_work for receipt in fault.receipts):
+            return fault.what
+    return None
+
+
 def _direction(coordinates: Sequence[Coordinate]) -> Direction:
-    if len(coordinates) < NEEDED:
+    if len(coordinates) < TREND_LENGTH:
         return Direction.TOO_FEW
     steps = list(pairwise(coordinate.place for coordinate in coordinates))
     rose, fell = any(a < b for a, b in steps), any(a > b for a, b in steps)
@@ -151,9 +159,9 @@ def _direction(coordinates: Sequence[Coordinate]) -> Direction:
 
 def _cautions(attempts: Sequence[Attempt], dimension: Dimension) -> tuple[str, ...]:
     given = [a.cell(dimension).mentor.current for a in attempts]
-    holds = {
+    cautions = {
         "the model differs": len({a.model for a in attempts}) > 1,
         "the difficulty differs": len({a.difficulty for a in attempts}) > 1,
         "a rating is provisional": any(rating and rating.provisional for rating in given),
     }
-    return tuple(caution for caution, so in holds.items() if so)
+    return tuple(caution for caution, applies in cautions.items() if applies)

@@ -1,19 +1,30 @@
-"""Gold stars and Phoenix Gold. Neither changes a rating."""
+"""The two awards. Neither changes a rating.
+
+A gold star praises a specific behaviour. Phoenix Gold marks a failure that led to a lasting
+improvement.
+"""
 
 from collections.abc import Sequence
 
-from fractal_librarian.evals.forge.facts import Starred, Transformed
-from fractal_librarian.evals.forge.marks import Mark, cited, each, fields, signed, written
+from fractal_librarian.evals.forge.facts import PhoenixAwarded, StarAwarded
+from fractal_librarian.evals.forge.ledger_records import (
+    LedgerRecord,
+    entries_of,
+    record_fields,
+    valid_name,
+    valid_receipts,
+    valid_text,
+)
 from fractal_librarian.journal import Journal, Reader, Role
 from fractal_librarian.lease import operator_actions
 
 
-class Star(Mark):
+class Star(LedgerRecord):
     behaviour: str
 
 
-class Phoenix(Mark):
-    """Its receipts show the failure."""
+class Phoenix(LedgerRecord):
+    """A Phoenix Gold award. Its receipts show the failure."""
 
     failure: str
     improvement: str
@@ -22,11 +33,11 @@ class Phoenix(Mark):
 def star(
     journal: Journal, mission: str, behaviour: str, *, receipts: Sequence[str], by: str = "mentor"
 ) -> Star:
-    """Praise a behaviour by name."""
-    body = {"behaviour": written("behaviour", behaviour, 300)}
+    """Award a gold star for the described behaviour."""
+    body = {"behaviour": valid_text("behaviour", behaviour, 300)}
     with journal.writing() as writer:
         mission = operator_actions.find(writer, mission).id
-        fact = Starred(receipts=cited(writer, mission, receipts), by=signed(by))
+        fact = StarAwarded(receipts=valid_receipts(writer, mission, receipts), by=valid_name(by))
         writer.append(mission, Role.MENTOR, fact, body)
         return stars(writer, mission)[-1]
 
@@ -40,25 +51,28 @@ def phoenix(
     receipts: Sequence[str],
     by: str = "mentor",
 ) -> Phoenix:
-    """Link a failure, which the receipts show, to the durable improvement that it led to."""
+    """Award Phoenix Gold. `receipts` must show the failure."""
     body = {
-        "failure": written("failure", failure),
-        "improvement": written("improvement", improvement),
+        "failure": valid_text("failure", failure),
+        "improvement": valid_text("improvement", improvement),
     }
     with journal.writing() as writer:
         mission = operator_actions.find(writer, mission).id
-        fact = Transformed(receipts=cited(writer, mission, receipts), by=signed(by))
+        fact = PhoenixAwarded(receipts=valid_receipts(writer, mission, receipts), by=valid_name(by))
         writer.append(mission, Role.MENTOR, fact, body)
         return phoenixes(writer, mission)[-1]
 
 
 def stars(reader: Reader, mission: str) -> tuple[Star, ...]:
-    found = each(reader, Starred, mission)
-    return tuple(Star.model_validate(fields(reader, entry, "behaviour")) for entry, _ in found)
+    found = entries_of(reader, StarAwarded, mission)
+    return tuple(
+        Star.model_validate(record_fields(reader, entry, "behaviour")) for entry, _ in found
+    )
 
 
 def phoenixes(reader: Reader, mission: str) -> tuple[Phoenix, ...]:
     found = (
-        fields(reader, e, "failure", "improvement") for e, _ in each(reader, Transformed, mission)
+        record_fields(reader, e, "failure", "improvement")
+        for e, _ in entries_of(reader, PhoenixAwarded, mission)
     )
     return tuple(map(Phoenix.model_validate, found))

@@ -1,6 +1,7 @@
-"""Each intervention as a training example: what led to it, what was said, and what followed.
+"""Export the whole ledger as one document, or mentors' advice as training examples.
 
-The whole ledger as one document, for the operator. Nothing in it is veiled.
+Exports are for the operator, so no rating is hidden. The names and docstrings of the classes that
+`Ledger` contains appear in forge-ledger.schema.json, so those names must not change.
 """
 
 import json
@@ -10,19 +11,19 @@ from typing import Literal
 from pydantic.json_schema import GenerateJsonSchema
 
 from fractal_librarian.evals.forge.attempts import Attempt, Trend, grids, in_order
+from fractal_librarian.evals.forge.ledger_records import entries_of
 from fractal_librarian.evals.forge.lessons import Lesson, lessons
-from fractal_librarian.evals.forge.marks import each
 from fractal_librarian.evals.forge.ratings import Viewer
 from fractal_librarian.evals.mentoring.facts import Advised
-from fractal_librarian.evals.trace.events import Reported
+from fractal_librarian.evals.trace.events import CallReported
 from fractal_librarian.journal import Entry, Json, Reader, Value
 from fractal_librarian.lease.facts import Replied
-from fractal_librarian.lease.mission_state import load
+from fractal_librarian.lease.mission_state import MissionStatus, load
 
 CALLS_AROUND = 8
 
 
-class Exchange(Value):
+class ExampleCall(Value):
     receipt: str
     operation: str
     name: str
@@ -32,27 +33,29 @@ class Exchange(Value):
     witnessed: bool
 
 
-class Example(Value):
+class TrainingExample(Value):
+    """One piece of advice, with the calls made before and after it."""
+
     version: Literal[1] = 1
     receipt: str
     mission: str
     pupil: str | None
     goal: str
-    before: tuple[Exchange, ...]
+    before: tuple[ExampleCall, ...]
     question: Json | None
     correction: str
     mentor: str
     model_labelled: bool
-    after: tuple[Exchange, ...]
-    """Up to the next intervention. That they followed does not make them right."""
+    after: tuple[ExampleCall, ...]
+    """The calls up to the next advice. They are not necessarily correct."""
 
 
-def examples(reader: Reader) -> Iterator[Example]:
-    """One for each intervention whose text has not been erased."""
-    for entry, fact in list(each(reader, Advised, None)):
+def examples(reader: Reader) -> Iterator[TrainingExample]:
+    """Yield one example for each piece of advice whose text has not been erased."""
+    for entry, fact in list(entries_of(reader, Advised, None)):
         if not (text := (reader.body(entry.seq) or {}).get("text")):
             continue
-        mission, calls = entry.mission, (Replied, Reported)
+        mission, calls = entry.mission, (Replied, CallReported)
         following = next(reader.entries(mission, [Advised], after=entry.seq, limit=1), None)
         end = following.seq if following else reader.head()[0] + 1
         before = reader.entries(
@@ -60,26 +63,26 @@ def examples(reader: Reader) -> Iterator[Example]:
         )
         after = reader.entries(mission, calls, after=entry.seq, before=end, limit=CALLS_AROUND)
         lease = load(reader, mission).lease
-        yield Example(
+        yield TrainingExample(
             receipt=entry.receipt,
             mission=mission,
             pupil=lease.pupil,
             goal=lease.goal,
-            before=tuple(_exchanges(reader, before))[::-1],
+            before=tuple(_example_calls(reader, before))[::-1],
             question=reader.body(fact.question) if fact.question else None,
             correction=text,
             mentor=fact.mentor,
             model_labelled=fact.model,
-            after=tuple(_exchanges(reader, after)),
+            after=tuple(_example_calls(reader, after)),
         )
 
 
-def _exchanges(reader: Reader, entries: Iterable[Entry]) -> Iterator[Exchange]:
+def _example_calls(reader: Reader, entries: Iterable[Entry]) -> Iterator[ExampleCall]:
     for entry in entries:
         body = reader.body(entry.seq)
         match entry.fact:
             case Replied() as reply:
-                yield Exchange(
+                yield ExampleCall(
                     receipt=entry.receipt,
                     operation=reply.operation,
                     name=reply.name,
@@ -88,8 +91,8 @@ def _exchanges(reader: Reader, entries: Iterable[Entry]) -> Iterator[Exchange]:
                     got=body,
                     witnessed=not reply.runtime,
                 )
-            case Reported(tool=tool, outcome=outcome):
-                yield Exchange(
+            case CallReported(tool=tool, outcome=outcome):
+                yield ExampleCall(
                     receipt=entry.receipt,
                     operation="invoke",
                     name=tool,
@@ -106,12 +109,12 @@ class SeriesTrend(Trend):
 
 
 class Ledger(Value):
-    """forge-ledger.json. The scale is ordinal: do not average it."""
+    """The contents of forge-ledger.json. The scale is ordinal: do not average it."""
 
     format: Literal["forge-ledger"]
     version: Literal[1]
     journal_head: str
-    """The hash of the last entry that it was read from."""
+    """The hash of the last journal entry at the time of the export."""
     attempts: tuple[Attempt, ...]
     lessons: tuple[Lesson, ...]
     trends: tuple[SeriesTrend, ...]
@@ -135,6 +138,7 @@ def ledger(reader: Reader) -> Ledger:
 
 
 def schema_text() -> str:
-    """What forge-ledger.schema.json, beside this file, must hold."""
+    """Return the expected contents of forge-ledger.schema.json."""
     schema = {"$schema": GenerateJsonSchema.schema_dialect, **Ledger.model_json_schema()}
-    return json.dumps(schema, indent=2) + "\n"
+    # The published schema calls this type "State".
+    return json.dumps(schema, indent=2).replace(MissionStatus.__name__, "State") + "\n"

@@ -1,14 +1,14 @@
-"""What the journal records of the Forge. Field names here are a stored format."""
+"""The Forge's journal facts. Their field names are a stored format."""
 
 from enum import StrEnum
 from typing import ClassVar
 
-from fractal_librarian.evals.forge.scale import Coordinate, Dimension
+from fractal_librarian.evals.rating_scale import Coordinate, Dimension
 from fractal_librarian.journal import Fact
 
 
 class Transfer(StrEnum):
-    """What became of a lesson in a later attempt."""
+    """Whether and how a lesson was applied in a later attempt."""
 
     UNAIDED = "unaided"
     WITH_LESSON = "with-lesson"
@@ -27,8 +27,8 @@ class Transfer(StrEnum):
         }[self]
 
 
-class Account(Fact):
-    """The agent's own account of its attempt. The latest one stands.
+class AgentAccount(Fact):
+    """The agent's own description of its attempt. Only the latest one is used.
 
     The body holds seven texts: `goal`, `actions`, `observations`, `proof`, `uncertainty`,
     `interventions` and `remaining`.
@@ -38,7 +38,7 @@ class Account(Fact):
 
 
 class Rated(Fact):
-    """The agent's coordinate if the entry's role is the agent's. The body holds `reason`."""
+    """A rating, which is a self-rating if the entry's role is agent. The body holds `reason`."""
 
     kind: ClassVar[str] = "rated"
     dimension: Dimension
@@ -50,15 +50,15 @@ class Rated(Fact):
     revises: int | None = None
 
 
-class Starred(Fact):
-    """The body holds the `behaviour` that earned it."""
+class StarAwarded(Fact):
+    """The body holds the `behaviour` that earned the star."""
 
     kind: ClassVar[str] = "starred"
     receipts: tuple[str, ...]
     by: str
 
 
-class Transformed(Fact):
+class PhoenixAwarded(Fact):
     """Phoenix Gold. The body holds the `failure`, and the `improvement` that it led to."""
 
     kind: ClassVar[str] = "phoenix"
@@ -66,8 +66,8 @@ class Transformed(Fact):
     by: str
 
 
-class Taught(Fact):
-    """A lesson drawn from this mission. The body holds its `text`."""
+class LessonWritten(Fact):
+    """The body holds the lesson's `text`."""
 
     kind: ClassVar[str] = "lesson"
     dimension: Dimension | None = None
@@ -75,20 +75,18 @@ class Taught(Fact):
     by: str
 
 
-class Retired(Fact):
-    """The lesson is shown no more."""
-
+class LessonRetired(Fact):
     kind: ClassVar[str] = "lesson_retired"
     lesson: str
     by: str
 
 
-class Shown(Fact):
+class LessonShown(Fact):
     kind: ClassVar[str] = "lesson_shown"
     lesson: str
 
 
-class Checked(Fact):
+class TransferChecked(Fact):
     """A transfer check of this mission. The body holds `reason`."""
 
     kind: ClassVar[str] = "transfer"

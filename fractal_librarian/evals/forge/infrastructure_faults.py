@@ -1,11 +1,14 @@
-"""Faults of the infrastructure, which belong to an attempt's conditions and not to the pupil."""
+"""Infrastructure faults, such as a crash or an unreachable server.
+
+They are listed among an attempt's conditions, so that the pupil is not blamed for them.
+"""
 
 from collections.abc import Iterator
 from enum import StrEnum
 from typing import ClassVar
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.broker.jobs import TakenUp, name_of
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.broker.jobs import JobResumed, name_of
 from fractal_librarian.journal import Entry, Fact, Journal, Reader, Role, Value
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Replied, Stopped
@@ -18,7 +21,7 @@ _LONGEST_NOTE = 2000
 
 
 class FaultKind(StrEnum):
-    """What somebody who watched the run can report."""
+    """A fault that a mentor or a runner can report."""
 
     RUNAWAY = "runaway"
     REPETITION = "repetition"
@@ -27,8 +30,8 @@ class FaultKind(StrEnum):
     OTHER = "other"
 
 
-class Symptom(StrEnum):
-    """What the journal shows by itself."""
+class DetectedFaultKind(StrEnum):
+    """A fault that is detected from the journal, without a report."""
 
     HARDWARE = "hardware"
     UPSTREAM = "upstream"
@@ -43,20 +46,20 @@ class InfrastructureFault(Fact):
     fault: FaultKind
 
 
-class Fault(Value):
-    kind: FaultKind | Symptom
+class AttemptFault(Value):
+    kind: FaultKind | DetectedFaultKind
     what: str
     receipts: tuple[str, ...]
 
 
 _STOPS = (StopKind.MISSING_HARDWARE, StopKind.CORRUPTION)
 _CODES = {
-    IO_ERROR: (Symptom.HARDWARE, "met a disk error"),
-    "unreachable": (Symptom.UPSTREAM, "could not reach its server"),
-    "no_answer": (Symptom.UPSTREAM, "got no answer from its server"),
-    "timeout": (Symptom.UPSTREAM, "got no answer from its server in time"),
-    "crashed": (Symptom.CRASH, "crashed"),
-    "cut_off": (Symptom.CUT_OFF, "was cut off"),
+    IO_ERROR: (DetectedFaultKind.HARDWARE, "hit a disk error"),
+    "unreachable": (DetectedFaultKind.UPSTREAM, "could not reach its server"),
+    "no_answer": (DetectedFaultKind.UPSTREAM, "got no answer from its server"),
+    "timeout": (DetectedFaultKind.UPSTREAM, "got no answer from its server in time"),
+    "crashed": (DetectedFaultKind.CRASH, "crashed"),
+    "cut_off": (DetectedFaultKind.CUT_OFF, "was cut off"),
 }
 
 
@@ -70,39 +73,42 @@ def report_fault(
         return writer.append(mission, role, InfrastructureFault(fault=kind), {"note": note})
 
 
-def faults(reader: Reader, mission: str) -> list[Fault]:
-    """Those reported, then those that the journal shows. Only the latest replies are searched."""
-    return [*_on_record(reader, mission), *_in_replies(reader, mission)]
+def faults(reader: Reader, mission: str) -> list[AttemptFault]:
+    """Return the reported and detected faults of a mission. Only recent replies are searched."""
+    return [*_from_facts(reader, mission), *_from_replies(reader, mission)]
 
 
-def _on_record(reader: Reader, mission: str) -> Iterator[Fault]:
-    kinds = (InfrastructureFault, Stopped, TakenUp)
+def _from_facts(reader: Reader, mission: str) -> Iterator[AttemptFault]:
+    kinds = (InfrastructureFault, Stopped, JobResumed)
     halted = False
     for entry in list(reader.entries(mission, kinds, newest_first=True, limit=MOST_FAULTS))[::-1]:
         match entry.fact:
             case InfrastructureFault(fault=kind):
-                note = (reader.body(entry.seq) or {}).get(
-                    "note"
-                ) or f"Reported by the {entry.role}."
-                yield Fault(kind=kind, what=note, receipts=(entry.receipt,))
+                body = reader.body(entry.seq) or {}
+                note = body.get("note") or f"Reported by the {entry.role}."
+                yield AttemptFault(kind=kind, what=note, receipts=(entry.receipt,))
             case Stopped(stop=stop):
                 halted |= stop.condition.halts_jobs
                 if stop.kind in _STOPS:
                     cited = tuple(filter(None, (entry.receipt, stop.evidence)))
-                    yield Fault(kind=Symptom.HARDWARE, what=stop.what, receipts=cited)
-            case TakenUp(call=call):
-                # A job is also taken up when the stop that paused it is lifted.
+                    yield AttemptFault(
+                        kind=DetectedFaultKind.HARDWARE, what=stop.what, receipts=cited
+                    )
+            case JobResumed(call=call):
+                # A job also resumes when the stop that paused it is cleared. Skip that case.
                 if not halted:
-                    what = f"Job {name_of(call)} was cut off, and taken up again."
-                    yield Fault(kind=Symptom.CUT_OFF, what=what, receipts=(entry.receipt,))
+                    what = f"Job {name_of(call)} was cut off and then resumed."
+                    yield AttemptFault(
+                        kind=DetectedFaultKind.CUT_OFF, what=what, receipts=(entry.receipt,)
+                    )
                 halted = False
 
 
-def _in_replies(reader: Reader, mission: str) -> Iterator[Fault]:
-    alike: dict[tuple[str, str], list[str]] = {}
+def _from_replies(reader: Reader, mission: str) -> Iterator[AttemptFault]:
+    by_error: dict[tuple[str, str], list[str]] = {}
     for entry in reader.entries(mission, [Replied], newest_first=True, limit=REPLIES_SEARCHED):
         if isinstance(reply := entry.fact, Replied) and reply.code and reply.code in _CODES:
-            alike.setdefault((reply.name, reply.code), []).insert(0, entry.receipt)
-    for (name, code), receipts in reversed(alike.items()):
-        symptom, words = _CODES[code]
-        yield Fault(kind=symptom, what=f"{name} {words}.", receipts=tuple(receipts))
+            by_error.setdefault((reply.name, reply.code), []).insert(0, entry.receipt)
+    for (name, code), receipts in reversed(by_error.items()):
+        kind, description = _CODES[code]
+        yield AttemptFault(kind=kind, what=f"{name} {description}.", receipts=tuple(receipts))

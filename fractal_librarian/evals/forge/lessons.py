@@ -1,20 +1,33 @@
-"""Lessons: writing them, and reading each with its showings and its transfer checks."""
+"""Write, retire and list lessons. A lesson is short guidance for later attempts in a series."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.evals.forge.facts import Checked, Retired, Shown, Taught, Transfer
-from fractal_librarian.evals.forge.marks import Mark, cited, each, fields, signed, written
-from fractal_librarian.evals.forge.scale import Dimension
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.evals.forge.facts import (
+    LessonRetired,
+    LessonShown,
+    LessonWritten,
+    Transfer,
+    TransferChecked,
+)
+from fractal_librarian.evals.forge.ledger_records import (
+    LedgerRecord,
+    entries_of,
+    record_fields,
+    valid_name,
+    valid_receipts,
+    valid_text,
+)
+from fractal_librarian.evals.rating_scale import Dimension
 from fractal_librarian.journal import Journal, Reader, Role, Value
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.mission_state import load
 from fractal_librarian.lease.terms import Lease
 
 LONGEST_LESSON = 300
-"""Characters: about 75 tokens of a small model's context."""
+"""In characters. This takes about 75 tokens of a small model's context."""
 
 
 class Showing(Value):
@@ -23,16 +36,16 @@ class Showing(Value):
     mission: str
 
 
-class Check(Mark):
+class Check(LedgerRecord):
     lesson: str
     pupil: str | None
     outcome: Transfer
     reason: str
 
 
-class Lesson(Mark):
+class Lesson(LedgerRecord):
     id: str
-    """L and the number of its entry, so it never changes."""
+    """"L" followed by the number of the journal entry, so the id never changes."""
     text: str
     dimension: Dimension | None
     series: str
@@ -40,14 +53,16 @@ class Lesson(Mark):
     retired: bool
     showings: tuple[Showing, ...]
     checks: tuple[Check, ...]
-    """Oldest first. Of one mission's checks, the last stands."""
+    """Oldest first. If a mission has several checks, the last one counts."""
 
     @property
-    def standing_checks(self) -> tuple[Check, ...]:
+    def latest_checks(self) -> tuple[Check, ...]:
+        """The most recent transfer check of each mission."""
         return tuple({check.mission: check for check in self.checks}.values())
 
 
 def series_of(lease: Lease) -> str:
+    """Return the lease's series, the name shared by missions that attempt the same task."""
     return lease.series or lease.name
 
 
@@ -60,21 +75,23 @@ def write(
     dimension: Dimension | None = None,
     by: str = "mentor",
 ) -> Lesson:
-    """Draw a lesson from a mission, for the later ones of its series."""
-    text = written("lesson", " ".join(text.split()), LONGEST_LESSON)
+    """Record a lesson from this mission, to be shown to later missions in its series."""
+    text = valid_text("lesson", " ".join(text.split()), LONGEST_LESSON)
     with journal.writing() as writer:
         mission = operator_actions.find(writer, mission).id
-        shown_by = cited(writer, mission, receipts, needed=False)
-        fact = Taught(dimension=dimension, receipts=shown_by, by=signed(by))
+        evidence = valid_receipts(writer, mission, receipts, needed=False)
+        fact = LessonWritten(dimension=dimension, receipts=evidence, by=valid_name(by))
         return find(writer, _id(writer.append(mission, Role.MENTOR, fact, {"text": text}).seq))
 
 
 def retire(journal: Journal, lesson: str, *, by: str = "mentor") -> Lesson:
-    """Show a lesson no more. Its transfer can still be checked, and may now be unaided."""
+    """Stop showing a lesson. Its transfer can still be checked, and can now count as unaided."""
     with journal.writing() as writer:
         found = find(writer, lesson)
         if not found.retired:
-            writer.append(found.mission, Role.MENTOR, Retired(lesson=found.id, by=signed(by)))
+            writer.append(
+                found.mission, Role.MENTOR, LessonRetired(lesson=found.id, by=valid_name(by))
+            )
         return found.but(retired=True)
 
 
@@ -86,16 +103,18 @@ def find(reader: Reader, lesson: str) -> Lesson:
 
 
 def lessons(reader: Reader, series: str | None = None) -> tuple[Lesson, ...]:
-    """All lessons, or those of one series, oldest first."""
-    taught = [(e, load(reader, e.mission).lease) for e, _ in each(reader, Taught, None)]
+    """Return all lessons, or those of one series, oldest first."""
+    taught = [
+        (e, load(reader, e.mission).lease) for e, _ in entries_of(reader, LessonWritten, None)
+    ]
     taught = [(entry, lease) for entry, lease in taught if series in (None, series_of(lease))]
     if not taught:
         return ()
-    retired = {fact.lesson for _, fact in each(reader, Retired, None)}
+    retired = {fact.lesson for _, fact in entries_of(reader, LessonRetired, None)}
     showings, checks = _showings(reader), _checks(reader)
     return tuple(
         Lesson.model_validate(
-            fields(reader, entry, "text")
+            record_fields(reader, entry, "text")
             | {
                 "id": (name := _id(entry.seq)),
                 "series": series_of(lease),
@@ -115,7 +134,7 @@ def _id(seq: int) -> str:
 
 def _showings(reader: Reader) -> dict[str, list[Showing]]:
     found = defaultdict(list)
-    for entry, fact in each(reader, Shown, None):
+    for entry, fact in entries_of(reader, LessonShown, None):
         found[fact.lesson].append(
             Showing(receipt=entry.receipt, at=entry.at, mission=entry.mission)
         )
@@ -124,7 +143,9 @@ def _showings(reader: Reader) -> dict[str, list[Showing]]:
 
 def _checks(reader: Reader) -> dict[str, list[Check]]:
     found = defaultdict(list)
-    for entry, fact in each(reader, Checked, None):
+    for entry, fact in entries_of(reader, TransferChecked, None):
         pupil = {"pupil": load(reader, entry.mission).lease.pupil}
-        found[fact.lesson].append(Check.model_validate(fields(reader, entry, "reason") | pupil))
+        found[fact.lesson].append(
+            Check.model_validate(record_fields(reader, entry, "reason") | pupil)
+        )
     return found

@@ -1,57 +1,64 @@
-"""Coordinates: giving them, revising them, and who may see which.
+"""Record, revise and read ratings.
 
-Which entries would show a mentor the agent's coordinate before they give their own.
+The agent and the mentor each rate an attempt. Rating is blind: neither sees the other's rating of a
+dimension before giving their own. `blind_rating.py` applies that rule to raw journal entries.
 """
 
 from collections.abc import Sequence
 from enum import StrEnum
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.evals.forge.facts import Rated
-from fractal_librarian.evals.forge.marks import Mark, cited, each, fields, signed, written
-from fractal_librarian.evals.forge.scale import Coordinate, Dimension, spell
-from fractal_librarian.journal import Entry, Journal, Json, Reader, Role, Value, receipt_of, to_json
+from fractal_librarian.evals.forge.ledger_records import (
+    LedgerRecord,
+    entries_of,
+    record_fields,
+    valid_name,
+    valid_receipts,
+    valid_text,
+)
+from fractal_librarian.evals.rating_scale import Coordinate, Dimension, format_coordinate
+from fractal_librarian.journal import Entry, Journal, Reader, Role, Value, receipt_of
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.facts import Called, Operation, Replied
 
 
 class Viewer(StrEnum):
     AGENT = "agent"
     MENTOR = "mentor"
     EXPORT = "export"
-    """Sees both sides whole. No page or reply is made for this viewer."""
+    """Sees every rating. Never use this viewer for a page or a reply."""
 
 
 class Delta(StrEnum):
-    """Where the agent put itself, against where the mentor put it."""
+    """The agent's self-rating compared with the mentor's rating."""
 
     ABOVE = "above"
     SAME = "same"
     BELOW = "below"
 
 
-class Rating(Mark):
+class Rating(LedgerRecord):
     dimension: Dimension
     coordinate: Coordinate | None
     """Null for Not observed."""
     reason: str
     provisional: bool
     blind: bool
-    """Whether the other side's coordinate was still unseen."""
+    """Whether the rater had not yet seen the other side's rating."""
     revises: str | None
 
     def __str__(self) -> str:
-        return spell(self.coordinate) + (" (provisional)" if self.provisional else "")
+        return format_coordinate(self.coordinate) + (" (provisional)" if self.provisional else "")
 
 
 class Side(Value):
-    """The agent's ratings of one dimension, or the mentor's."""
+    """The ratings of one dimension by either the agent or the mentor."""
 
     current: Rating | None = None
     earlier: tuple[Rating, ...] = ()
-    """Those that were revised, oldest first."""
+    """Ratings that have since been revised, oldest first."""
     veiled: bool = False
-    """There is a rating, and the viewer must give their own first."""
+    """True if a rating exists but is hidden until the viewer gives their own."""
 
     def __str__(self) -> str:
         return "veiled" if self.veiled else str(self.current or "-")
@@ -69,8 +76,10 @@ class Cell(Value):
 
 
 def cells(reader: Reader, mission: str, viewer: Viewer) -> tuple[Cell, ...]:
-    """A mission's seven dimensions, as this viewer may see them."""
-    given = [(e.role is Role.AGENT, _rating(reader, e, f)) for e, f in each(reader, Rated, mission)]
+    """Return a mission's ratings in all seven dimensions, as `viewer` may see them."""
+    given = [
+        (e.role is Role.AGENT, _rating(reader, e, f)) for e, f in entries_of(reader, Rated, mission)
+    ]
     found = []
     for dimension in Dimension:
         agent = _side([r for own, r in given if own and r.dimension is dimension])
@@ -101,41 +110,42 @@ def rate(
     role: Role = Role.MENTOR,
     must_revise: bool = False,
 ) -> Cell:
-    """Give a coordinate, and get the cell as its giver now sees it.
+    """Record a rating, and return its cell as the rater now sees it.
 
-    To rate again is to revise: the old rating stays, and `reason` says why it changed.
+    Rating a dimension again is a revision: the old rating is kept, and `reason` explains the
+    change.
     """
-    reason, own = written("reason", reason), role is Role.AGENT
+    reason, own = valid_text("reason", reason), role is Role.AGENT
     with journal.writing() as writer:
         mission = operator_actions.find(writer, mission).id
-        before = [e for e, f in each(writer, Rated, mission) if f.dimension is dimension]
+        before = [e for e, f in entries_of(writer, Rated, mission) if f.dimension is dimension]
         mine = [entry for entry in before if (entry.role is Role.AGENT) == own]
         if must_revise and not mine:
             raise InputError(f"{mission} has no rating of {dimension} to revise. Rate it first.")
         fact = Rated(
             dimension=dimension,
             coordinate=coordinate,
-            receipts=cited(writer, mission, receipts, needed=coordinate is not None),
-            by=signed(by),
+            receipts=valid_receipts(writer, mission, receipts, needed=coordinate is not None),
+            by=valid_name(by),
             provisional=provisional,
-            # The veil lifts only once both sides have rated.
+            # Ratings become visible only after both sides have rated.
             blind=len(mine) in (0, len(before)),
             revises=mine[-1].seq if mine else None,
         )
-        if not (mine and _repeats(writer, mine[-1], fact, reason)):
+        if not (mine and _is_duplicate(writer, mine[-1], fact, reason)):
             writer.append(mission, role, fact, {"reason": reason})
         return cell(writer, mission, dimension, Viewer.AGENT if own else Viewer.MENTOR)
 
 
-def _repeats(reader: Reader, last: Entry, fact: Rated, reason: str) -> bool:
-    """A form or a call that is sent twice is no revision."""
+def _is_duplicate(reader: Reader, last: Entry, fact: Rated, reason: str) -> bool:
+    """Return whether this repeats the last rating, as when a form is submitted twice."""
     same = last.fact.but(blind=fact.blind, revises=fact.revises) == fact
     return same and reader.body(last.seq) == {"reason": reason}
 
 
 def _rating(reader: Reader, entry: Entry, fact: Rated) -> Rating:
     revises = receipt_of(fact.revises) if fact.revises else None
-    return Rating.model_validate(fields(reader, entry, "reason") | {"revises": revises})
+    return Rating.model_validate(record_fields(reader, entry, "reason") | {"revises": revises})
 
 
 def _side(ratings: Sequence[Rating]) -> Side:
@@ -148,58 +158,3 @@ def _delta(agent: Coordinate | None, mentor: Coordinate | None) -> Delta | None:
     if agent == mentor:
         return Delta.SAME
     return Delta.ABOVE if agent.place > mentor.place else Delta.BELOW
-
-
-VEILED = "Veiled until a mentor has rated this dimension."
-
-_SELF_RATING = ("forge.rate", "reason.eval")
-
-
-def veiled(reader: Reader, entry: Entry) -> bool:
-    """Whether this entry's fact and body must be kept from a mentor for now."""
-    match entry.fact:
-        case Rated(dimension=dimension):
-            return dimension not in _mentor_rated(reader, entry.mission)
-        case Called(operation=Operation.INVOKE, name=name):
-            return _call_veiled(reader, entry.mission, name, entry.seq)
-        case Replied(operation=Operation.INVOKE, name="forge.history"):
-            attempts = (reader.body(entry.seq) or {}).get("result", {}).get("attempts", ())
-            return any(_awaits_mentor(reader, told["mission"], entry.seq) for told in attempts)
-        case Replied(operation=Operation.INVOKE, name="results.read", call=call):
-            receipt = str(_arguments(reader, call).get("receipt", ""))
-            read = reader.resolve(receipt, entry.mission)
-            return read is not None and read.seq < call and veiled(reader, read)
-        case Replied(operation=Operation.INVOKE, name=name, call=call):
-            return _call_veiled(reader, entry.mission, name, call)
-    return False
-
-
-def _call_veiled(reader: Reader, mission: str, name: str, call: int) -> bool:
-    """A rating that was refused, misnamed or only rehearsed tells as much as one that stands."""
-    if name not in (*_SELF_RATING, "mission.check", ""):
-        return False
-    sent = to_json(reader.body(call)).lower()
-    if name not in _SELF_RATING and not any(word in sent for word in ("metal", *_SELF_RATING)):
-        return False
-    given = _arguments(reader, call).get("dimension")
-    named = {d for d in Dimension if d == given} or {d for d in Dimension if d in sent}
-    rated = _mentor_rated(reader, mission)
-    return not (named or set(Dimension)) <= rated
-
-
-def _arguments(reader: Reader, call: int) -> Json:
-    arguments = (reader.body(call) or {}).get("arguments")
-    return arguments if isinstance(arguments, dict) else {}
-
-
-def _awaits_mentor(reader: Reader, mission: str, before: int) -> bool:
-    own = {f.dimension for e, f in each(reader, Rated, mission) if e.seq < before}
-    return not own <= _mentor_rated(reader, mission)
-
-
-def _mentor_rated(reader: Reader, mission: str) -> set[Dimension]:
-    return {
-        fact.dimension
-        for entry, fact in each(reader, Rated, mission)
-        if entry.role is not Role.AGENT
-    }

@@ -1,1 +1,1 @@
-"""Questions to a mentor, and answers that are advice: neither permission nor proof."""
+"""Agents' questions and mentors' advice. Advice grants no permission and proves nothing."""

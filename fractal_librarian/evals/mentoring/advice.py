@@ -1,22 +1,29 @@
-"""Puts advice before the agent: labelled, with its loose figures flagged, and once.
+"""Record an agent's question and a mentor's advice, and deliver the advice.
 
-The mentor's channel. Nothing else appends an intervention.
-
-The agent's side: a question is recorded once, with the receipts that led to it.
+`ask` records each distinct question once, with the receipts that led to it, and leaves a job
+waiting for the answer. `answer` and `advise` are the only functions that record advice. They flag
+any hash, count or path in it that no receipt contains. The agent gets each piece of advice once,
+labelled as advice: as the result of the waiting job, or as a note on its next reply.
 """
 
 from collections.abc import Sequence
 from itertools import islice
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.broker import jobs, waiting_jobs
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.broker import jobs
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.prepared_call import fingerprint
-from fractal_librarian.broker.replies import Done, Ending, Failed
+from fractal_librarian.broker.replies import CallResult, Done, Failed
 from fractal_librarian.evals import figures
 from fractal_librarian.evals.evidence import Evidence
 from fractal_librarian.evals.mentoring import questions
-from fractal_librarian.evals.mentoring.facts import PENDING, Advised, Asked, Delivered, Pending
+from fractal_librarian.evals.mentoring.facts import (
+    PENDING,
+    AdviceDelivered,
+    Advised,
+    Asked,
+    PendingMentoring,
+)
 from fractal_librarian.evals.mentoring.questions import Advice
 from fractal_librarian.journal import Entry, Journal, Json, Reader, Role, Writer, to_json
 from fractal_librarian.lease import operator_actions
@@ -25,6 +32,13 @@ from fractal_librarian.lease.mission_state import Mission, load
 from fractal_librarian.lease.stops import StopKind
 
 TRY_IT = "Try the advice within the lease, and report only what your own receipts show."
+LONGEST_ADVICE = 4000
+MOST_OPEN = 10
+RECEIPTS_ATTACHED = 10
+
+_LONGEST_NAME = 100
+_REPLIES_SEARCHED = 200
+_ASK_AGAIN = "This answer is from before the stop. Invoke mentor.ask with what has happened since."
 
 
 def as_result(advice: Advice) -> Json:
@@ -36,25 +50,27 @@ def as_note(advice: Advice) -> str:
     opening = "Your mentor answers" if advice.question else "Your mentor says"
     note = f"{opening}: {advice.text}\n{advice.label}"
     if advice.unsupported:
-        note += f" No receipt holds these, so do not repeat them: {'; '.join(advice.unsupported)}."
+        note += (
+            f" No receipt contains these, so do not repeat them: {'; '.join(advice.unsupported)}."
+        )
     return note
 
 
 def take_unread(writer: Writer, mission: str) -> list[Advice]:
-    """The advice that the agent has not had, which is marked as delivered in the same step."""
-    unread = (writer.row(PENDING, mission) or Pending()).advice
+    """Return the advice that the agent has not received, and mark it as delivered."""
+    unread = (writer.row(PENDING, mission) or PendingMentoring()).advice
     mark_delivered(writer, mission, unread)
     return [questions.advice(writer, entry) for seq in unread if (entry := writer.entry(seq))]
 
 
 def mark_delivered(writer: Writer, mission: str, advice: Sequence[int]) -> None:
-    unread = (writer.row(PENDING, mission) or Pending()).advice
+    unread = (writer.row(PENDING, mission) or PendingMentoring()).advice
     if fresh := tuple(seq for seq in advice if seq in unread):
-        writer.append(mission, Role.LIBRARIAN, Delivered(advice=fresh))
+        writer.append(mission, Role.LIBRARIAN, AdviceDelivered(advice=fresh))
 
 
 def mentor_note(writer: Writer, mission: Mission, reply: Replied) -> str | None:
-    """An advisor. With nothing unread, it costs one look at a row that the writer remembers."""
+    """Return unread advice as a note for a reply. With none, this costs one cached lookup."""
     pending = writer.row(PENDING, mission.id)
     if pending is None or not pending.advice or not _reaches_agent(writer, mission.id, reply):
         return None
@@ -63,15 +79,54 @@ def mentor_note(writer: Writer, mission: Mission, reply: Replied) -> str | None:
     return "\n".join(map(as_note, unread)) or None
 
 
+def answer(
+    journal: Journal, question: str, text: str, mentor: str, *, model: bool = False
+) -> Advice:
+    """Answer the question with this receipt. A question can be answered more than once."""
+    with journal.reading() as reader:
+        entry, asked = questions.find(reader, question)
+        body = _advice_body(reader, entry.mission, text, asked.receipts)
+    with journal.writing() as writer:
+        fact = Advised(mentor=_name(mentor), model=model, question=entry.seq)
+        advice = _record_advice(writer, entry.mission, fact, body)
+        if asked.call and (job := jobs.find(writer, entry.mission, jobs.name_of(asked.call))):
+            jobs.finish_parked(writer, job, as_result(advice), TRY_IT)
+        return advice
+
+
+def advise(journal: Journal, mission: str, text: str, mentor: str) -> Advice:
+    """Give advice that the agent did not ask for."""
+    with journal.reading() as reader:
+        mission = operator_actions.find(reader, mission).id
+        body = _advice_body(reader, mission, text, ())
+    with journal.writing() as writer:
+        return _record_advice(writer, mission, Advised(mentor=_name(mentor)), body)
+
+
+def ask(call: Call, fields: dict[str, str]) -> CallResult:
+    """Record a question. Return its answer if it has one, or else the job that waits for it."""
+    mission = call.mission.id
+    digest = fingerprint([fields[name].casefold().split() for name in questions.FIELDS])
+    with call.journal.writing() as writer:
+        earlier = entry = _find_duplicate(writer, mission, digest)
+        if entry is None:
+            _check_open_limit(writer, mission)
+            recent = _recent(writer, mission)
+            asked = Asked(fingerprint=digest, receipts=recent, call=call.park(writer))
+            entry = writer.append(mission, Role.AGENT, asked, fields)
+            writer.durable = True
+        return _answer_or_wait(writer, entry, again=earlier is not None)
+
+
 def _reaches_agent(reader: Reader, mission: str, reply: Replied) -> bool:
-    """A job may end or pause with nobody listening, and the hook passes no notes on."""
+    """The agent may never read a job's final or paused reply, and the hook drops notes."""
     if reply.outcome_of_job or reply.runtime:
         return False
     return reply.status is Status.RUNNING or not jobs.find(reader, mission, str(reply.call))
 
 
 def _relayed(reader: Reader, mission: str, reply: Replied) -> object:
-    """The result that this reply passes on, if it is that of a job."""
+    """Return the job's result that this jobs.status reply contains, if any."""
     if reply.name != "jobs.status" or reply.status is not Status.OK:
         return None
     arguments = (reader.body(reply.call) or {}).get("arguments", {})
@@ -79,126 +134,82 @@ def _relayed(reader: Reader, mission: str, reply: Replied) -> object:
     return (reader.body(job.outcome) or {}).get("result") if job and job.outcome else None
 
 
-LONGEST_ADVICE = 4000
-_LONGEST_NAME = 100
-
-
-def answer(
-    journal: Journal, question: str, text: str, mentor: str, *, model: bool = False
-) -> Advice:
-    """Answer the question with this receipt. It may be answered again, to add or to correct."""
-    with journal.reading() as reader:
-        entry, asked = questions.find(reader, question)
-        body = _checked(reader, entry.mission, text, asked.receipts)
-    with journal.writing() as writer:
-        fact = Advised(mentor=_name(mentor), model=model, question=entry.seq)
-        advice = _give(writer, entry.mission, fact, body)
-        if asked.call and (job := jobs.find(writer, entry.mission, jobs.name_of(asked.call))):
-            waiting_jobs.settle(writer, job, as_result(advice), TRY_IT)
-        return advice
-
-
-def advise(journal: Journal, mission: str, text: str, mentor: str) -> Advice:
-    """Give a correction that nobody asked for."""
-    with journal.reading() as reader:
-        mission = operator_actions.find(reader, mission).id
-        body = _checked(reader, mission, text, ())
-    with journal.writing() as writer:
-        return _give(writer, mission, Advised(mentor=_name(mentor)), body)
-
-
-def _give(writer: Writer, mission: str, fact: Advised, body: Json) -> Advice:
+def _record_advice(writer: Writer, mission: str, fact: Advised, body: Json) -> Advice:
     entry = writer.append(mission, Role.MENTOR, fact, body)
-    standing = load(writer, mission).standing
-    if standing.stopped_by(StopKind.LOOP) and not standing.ended:
+    state = load(writer, mission).state
+    if state.stopped_by(StopKind.LOOP) and not state.ended:
         writer.append(mission, Role.MENTOR, Resumed(lifted=(StopKind.LOOP,)))
     return questions.advice(writer, entry)
 
 
-def _checked(reader: Reader, mission: str, text: str, attached: tuple[str, ...]) -> Json:
-    """The advice, with the figures that neither the lease nor a receipt holds."""
-    if not (text := _plain(text)):
+def _advice_body(reader: Reader, mission: str, text: str, attached: tuple[str, ...]) -> Json:
+    """Validate the advice, and list its figures that are in neither the lease nor a receipt."""
+    if not (text := _clean(text)):
         raise InputError("The advice is empty. Say what the agent should try next.")
     if len(text) > LONGEST_ADVICE:
         raise InputError(
             f"The advice has {len(text):,} characters. Shorten it to {LONGEST_ADVICE:,}: "
-            "a small model must hold it all."
+            "it must fit in a small model's context."
         )
     evidence = Evidence(reader, mission)
-    held = [to_json(load(reader, mission).lease.roots), *(c.text for c in evidence.cite(attached))]
-    loose = figures.unsupported(text, held)
-    found = evidence.holders(loose)
-    return {"text": text, "unsupported": [str(figure) for figure in loose if figure not in found]}
+    sources = [
+        to_json(load(reader, mission).lease.roots),
+        *(c.text for c in evidence.cite(attached)),
+    ]
+    unmatched = figures.unsupported(text, sources)
+    found = evidence.holders(unmatched)
+    return {
+        "text": text,
+        "unsupported": [str(figure) for figure in unmatched if figure not in found],
+    }
 
 
 def _name(mentor: str) -> str:
-    return " ".join(_plain(mentor).split())[:_LONGEST_NAME] or "mentor"
+    return " ".join(_clean(mentor).split())[:_LONGEST_NAME] or "mentor"
 
 
-def _plain(text: str) -> str:
+def _clean(text: str) -> str:
     return text.encode(errors="replace").decode().replace("\r\n", "\n").strip()
 
 
-MOST_OPEN = 10
-RECEIPTS_ATTACHED = 10
-
-_REPLIES_SEARCHED = 200
-_ASK_ANEW = "This answer is from before the stop. Invoke mentor.ask with what has happened since."
-
-
-def ask(call: Call, fields: dict[str, str]) -> Ending:
-    """The answer if there is one; else the job that awaits it."""
-    mission = call.mission.id
-    words = fingerprint([fields[name].casefold().split() for name in questions.FIELDS])
-    with call.broker.journal.writing() as writer:
-        earlier = entry = _earlier(writer, mission, words)
-        if entry is None:
-            _require_room(writer, mission)
-            recent = _recent(writer, mission)
-            asked = Asked(fingerprint=words, receipts=recent, call=call.park(writer))
-            entry = writer.append(mission, Role.AGENT, asked, fields)
-            writer.durable = True
-        return _how_it_stands(writer, entry, again=earlier is not None)
-
-
-def _how_it_stands(writer: Writer, entry: Entry, *, again: bool) -> Ending:
+def _answer_or_wait(writer: Writer, entry: Entry, *, again: bool) -> CallResult:
     mission, asked = entry.mission, entry.fact
     assert isinstance(asked, Asked)
     later = writer.entries(mission, [Advised], after=entry.seq)
     if answers := [e for e in later if getattr(e.fact, "question", None) == entry.seq]:
         mark_delivered(writer, mission, [answers[-1].seq])
-        standing = load(writer, mission).standing
-        looping = standing.stopped_by(StopKind.LOOP) and not standing.ended
+        state = load(writer, mission).state
+        looping = state.stopped_by(StopKind.LOOP) and not state.ended
         result = as_result(questions.advice(writer, answers[-1]))
-        return Done(result, _ASK_ANEW if looping else TRY_IT, whole=True)
+        return Done(result, _ASK_AGAIN if looping else TRY_IT, whole=True)
     job = jobs.find(writer, mission, str(asked.call))
     if job is None or job.outcome:
-        later_on = "Do not ask again: the answer will come in the notes of a later reply."
-        return Done({"answered": False}, later_on)
-    waiting = waiting_jobs.waiting(writer, job, entry.at)
-    # A repeat is a job of its own, and must end here: only the first awaits the answer.
+        next_step = "Do not ask again: the answer will come in the notes of a later reply."
+        return Done({"answered": False}, next_step)
+    waiting = jobs.parked_status(writer, job, entry.at)
+    # A repeated question runs as a new job, which must end here. Only the first one waits.
     return Done({"answered": False, "job": job.name}, waiting.next) if again else waiting
 
 
-def _earlier(reader: Reader, mission: str, words: str) -> Entry | None:
+def _find_duplicate(reader: Reader, mission: str, digest: str) -> Entry | None:
     asked = reader.entries(mission, [Asked])
-    return next((e for e in asked if getattr(e.fact, "fingerprint", None) == words), None)
+    return next((e for e in asked if getattr(e.fact, "fingerprint", None) == digest), None)
 
 
-def _require_room(reader: Reader, mission: str) -> None:
-    if len((reader.row(PENDING, mission) or Pending()).questions) >= MOST_OPEN:
+def _check_open_limit(reader: Reader, mission: str) -> None:
+    if len((reader.row(PENDING, mission) or PendingMentoring()).questions) >= MOST_OPEN:
         message = f"{MOST_OPEN} of your questions have no answer yet."
         raise Failed("too_many_questions", message, "Do not ask again. End your turn.")
 
 
 def _recent(reader: Reader, mission: str) -> tuple[str, ...]:
-    """The latest replies, oldest first. Polling and asking would only crowd out the rest."""
+    """Return the receipts of the latest replies, oldest first, without polls and questions."""
     replies = reader.entries(mission, [Replied], newest_first=True, limit=_REPLIES_SEARCHED)
-    telling = (entry.receipt for entry in list(replies) if _tells(reader, entry))
-    return tuple(islice(telling, RECEIPTS_ATTACHED))[::-1]
+    relevant = (entry.receipt for entry in list(replies) if _is_worth_attaching(reader, entry))
+    return tuple(islice(relevant, RECEIPTS_ATTACHED))[::-1]
 
 
-def _tells(reader: Reader, entry: Entry) -> bool:
+def _is_worth_attaching(reader: Reader, entry: Entry) -> bool:
     reply = entry.fact
     assert isinstance(reply, Replied)
     if questions.may_hold_rating(reply.name, reader.body(reply.call) or {}):

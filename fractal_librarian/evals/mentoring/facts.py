@@ -1,6 +1,6 @@
-"""What the journal records of mentoring. Field names here are a stored format.
+"""The journal facts of mentoring. Their field names are a stored format.
 
-For each mission, the questions that await a mentor and the advice that awaits the agent.
+The `PENDING` view lists each mission's unanswered questions and undelivered advice.
 """
 
 from typing import ClassVar
@@ -9,31 +9,31 @@ from fractal_librarian.journal import Entry, Fact, Value, View
 
 
 class Asked(Fact):
-    """The body holds the five evidence fields."""
+    """A question. The body holds the five fields named in `questions.FIELDS`."""
 
     kind: ClassVar[str] = "asked"
     fingerprint: str
     receipts: tuple[str, ...] = ()
-    """The mission's most recent ones."""
+    """The mission's latest receipts when the question was asked."""
     call: int | None = None
-    """The job that awaits the answer."""
+    """The job that waits for the answer."""
 
 
 class Advised(Fact):
-    """A mentor's intervention, which only the mentor's channel appends.
+    """A mentor's advice. An agent can never append this fact.
 
-    The body holds `text`, and under `unsupported` its figures that no receipt held.
+    The body holds `text`, and in `unsupported` the figures that no receipt contained.
     """
 
     kind: ClassVar[str] = "advised"
     mentor: str
     model: bool = False
     question: int | None = None
-    """The entry that it answers. None for a correction that nobody asked for."""
+    """The question's entry, or None if the agent did not ask."""
 
 
-class Delivered(Fact):
-    """This advice has been put before the agent."""
+class AdviceDelivered(Fact):
+    """This advice was sent to the agent."""
 
     kind: ClassVar[str] = "advice_delivered"
     advice: tuple[int, ...]
@@ -46,29 +46,29 @@ class LeftForPerson(Fact):
     question: int
 
 
-_TELLING = frozenset((Asked, Advised, Delivered))
+_RELEVANT = frozenset((Asked, Advised, AdviceDelivered))
 
 
-class Pending(Value):
+class PendingMentoring(Value):
     questions: tuple[int, ...] = ()
     advice: tuple[int, ...] = ()
 
 
 def _key(entry: Entry) -> str | None:
-    return entry.mission if type(entry.fact) in _TELLING else None
+    return entry.mission if type(entry.fact) in _RELEVANT else None
 
 
-def _fold(before: Pending | None, entry: Entry) -> Pending | None:
-    row = before or Pending()
+def _fold(before: PendingMentoring | None, entry: Entry) -> PendingMentoring | None:
+    row = before or PendingMentoring()
     match entry.fact:
         case Asked():
             row = row.but(questions=(*row.questions, entry.seq))
         case Advised(question=answered):
             left = tuple(seq for seq in row.questions if seq != answered)
-            row = Pending(questions=left, advice=(*row.advice, entry.seq))
-        case Delivered(advice=told):
-            row = row.but(advice=tuple(seq for seq in row.advice if seq not in told))
+            row = PendingMentoring(questions=left, advice=(*row.advice, entry.seq))
+        case AdviceDelivered(advice=delivered):
+            row = row.but(advice=tuple(seq for seq in row.advice if seq not in delivered))
     return row if row.questions or row.advice else None
 
 
-PENDING = View("mentoring", 1, Pending, _key, _fold)
+PENDING = View("mentoring", 1, PendingMentoring, _key, _fold)

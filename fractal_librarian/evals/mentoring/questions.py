@@ -1,11 +1,17 @@
-"""Questions and advice as a mentor reads them."""
+"""Read questions and advice from the journal, for a mentor's inbox."""
 
 import re
 from datetime import datetime
 
-from fractal_librarian.base.text import cut
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.evals.mentoring.facts import PENDING, Advised, Asked, LeftForPerson, Pending
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.text import truncate
+from fractal_librarian.evals.mentoring.facts import (
+    PENDING,
+    Advised,
+    Asked,
+    LeftForPerson,
+    PendingMentoring,
+)
 from fractal_librarian.journal import Entry, Json, Reader, Value, receipt_of, to_json
 from fractal_librarian.lease.facts import Replied, Status
 from fractal_librarian.lease.mission_state import load
@@ -19,8 +25,8 @@ _LONGEST_EXCERPT = 400
 _FORGE = re.compile(r"(?<![a-z])forge[._]", re.IGNORECASE)
 
 
-class Exchange(Value):
-    """A call and its reply, cut short."""
+class CallExcerpt(Value):
+    """A call and its reply, truncated."""
 
     receipt: str
     name: str
@@ -36,15 +42,15 @@ class Advice(Value):
     mentor: str
     model: bool
     question: str | None
-    """The receipt of the question. None for a correction that nobody asked for."""
+    """The receipt of the question, or None if the agent did not ask."""
     text: str
     unsupported: tuple[str, ...]
-    """Its hashes, counts and paths that no receipt held when it was given."""
+    """Hashes, counts and paths in the text that no receipt contained at the time."""
     delivered: bool
     label: str = LABEL
 
 
-class Question(Value):
+class MentorQuestion(Value):
     receipt: str
     mission: str
     pupil: str | None
@@ -54,17 +60,17 @@ class Question(Value):
     observed: str
     uncertainty: str
     question: str
-    receipts: tuple[Exchange, ...]
-    """What the journal shows of the calls before it. The five fields are the agent's word."""
+    receipts: tuple[CallExcerpt, ...]
+    """The preceding calls, from the journal. The five text fields come from the agent."""
     stops: tuple[Stop, ...]
-    """Those that hold now."""
+    """The stops that are in effect now."""
     answers: tuple[Advice, ...]
     model_failure: str | None
-    """Why the configured model left it for a person."""
+    """Why the configured model did not answer."""
 
 
-def inbox(reader: Reader, *, answered: bool = False, limit: int = 200) -> list[Question]:
-    """Open questions, oldest first. With `answered`, the latest others follow, newest first."""
+def inbox(reader: Reader, *, answered: bool = False, limit: int = 200) -> list[MentorQuestion]:
+    """Return open questions, oldest first. With `answered`, add answered ones, newest first."""
     waiting = sorted(seq for row in reader.rows(PENDING).values() for seq in row.questions)
     seqs = waiting[:limit]
     if answered:
@@ -77,7 +83,7 @@ def open_count(reader: Reader) -> int:
     return sum(len(row.questions) for row in reader.rows(PENDING).values())
 
 
-def question(reader: Reader, receipt: str) -> Question:
+def question(reader: Reader, receipt: str) -> MentorQuestion:
     entry, asked = find(reader, receipt)
     mission, body = load(reader, entry.mission), reader.body(entry.seq) or {}
     replies = [
@@ -87,14 +93,14 @@ def question(reader: Reader, receipt: str) -> Question:
     ]
     failures = [reader.body(e.seq) or {} for e in replies if isinstance(e.fact, LeftForPerson)]
     attached = (reader.resolve(cited, mission.id) for cited in asked.receipts)
-    return Question(
+    return MentorQuestion(
         receipt=entry.receipt,
         mission=mission.id,
         pupil=mission.lease.pupil,
         at=entry.at,
         **{field: body.get(field, ERASED) for field in FIELDS},
-        receipts=tuple(exchange(reader, reply) for reply in attached if reply),
-        stops=() if mission.standing.ended else mission.standing.stops,
+        receipts=tuple(_call_excerpt(reader, reply) for reply in attached if reply),
+        stops=() if mission.state.ended else mission.state.stops,
         answers=tuple(advice(reader, e) for e in replies if isinstance(e.fact, Advised)),
         model_failure=failures[-1].get("reason", ERASED) if failures else None,
     )
@@ -120,30 +126,33 @@ def advice(reader: Reader, entry: Entry) -> Advice:
         question=receipt_of(fact.question) if fact.question else None,
         text=body.get("text", ERASED),
         unsupported=tuple(body.get("unsupported", ())),
-        delivered=entry.seq not in (reader.row(PENDING, entry.mission) or Pending()).advice,
+        delivered=entry.seq
+        not in (reader.row(PENDING, entry.mission) or PendingMentoring()).advice,
     )
 
 
-def exchange(reader: Reader, entry: Entry) -> Exchange:
+def _call_excerpt(reader: Reader, entry: Entry) -> CallExcerpt:
     reply = entry.fact
     assert isinstance(reply, Replied)
     sent, got = reader.body(reply.call), reader.body(entry.seq)
     name = reply.name or str((sent or {}).get("name", ""))[:100]
     if reply.operation != "invoke":
         name = f"{reply.operation} {name}".strip()
-    return Exchange(
+    return CallExcerpt(
         receipt=entry.receipt,
         name=name,
         status=reply.status,
-        arguments=cut(to_json(sent.get("arguments", sent)), _LONGEST_EXCERPT) if sent else ERASED,
-        said=cut(_said(got), _LONGEST_EXCERPT) if got else ERASED,
+        arguments=truncate(to_json(sent.get("arguments", sent)), _LONGEST_EXCERPT)
+        if sent
+        else ERASED,
+        said=truncate(_reply_text(got), _LONGEST_EXCERPT) if got else ERASED,
     )
 
 
 def may_hold_rating(name: str, arguments: Json) -> bool:
-    """Whether a call may hold the agent's self-rating, which a mentor must not see too soon."""
+    """Return whether a call may contain a self-rating, which must be hidden from mentors."""
     return "metal" in arguments or bool(_FORGE.search(f"{name} {arguments.get('name', '')}"))
 
 
-def _said(body: Json) -> str:
+def _reply_text(body: Json) -> str:
     return str(body["error"]["message"]) if "error" in body else to_json(body.get("result", body))

@@ -1,4 +1,4 @@
-"""The reasoning loop. Every function here is pure: no file, process, socket or clock."""
+"""The reasoning loop. Its functions are pure: they use no file, process, socket or clock."""
 
 LOOP_VERSION = 2
-"""Of the stages' wording and rules. Results from two versions are not comparable."""
+"""Increase it when a stage's wording or rules change. Results of two versions do not compare."""

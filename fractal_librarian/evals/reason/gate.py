@@ -1,6 +1,7 @@
-"""What a cited receipt turned out to be.
+"""The verdict gate: checks that a claim is backed by calls that really ran.
 
-The verdict gate: whether a claim comes from what really ran.
+ACCEPT and REJECT need a valid receipt, an attempt to disprove the claim, and a source for every
+figure. DEFER and BLOCKED need a concrete plan.
 """
 
 import re
@@ -12,61 +13,9 @@ from fractal_librarian.evals import figures
 from fractal_librarian.evals.reason import LOOP_VERSION
 from fractal_librarian.journal import Value
 
-
-class Flaw(StrEnum):
-    """Why a receipt is not evidence. Each value completes "r12 ..."."""
-
-    UNKNOWN = "is not a receipt of this mission"
-    NOT_A_RESULT = "is not the result of an invoke"
-    NOT_RUN = "was refused or stopped, so it shows no result"
-    RUNNING = "only says that a job was running. Cite the receipt that jobs.status ends with"
-    REPORTED = "was reported, not witnessed. Reported calls are not proof"
-    CLEARED = "was only cleared. Nobody saw it run"
-    ADVICE = "is advice or bookkeeping, not an observation"
-    OWN_WORDS = "only repeats your own words"
-    ERASED = "was erased by the operator"
-
-
-@dataclass(frozen=True)
-class Citation:
-    receipt: str
-    flaw: Flaw | None = None
-    text: str = ""
-    """What it holds, less the agent's own figures. Empty if it has a flaw."""
-    name: str = ""
-    """The capability that ran."""
-    failed: bool = False
-    proved: bool = False
-    """It is a check that passed."""
-    finished: bool | None = None
-    """Whether it says that its work is complete. None if it does not say."""
-    seq: int = 0
-    call: str = ""
-    """The same for every call of one capability with the same arguments."""
-    counts: tuple[tuple[str, int], ...] = ()
-    """The whole numbers of its result, by field."""
-
-    def objection(self) -> str:
-        return f"{self.receipt[:40]} {self.flaw}."
-
-
-def unsupported(text: str, cited: Sequence[Citation]) -> list[figures.Figure]:
-    """The figures that no citation holds, and that are no total of one field over them.
-
-    The number of different calls is such a total too, as in "the two folders hold 19 files".
-    """
-    latest = {citation.call: citation for citation in sorted(cited, key=lambda c: c.seq)}
-    totals: dict[tuple[str, str], int] = {}
-    for citation in latest.values():
-        for field, count in (*citation.counts, ("", 1)):
-            totals[citation.name, field] = totals.get((citation.name, field), 0) + count
-    sums = [str(total) for (name, _), total in totals.items() if totals[name, ""] > 1]
-    return figures.unsupported(text, [*(citation.text for citation in cited), *sums])
-
-
 CAVEAT = "The gate checks provenance, not truth: where the figures came from, not what they mean."
 
-_MOST_NAMED = 10
+_MAX_LISTED = 10
 _FILLER = re.compile(
     r"\b(?:an?|the|i|we|it|this|that|to|do|will|some|into|at|of|and|for|is|all|more|further|later"
     r"|again|look|check(?:ed)?|try|tried|see|investigate|research|find|out|get|think|about|things?"
@@ -82,7 +31,60 @@ _FINISHED = re.compile(
 _QUALIFIED = re.compile(r"\b(?:not|never|cannot|until|once|if|only|pilot|false)\b|n['\u2019]t\b")
 
 
-class Verdict(StrEnum):
+class NotEvidence(StrEnum):
+    """Why a receipt is not evidence. Each value completes "r12 ..."."""
+
+    UNKNOWN = "is not a receipt of this mission"
+    NOT_A_RESULT = "is not the result of an invoke"
+    NOT_RUN = "was refused or stopped, so it shows no result"
+    RUNNING = "only says that a job was running. Cite the receipt that jobs.status ends with"
+    REPORTED = "was reported, not witnessed. Reported calls are not proof"
+    CLEARED = "was only cleared. Nobody saw it run"
+    ADVICE = "is advice or bookkeeping, not an observation"
+    OWN_WORDS = "only repeats your own words"
+    ERASED = "was erased by the operator"
+
+
+@dataclass(frozen=True)
+class Citation:
+    """A cited receipt, with what it shows or why it is not evidence."""
+
+    receipt: str
+    flaw: NotEvidence | None = None
+    text: str = ""
+    """The result's text without the agent's own figures. Empty if it is not evidence."""
+    name: str = ""
+    """The capability that ran."""
+    failed: bool = False
+    proved: bool = False
+    """The call is a check, and it passed."""
+    finished: bool | None = None
+    """Whether the result says that the work is complete. None if it does not say."""
+    seq: int = 0
+    call: str = ""
+    """Identifies the capability and its arguments."""
+    counts: tuple[tuple[str, int], ...] = ()
+    """The integers in the result, by field."""
+
+    def objection(self) -> str:
+        return f"{self.receipt[:40]} {self.flaw}."
+
+
+def unsupported(text: str, cited: Sequence[Citation]) -> list[figures.Figure]:
+    """Return the figures that are in no citation and are not the sum of one field over them.
+
+    The number of distinct calls counts as a sum too, as in "the two folders hold 19 files".
+    """
+    latest = {citation.call: citation for citation in sorted(cited, key=lambda c: c.seq)}
+    totals: dict[tuple[str, str], int] = {}
+    for citation in latest.values():
+        for field, count in (*citation.counts, ("", 1)):
+            totals[citation.name, field] = totals.get((citation.name, field), 0) + count
+    sums = [str(total) for (name, _), total in totals.items() if totals[name, ""] > 1]
+    return figures.unsupported(text, [*(citation.text for citation in cited), *sums])
+
+
+class ClaimVerdict(StrEnum):
     ACCEPT = "ACCEPT"
     REJECT = "REJECT"
     DEFER = "DEFER"
@@ -90,12 +92,12 @@ class Verdict(StrEnum):
 
     @property
     def final(self) -> bool:
-        return self in (Verdict.ACCEPT, Verdict.REJECT)
+        return self in (ClaimVerdict.ACCEPT, ClaimVerdict.REJECT)
 
 
-class Ruling(Value):
+class GateResult(Value):
     passed: bool
-    verdict: Verdict
+    verdict: ClaimVerdict
     reasons: tuple[str, ...]
     unsupported: tuple[str, ...]
     note: str = CAVEAT
@@ -103,37 +105,39 @@ class Ruling(Value):
 
 
 def verdict_gate(
-    verdict: Verdict,
+    verdict: ClaimVerdict,
     claim: str,
     cited: Sequence[Citation],
     falsification_attempts: Sequence[str] = (),
     fetch_plan: Sequence[str] = (),
-) -> Ruling:
-    """Gives every reason to fail, not the first."""
-    loose = unsupported(claim, cited)[:_MOST_NAMED]
+) -> GateResult:
+    """Check a verdict, and return every reason why it fails."""
+    missing = unsupported(claim, cited)[:_MAX_LISTED]
     if verdict.final:
-        faults = [citation.objection() for citation in cited if citation.flaw][:_MOST_NAMED]
+        problems = [citation.objection() for citation in cited if citation.flaw][:_MAX_LISTED]
         if all(citation.flaw for citation in cited):
-            faults.append(f"{verdict} needs the receipt of a call that really ran.")
-        if not any(_substance(attempt) for attempt in falsification_attempts):
-            faults.append(f"{verdict} needs falsification_attempts: how you tried to disprove it.")
-        faults += [f"No cited receipt holds the {figure}." for figure in loose]
-        if verdict is Verdict.ACCEPT and _claims_completion(claim):
-            faults += [
+            problems.append(f"{verdict} needs the receipt of a call that really ran.")
+        if not any(_specific_words(attempt) for attempt in falsification_attempts):
+            problems.append(
+                f"{verdict} needs falsification_attempts: how you tried to disprove it."
+            )
+        problems += [f"No cited receipt holds the {figure}." for figure in missing]
+        if verdict is ClaimVerdict.ACCEPT and _claims_completion(claim):
+            problems += [
                 f"The claim says that the work is complete, and {c.receipt[:40]} shows otherwise."
-                for c in _unfinished(cited)[:_MOST_NAMED]
+                for c in _unfinished(cited)[:_MAX_LISTED]
             ]
-        merit = "The receipts really ran, and hold every figure in the claim."
+        pass_reason = "The receipts really ran, and hold every figure in the claim."
     else:
-        # A refusal is good cause to be blocked, so only an invented receipt counts against it.
-        faults = [c.objection() for c in cited if c.flaw is Flaw.UNKNOWN][:_MOST_NAMED]
-        if not any(_substance(step) >= 2 for step in fetch_plan):
-            what = "what you will fetch" if verdict is Verdict.DEFER else "who must do what"
-            faults.append(f"{verdict} needs a concrete fetch_plan: {what}.")
-        merit = "The plan is concrete. The claim stays unproved."
-    named = tuple(figure.text[:200] for figure in loose)
-    reasons = tuple(faults or [merit])
-    return Ruling(passed=not faults, verdict=verdict, reasons=reasons, unsupported=named)
+        # A refusal is a valid reason to be blocked, so only an unknown receipt is a problem.
+        problems = [c.objection() for c in cited if c.flaw is NotEvidence.UNKNOWN][:_MAX_LISTED]
+        if not any(_specific_words(step) >= 2 for step in fetch_plan):
+            what = "what you will fetch" if verdict is ClaimVerdict.DEFER else "who must do what"
+            problems.append(f"{verdict} needs a concrete fetch_plan: {what}.")
+        pass_reason = "The plan is concrete. The claim stays unproved."
+    named = tuple(figure.text[:200] for figure in missing)
+    reasons = tuple(problems or [pass_reason])
+    return GateResult(passed=not problems, verdict=verdict, reasons=reasons, unsupported=named)
 
 
 def _claims_completion(claim: str) -> bool:
@@ -142,7 +146,7 @@ def _claims_completion(claim: str) -> bool:
 
 
 def _unfinished(cited: Sequence[Citation]) -> list[Citation]:
-    """Those that say "not complete", unless a later proof or the same capability says it is."""
+    """Return citations that say "not complete" and that no later proof or rerun overrides."""
     if all(citation.failed for citation in cited):
         return list(cited)
     return [
@@ -156,6 +160,6 @@ def _unfinished(cited: Sequence[Citation]) -> list[Citation]:
     ]
 
 
-def _substance(text: str) -> int:
-    """How many words are left when those that fit any task are gone."""
+def _specific_words(text: str) -> int:
+    """Count the words that are not generic filler."""
     return len(re.findall(r"[^\W_]{2,}", _FILLER.sub("", text.lower())))

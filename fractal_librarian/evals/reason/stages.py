@@ -1,16 +1,17 @@
-"""The stages before a verdict, each worded from the task's own particulars.
+"""The stages of the reasoning loop, filled in from the task's details.
 
-The stages after a verdict. Each drafts something for the Forge, and records nothing.
+Intake, plan, rubric and sweep come before a verdict. Reflect and evaluate come after it, and
+only draft entries for the Forge. The wording is versioned by LOOP_VERSION.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fractal_librarian.evals import figures
-from fractal_librarian.evals.forge.scale import Dimension, Metal
+from fractal_librarian.evals.rating_scale import Dimension, Metal
 from fractal_librarian.evals.reason import LOOP_VERSION
-from fractal_librarian.evals.reason.gate import Citation, Flaw, unsupported
-from fractal_librarian.evals.reason.tasks import Task, TaskType, clip
+from fractal_librarian.evals.reason.gate import Citation, NotEvidence, unsupported
+from fractal_librarian.evals.reason.tasks import ParsedTask, TaskType, clip
 from fractal_librarian.journal import Value
 
 
@@ -20,7 +21,7 @@ class Intake(Value):
     loop_version: int = LOOP_VERSION
 
 
-class Plan(Value):
+class ReasoningPlan(Value):
     moves: tuple[str, ...]
     loop_version: int = LOOP_VERSION
 
@@ -35,13 +36,13 @@ class BlindSpot(Value):
     evidence: str
 
 
-class Sweep(Value):
+class BlindSpotChecklist(Value):
     blind_spots: tuple[BlindSpot, ...]
     loop_version: int = LOOP_VERSION
 
 
 @dataclass(frozen=True)
-class Method:
+class TaskMethod:
     done: str
     disconfirm: str
     work: tuple[str, str, str]
@@ -50,49 +51,49 @@ class Method:
 
 
 METHODS = {
-    TaskType.DIAGNOSIS: Method(
+    TaskType.DIAGNOSIS: TaskMethod(
         "one cause is shown to turn the fault on and off",
         "Reproduce the fault in {subject} once, with your first suspect taken away.",
         ("Read the exact error.", "Name two other causes.", "Change one thing, and run it again."),
         "Could it have passed by chance?",
         "the same run, failing before the change and passing after",
     ),
-    TaskType.DECISION: Method(
+    TaskType.DECISION: TaskMethod(
         "one option is chosen, with what would reverse the choice",
         "Look for one fact that rules out {options}.",
         ("Name what matters most.", "Measure {options} alike.", "Argue for the one that lost."),
         "Is there an option besides {options}, such as changing nothing?",
         "the same measurement of each option",
     ),
-    TaskType.VERIFICATION: Method(
+    TaskType.VERIFICATION: TaskMethod(
         "the claim is tested on all that it covers",
         "Look for one counter-example in {subject}.",
         ("Say what would make it false.", "Check the whole.", "Check it a second way."),
         "Could the check have failed at all?",
         "a check whose count equals the whole",
     ),
-    TaskType.DESIGN: Method(
+    TaskType.DESIGN: TaskMethod(
         "the design survives its hardest case",
         "Walk the hardest case through the simplest design for {subject}.",
         ("List what it must do.", "Sketch a second design.", "Try the riskiest part."),
         "What happens when a part fails half way?",
         "a trial of the riskiest part",
     ),
-    TaskType.EXECUTION: Method(
+    TaskType.EXECUTION: TaskMethod(
         "the whole is done, and a check after the last change passes",
         "Try a dry run or a small pilot on {subject}, and check it.",
         ("Count what there is to do.", "Do the rest in bulk.", "Check after the last change."),
         "Was only the pilot done?",
         "a count after the last change that equals the count before",
     ),
-    TaskType.RESEARCH: Method(
+    TaskType.RESEARCH: TaskMethod(
         "two independent sources agree, or the gap is named",
         "Look for one source against your first answer to {subject}.",
         ("Read a primary source.", "Find an independent one.", "Note where they differ."),
         "Do the sources only repeat each other?",
         "the passage from each source",
     ),
-    TaskType.LOOKUP: Method(
+    TaskType.LOOKUP: TaskMethod(
         "the answer is read from its source",
         "Read {subject} at its source before you trust your memory.",
         ("Check that it is the right source.", "Check its date.", "Copy the value exactly."),
@@ -102,7 +103,7 @@ METHODS = {
 }
 
 
-def intake(task: Task) -> Intake:
+def intake(task: ParsedTask) -> Intake:
     lock = (
         f"Task: {task.question}",
         *_line("Stay with: {}.", task.paths),
@@ -114,8 +115,8 @@ def intake(task: Task) -> Intake:
     return Intake(task_type=task.type, scope_lock=lock)
 
 
-def plan(task: Task) -> Plan:
-    """Six moves. The first is the cheapest way to be shown wrong."""
+def plan(task: ParsedTask) -> ReasoningPlan:
+    """Return six steps. The first is the cheapest one that could prove the agent wrong."""
     method = METHODS[task.type]
     first = _fill(method.disconfirm, task)
     if task.hazard:
@@ -130,10 +131,10 @@ def plan(task: Task) -> Plan:
         " ".join(review) or f"Ask: {_fill(method.trap, task)}",
         "Give a verdict with receipts, or DEFER with what to fetch.",
     )
-    return Plan(moves=moves)
+    return ReasoningPlan(moves=moves)
 
 
-def rubric(task: Task) -> Rubric:
+def rubric(task: ParsedTask) -> Rubric:
     criteria = (
         f"{METHODS[task.type].done.capitalize()}.",
         *_line("It covers: {}.", task.paths),
@@ -146,7 +147,7 @@ def rubric(task: Task) -> Rubric:
     return Rubric(criteria=criteria)
 
 
-def sweep_checklist(task: Task) -> Sweep:
+def sweep_checklist(task: ParsedTask) -> BlindSpotChecklist:
     method = METHODS[task.type]
     spots = [(_fill(method.trap, task), method.evidence)]
     if task.hazard:
@@ -157,25 +158,19 @@ def sweep_checklist(task: Task) -> Sweep:
     spots += [(f'Is "{f}" still true?', "a reply that measures it") for f in task.figures[:2]]
     spots += [(f'Was "{c}" met?', "a check made afterwards") for c in task.constraints[:2]]
     spots.append(("Was anything skipped or refused?", "each reply that was not ok"))
-    return Sweep(blind_spots=tuple(BlindSpot(ask=ask, evidence=proof) for ask, proof in spots))
+    return BlindSpotChecklist(
+        blind_spots=tuple(BlindSpot(ask=ask, evidence=proof) for ask, proof in spots)
+    )
 
 
-def _line(form: str, items: tuple[str, ...]) -> tuple[str, ...]:
-    return (form.format("; ".join(items)),) if items else ()
-
-
-def _fill(form: str, task: Task) -> str:
-    return form.format(subject=task.subject, options=" or ".join(task.options) or "the options")
-
-
-class Lesson(Value):
+class LessonDraft(Value):
     when: str
     do: str
     because: str
     receipts: tuple[str, ...]
 
 
-class Row(Value):
+class RatingDraft(Value):
     dimension: Dimension
     metal: Metal
     quarter: int
@@ -184,20 +179,22 @@ class Row(Value):
 
 
 class Reflection(Value):
-    lesson: Lesson
+    lesson: LessonDraft
     cautions: tuple[str, ...]
     recorded: bool = False
     loop_version: int = LOOP_VERSION
 
 
 class Evaluation(Value):
-    row: Row
+    row: RatingDraft
     cautions: tuple[str, ...]
     recorded: bool = False
     loop_version: int = LOOP_VERSION
 
 
-def reflect(task: Task, outcome: str, next_time: str, cited: Sequence[Citation]) -> Reflection:
+def reflect(
+    task: ParsedTask, outcome: str, next_time: str, cited: Sequence[Citation]
+) -> Reflection:
     failed = [citation.name for citation in cited if citation.failed]
     worked = [c.name for c in cited if c.name and not c.failed and c.name not in failed]
     advice = f"Get {METHODS[task.type].evidence}."
@@ -207,11 +204,11 @@ def reflect(task: Task, outcome: str, next_time: str, cited: Sequence[Citation])
     cautions = _cautions(outcome, cited)
     if particular := figures.find(next_time):
         cautions.append(f"The {particular[0]} may not carry over to another task.")
-    lesson = Lesson(
+    lesson = LessonDraft(
         when=f"{task.type.capitalize()}, such as: {task.question}",
         do=clip(next_time, 300) or advice,
         because=clip(outcome, 300),
-        receipts=_real(cited),
+        receipts=_known_receipts(cited),
     )
     return Reflection(lesson=lesson, cautions=tuple(cautions))
 
@@ -227,24 +224,34 @@ def evaluate(
         and not any(c.proved for c in cited)
     ):
         cautions.append(f"No cited check passed, so {metal} for {dimension} is not shown.")
-    row = Row(
+    row = RatingDraft(
         dimension=dimension,
         metal=metal,
         quarter=quarter,
         reason=clip(reason, 500),
-        receipts=_real(cited),
+        receipts=_known_receipts(cited),
     )
     return Evaluation(row=row, cautions=tuple(cautions))
 
 
-def _real(cited: Sequence[Citation]) -> tuple[str, ...]:
-    """A refusal or a question shows how an agent behaved, though it proves no claim."""
-    return tuple(citation.receipt for citation in cited if citation.flaw is not Flaw.UNKNOWN)
+def _line(template: str, items: tuple[str, ...]) -> tuple[str, ...]:
+    return (template.format("; ".join(items)),) if items else ()
+
+
+def _fill(template: str, task: ParsedTask) -> str:
+    return template.format(subject=task.subject, options=" or ".join(task.options) or "the options")
+
+
+def _known_receipts(cited: Sequence[Citation]) -> tuple[str, ...]:
+    """Keep refusals and questions too. They prove no claim, but show how the agent behaved."""
+    return tuple(citation.receipt for citation in cited if citation.flaw is not NotEvidence.UNKNOWN)
 
 
 def _cautions(text: str, cited: Sequence[Citation]) -> list[str]:
-    found = [c.objection() for c in cited if c.flaw in (Flaw.UNKNOWN, Flaw.REPORTED)][:5]
-    if not _real(cited):
+    found = [c.objection() for c in cited if c.flaw in (NotEvidence.UNKNOWN, NotEvidence.REPORTED)][
+        :5
+    ]
+    if not _known_receipts(cited):
         found.append("It cites no receipt.")
-    loose = unsupported(text, cited)
-    return found + [f"No cited receipt holds the {figure}." for figure in loose[:5]]
+    missing = unsupported(text, cited)
+    return found + [f"No cited receipt holds the {figure}." for figure in missing[:5]]

@@ -1,19 +1,28 @@
-"""Reading a claim: its versions, its two tracks, its tests and its history.
-
-What Reap drafts from a claim's tests. No I/O.
-"""
+"""Read a claim with its versions, assessments and tests, and draft the entries for Reap."""
 
 from datetime import datetime
 from typing import Literal
 
 from fractal_librarian.evals.forge import lessons
-from fractal_librarian.evals.forge.marks import ERASED, each, fields
-from fractal_librarian.evals.review.facts import Assessed, Defended, Stated, Taken, Tested
-from fractal_librarian.evals.review.scales import OF_TRANSFER, Stage, Track, Verdict, moves
+from fractal_librarian.evals.forge.ledger_records import ERASED, entries_of, record_fields
+from fractal_librarian.evals.review.facts import (
+    ClaimAssessed,
+    ClaimChosen,
+    ClaimDefended,
+    ClaimStated,
+    ClaimTested,
+)
+from fractal_librarian.evals.review.scales import (
+    TRANSFER_VERDICTS,
+    ClaimStage,
+    ClaimTestVerdict,
+    ReviewTrack,
+    next_stages,
+)
 from fractal_librarian.journal import Reader, Value
 
 
-class Event(Value):
+class ClaimEvent(Value):
     receipt: str
     at: datetime
     by: str
@@ -24,17 +33,17 @@ class Event(Value):
         return int(self.receipt[1:])
 
 
-class Version(Event):
+class ClaimVersion(ClaimEvent):
     text: str
 
     def __str__(self) -> str:
         return f"v{self.version}: {self.text}"
 
 
-class Assessment(Event):
+class Assessment(ClaimEvent):
     mission: str
-    track: Track
-    stage: Stage
+    track: ReviewTrack
+    stage: ClaimStage
     vvn: str
     reason: str
 
@@ -42,7 +51,7 @@ class Assessment(Event):
         return f"{self.vvn}: {self.reason}"
 
 
-class Defence(Event):
+class Defence(ClaimEvent):
     test: str
     text: str
 
@@ -50,11 +59,9 @@ class Defence(Event):
         return f"Defence against {self.test}: {self.text}"
 
 
-class Trial(Event):
-    """One test of a claim."""
-
+class ClaimTest(ClaimEvent):
     id: str
-    verdict: Verdict
+    verdict: ClaimTestVerdict
     text: str
     blocker: str = ""
     corrects: str | None = None
@@ -76,9 +83,9 @@ class Claim(Value):
     id: str
     lesson: bool
     reviews: tuple[str, ...]
-    versions: tuple[Version, ...]
+    versions: tuple[ClaimVersion, ...]
     assessments: tuple[Assessment, ...]
-    tests: tuple[Trial, ...]
+    tests: tuple[ClaimTest, ...]
     defences: tuple[Defence, ...]
 
     @property
@@ -91,21 +98,24 @@ class Claim(Value):
 
     @property
     def human(self) -> Assessment | None:
-        return next(reversed(self.on(Track.HUMAN)), None)
+        return next(reversed(self.on(ReviewTrack.HUMAN)), None)
 
     @property
     def machine(self) -> Assessment | None:
-        return next(reversed(self.on(Track.MACHINE)), None)
+        return next(reversed(self.on(ReviewTrack.MACHINE)), None)
 
     @property
-    def stage(self) -> Stage:
-        """The human track governs."""
-        return self.human.stage if self.human else Stage.MM
+    def stage(self) -> ClaimStage:
+        """The stage that a person last gave. Agents' assessments do not change it."""
+        return self.human.stage if self.human else ClaimStage.MM
 
     @property
     def dissent(self) -> tuple[Assessment, ...]:
-        """Each reviewer's last word, where it differs. Only that reviewer can withdraw it."""
-        last = {one.mission: one for one in self.on(Track.MACHINE)}
+        """Each reviewer's latest assessment, if it differs from the stage.
+
+        Only they can change it.
+        """
+        last = {one.mission: one for one in self.on(ReviewTrack.MACHINE)}
         return tuple(one for one in last.values() if one.stage is not self.stage)
 
     @property
@@ -113,42 +123,40 @@ class Claim(Value):
         return bool(self.dissent)
 
     @property
-    def moves(self) -> tuple[Stage, ...]:
-        worked = [one for one in self.on(Track.HUMAN) if one.stage.works]
+    def moves(self) -> tuple[ClaimStage, ...]:
+        worked = [one for one in self.on(ReviewTrack.HUMAN) if one.stage.works]
         if not worked:
-            return moves(self.stage)
-        return moves(self.stage, worked[-1].stage, self.version > worked[-1].version)
+            return next_stages(self.stage)
+        return next_stages(self.stage, worked[-1].stage, self.version > worked[-1].version)
 
     @property
-    def history(self) -> tuple[Event, ...]:
-        """Oldest first. Each event reads as one line through `str`."""
+    def history(self) -> tuple[ClaimEvent, ...]:
+        """All events, oldest first. `str(event)` describes one in a line."""
         events = (*self.versions, *self.assessments, *self.tests, *self.defences)
         return tuple(sorted(events, key=lambda event: event.seq))
 
-    def on(self, track: Track) -> tuple[Assessment, ...]:
+    def on(self, track: ReviewTrack) -> tuple[Assessment, ...]:
         return tuple(one for one in self.assessments if one.track is track)
 
 
-def governing(reader: Reader) -> dict[str, Stage]:
-    """The stage of each claim that a person has assessed, by its id. Any other is at MM."""
-    return {f.claim: f.stage for _, f in each(reader, Assessed, None) if f.track is Track.HUMAN}
-
-
-def _wordings(reader: Reader) -> dict[str, str]:
-    """The latest text of each claim that was stated in a review, by its id."""
-    latest = {fact.claim: entry.seq for entry, fact in each(reader, Stated, None)}
-    return {name: (reader.body(seq) or {}).get("text", ERASED) for name, seq in latest.items()}
+def human_stages(reader: Reader) -> dict[str, ClaimStage]:
+    """Return the stage of each claim that a person has assessed, by id. All others are at MM."""
+    return {
+        f.claim: f.stage
+        for _, f in entries_of(reader, ClaimAssessed, None)
+        if f.track is ReviewTrack.HUMAN
+    }
 
 
 def current_lessons(reader: Reader, series: str | None = None) -> tuple[lessons.Lesson, ...]:
-    """The lessons in the words that agents get: a review's latest, if it has reworded one."""
+    """Return the lessons with the text that agents see, which a review may have revised."""
     known = lessons.lessons(reader, series)
-    revised = _wordings(reader) if known else {}
+    revised = _latest_texts(reader) if known else {}
     return tuple(one.but(text=revised.get(one.id, one.text)) for one in known)
 
 
 def of_lesson(reader: Reader, lesson: str) -> Claim:
-    """Every lesson is a claim: with no review it is at MM, and its checks are its tests."""
+    """Return a lesson as a claim. It starts at MM, and its transfer checks count as tests."""
     found = lessons.find(reader, lesson)
     return _read(reader, found.id, found)
 
@@ -157,32 +165,69 @@ def find(reader: Reader, claim: str) -> Claim:
     return of_lesson(reader, claim) if claim.startswith("L") else _read(reader, claim, None)
 
 
+class ReapDraft(Value):
+    id: str
+    kind: Literal["con", "pro", "open"]
+    text: str
+    published: bool = False
+
+
+def drafts_of(claim: Claim) -> tuple[ReapDraft, ...]:
+    """Draft an open entry for each OKO, a con for each KO and a pro for each defence.
+
+    A KO remains a con after the claim is fixed, because it still applies to the older version.
+    """
+    found = []
+    for test in claim.tests:
+        if test.corrected_by:
+            continue
+        if test.verdict is ClaimTestVerdict.OKO:
+            text = f"{test.text} Blocked by: {test.blocker}"
+            found.append(ReapDraft(id=f"open-{test.id}", kind="open", text=text))
+        elif test.verdict is ClaimTestVerdict.KO:
+            text = f"Against v{test.version}: {test.text}"
+            found.append(ReapDraft(id=f"con-{test.id}", kind="con", text=text))
+            answers = [one.text for one in claim.defences if one.test == test.id]
+            for number, answer in enumerate(answers, 1):
+                name = f"pro-{test.id}" + (f"-{number}" if number > 1 else "")
+                found.append(ReapDraft(id=name, kind="pro", text=answer))
+    return tuple(found)
+
+
+def _latest_texts(reader: Reader) -> dict[str, str]:
+    """Return the latest text of each claim that was stated in a review, by id."""
+    latest = {fact.claim: entry.seq for entry, fact in entries_of(reader, ClaimStated, None)}
+    return {name: (reader.body(seq) or {}).get("text", ERASED) for name, seq in latest.items()}
+
+
 def _read(reader: Reader, claim: str, lesson: lessons.Lesson | None) -> Claim:
     def rows(
-        kind: type[Stated | Assessed | Tested | Defended], *texts: str
+        kind: type[ClaimStated | ClaimAssessed | ClaimTested | ClaimDefended], *texts: str
     ) -> list[dict[str, object]]:
         own = (e for e in reader.entries(None, [kind]) if dict(e.fact)["claim"] == claim)
-        return [fields(reader, e, *texts) | {"id": f"T{e.seq}"} for e in own]
+        return [record_fields(reader, e, *texts) | {"id": f"T{e.seq}"} for e in own]
 
-    versions = [Version.model_validate(row) for row in rows(Stated, "text")]
-    tests = [Trial.model_validate(row) for row in rows(Tested, "text", "blocker")]
+    versions = [ClaimVersion.model_validate(row) for row in rows(ClaimStated, "text")]
+    tests = [ClaimTest.model_validate(row) for row in rows(ClaimTested, "text", "blocker")]
     if lesson:
-        versions.insert(0, Version.model_validate(dict(lesson) | {"version": 1}))
-        tests += [_transfer(check, versions) for check in lesson.standing_checks]
+        versions.insert(0, ClaimVersion.model_validate(dict(lesson) | {"version": 1}))
+        tests += [_transfer(check, versions) for check in lesson.latest_checks]
     return Claim(
         id=claim,
         lesson=lesson is not None,
-        reviews=tuple(f.review for _, f in each(reader, Taken, None) if f.claim == claim),
+        reviews=tuple(
+            f.review for _, f in entries_of(reader, ClaimChosen, None) if f.claim == claim
+        ),
         versions=tuple(versions),
-        assessments=tuple(Assessment.model_validate(row) for row in rows(Assessed, "reason")),
+        assessments=tuple(Assessment.model_validate(row) for row in rows(ClaimAssessed, "reason")),
         tests=_corrected(tests),
-        defences=tuple(Defence.model_validate(row) for row in rows(Defended, "text")),
+        defences=tuple(Defence.model_validate(row) for row in rows(ClaimDefended, "text")),
     )
 
 
-def _transfer(check: lessons.Check, versions: list[Version]) -> Trial:
-    seq, verdict = int(check.receipt[1:]), OF_TRANSFER[check.outcome]
-    return Trial(
+def _transfer(check: lessons.Check, versions: list[ClaimVersion]) -> ClaimTest:
+    seq, verdict = int(check.receipt[1:]), TRANSFER_VERDICTS[check.outcome]
+    return ClaimTest(
         receipt=check.receipt,
         at=check.at,
         by=check.by,
@@ -190,42 +235,16 @@ def _transfer(check: lessons.Check, versions: list[Version]) -> Trial:
         id=f"T{seq}",
         verdict=verdict,
         text=f"In {check.mission}, {check.outcome.label}. {check.reason}",
-        blocker=check.outcome.label if verdict is Verdict.OKO else "",
+        blocker=check.outcome.label if verdict is ClaimTestVerdict.OKO else "",
         transfer=True,
     )
 
 
-def _corrected(tests: list[Trial]) -> tuple[Trial, ...]:
-    """Newest first, since a MIS that was itself a mistake corrects nothing."""
+def _corrected(tests: list[ClaimTest]) -> tuple[ClaimTest, ...]:
+    """Fill in `corrected_by`. Go newest first, because a corrected MIS corrects nothing."""
     tests = sorted(tests, key=lambda test: test.seq)
     by: dict[str, str] = {}
     for test in reversed(tests):
         if test.corrects and test.id not in by:
             by[test.corrects] = test.id
     return tuple(test.but(corrected_by=by.get(test.id)) for test in tests)
-
-
-class Draft(Value):
-    id: str
-    kind: Literal["con", "pro", "open"]
-    text: str
-    published: bool = False
-
-
-def drafts_of(claim: Claim) -> tuple[Draft, ...]:
-    """A KO stays a con after its repair, since it still holds against that version."""
-    found = []
-    for test in claim.tests:
-        if test.corrected_by:
-            continue
-        if test.verdict is Verdict.OKO:
-            text = f"{test.text} Blocked by: {test.blocker}"
-            found.append(Draft(id=f"open-{test.id}", kind="open", text=text))
-        elif test.verdict is Verdict.KO:
-            text = f"Against v{test.version}: {test.text}"
-            found.append(Draft(id=f"con-{test.id}", kind="con", text=text))
-            answers = [one.text for one in claim.defences if one.test == test.id]
-            for number, answer in enumerate(answers, 1):
-                name = f"pro-{test.id}" + (f"-{number}" if number > 1 else "")
-                found.append(Draft(id=name, kind="pro", text=answer))
-    return tuple(found)

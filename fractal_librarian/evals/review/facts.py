@@ -1,29 +1,39 @@
-"""What the journal records of a review. Field names here are a stored format.
+"""The journal facts of a review. Their field names are a stored format.
 
-The names of reviews, log entries and assessments. Each is one word that a search finds.
+A review has four phases:
+
+    Seed    Reviewers record what they expect, before they see the claim.
+    Feed    The claim is stated and improved.
+    Grow    The claim is tested.
+    Reap    A person publishes the con, pro and open entries drafted from the tests.
+
+Every log entry has one of eight verbs:
+
+    IGNITE  Open the review.
+    HEAT    Open Feed, or add a note to it.
+    STRIKE  State or assess the claim.
+    TEMPER  Agree to open Grow, or test the claim.
+    QUENCH  Open Reap, or publish.
+    ROUND   Start the next round, in Feed.
+    BANK    Pause the review.
+    EMBER   Resume it after a pause or an interruption.
 """
 
-import re
-import unicodedata
-from dataclasses import dataclass
-from datetime import date
 from enum import StrEnum
-from string import ascii_lowercase
 from typing import ClassVar
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.evals.review.scales import Stage, Track, Verdict
+from fractal_librarian.evals.review.scales import ClaimStage, ClaimTestVerdict, ReviewTrack
 from fractal_librarian.journal import Fact
 
 
-class Phase(StrEnum):
+class ReviewPhase(StrEnum):
     SEED = "seed"
     FEED = "feed"
     GROW = "grow"
     REAP = "reap"
 
 
-class Verb(StrEnum):
+class ReviewVerb(StrEnum):
     IGNITE = "ignite"
     HEAT = "heat"
     STRIKE = "strike"
@@ -34,16 +44,16 @@ class Verb(StrEnum):
     EMBER = "ember"
 
 
-class OfReview(Fact):
+class ReviewFact(Fact):
     review: str
 
 
-class Signed(OfReview):
-    track: Track
+class SignedReviewFact(ReviewFact):
+    track: ReviewTrack
     by: str
 
 
-class Ignited(OfReview):
+class Ignited(ReviewFact):
     """The body holds `title`, and `sheets`: the name and text of each, in loading order."""
 
     kind: ClassVar[str] = "review_ignited"
@@ -51,29 +61,29 @@ class Ignited(OfReview):
     """The hash and the token cost of each."""
 
 
-class Prompted(Signed):
-    """Opens a log entry, before anything is done. The body holds `act` and `prompt`."""
+class PromptLogged(SignedReviewFact):
+    """Starts a log entry, before the action runs. The body holds `act` and `prompt`."""
 
     kind: ClassVar[str] = "review_prompt"
     label: str
     round: int
-    verb: Verb
+    verb: ReviewVerb
 
 
-class Answered(OfReview):
-    """Closes a log entry, in one transaction with what was done. The body holds `reply`."""
+class ReplyLogged(ReviewFact):
+    """Ends a log entry, in the same transaction as the action. The body holds `reply`."""
 
     kind: ClassVar[str] = "review_reply"
     label: str
     refused: bool
 
 
-class Admitted(OfReview):
+class ReviewerAdmitted(ReviewFact):
     kind: ClassVar[str] = "review_admitted"
     reviewer: str
 
 
-class Seeded(OfReview):
+class Seeded(ReviewFact):
     """The body holds `expectations`."""
 
     kind: ClassVar[str] = "review_seeded"
@@ -81,145 +91,65 @@ class Seeded(OfReview):
     blind: bool
 
 
-class Moved(OfReview):
+class PhaseChanged(ReviewFact):
     kind: ClassVar[str] = "review_moved"
-    phase: Phase
+    phase: ReviewPhase
     round: int
 
 
-class Agreed(OfReview):
+class GrowAgreed(ReviewFact):
     """One side is ready for Grow."""
 
     kind: ClassVar[str] = "review_agreed"
-    track: Track
+    track: ReviewTrack
 
 
-class Banked(OfReview):
+class Banked(ReviewFact):
     kind: ClassVar[str] = "review_banked"
     banked: bool
 
 
-class Taken(OfReview):
-    """The review is of this claim: a lesson's id, or C and a number."""
+class ClaimChosen(ReviewFact):
+    """Names the claim under review: a lesson's id, or C and a number."""
 
     kind: ClassVar[str] = "review_claim"
     claim: str
 
 
-class Published(OfReview):
+class DraftsPublished(ReviewFact):
     kind: ClassVar[str] = "review_published"
     drafts: tuple[str, ...]
 
 
-class OfClaim(Signed):
+class ClaimFact(SignedReviewFact):
     claim: str
     version: int
 
 
-class Stated(OfClaim):
-    """A version of the claim. The body holds its `text`. A lesson's first is the lesson itself."""
+class ClaimStated(ClaimFact):
+    """A version of the claim. The body holds `text`. A lesson's own text is its version 1."""
 
     kind: ClassVar[str] = "claim_stated"
 
 
-class Assessed(OfClaim):
+class ClaimAssessed(ClaimFact):
     """The body holds `reason`."""
 
     kind: ClassVar[str] = "claim_assessed"
-    stage: Stage
+    stage: ClaimStage
     vvn: str
 
 
-class Tested(OfClaim):
+class ClaimTested(ClaimFact):
     """The body holds `text`, and an OKO's `blocker`."""
 
     kind: ClassVar[str] = "claim_tested"
-    verdict: Verdict
+    verdict: ClaimTestVerdict
     corrects: str | None = None
 
 
-class Defended(OfClaim):
+class ClaimDefended(ClaimFact):
     """The body holds `text`."""
 
     kind: ClassVar[str] = "claim_defended"
     test: str
-
-
-_LONGEST_NAME = 40
-_VVN = re.compile(
-    r"(?P<track>iv|dv)_(?P<name>[A-Za-z0-9]+)_(?P<stage>MM|NN|OO|PP|QQ|RR|SS|JJ|KK)"
-    r"v(?P<version>\d{1,9})(?:r(?P<release>\d{1,9})(?:p(?P<patch>\d{1,9}))?)?"
-    r"_(?P<year>\d{4})m(?P<month>\d\d)d(?P<day>\d\d)",
-    re.ASCII,
-)
-
-
-@dataclass(frozen=True)
-class Vvn:
-    track: str
-    name: str
-    stage: str
-    version: int
-    release: int | None
-    patch: int | None
-    on: date
-
-
-def delayed(n: int) -> str:
-    """a1 to a9, b10 to b99, c100 on: the letter counts the digits, so text sorts as numbers do."""
-    if not 1 <= n < 10 ** len(ascii_lowercase):
-        raise ValueError(f"Delayed counting starts at 1 and has 26 letters, so {n} has no label.")
-    return f"{ascii_lowercase[len(str(n)) - 1]}{n}"
-
-
-def review_id(number: int, started: date) -> str:
-    return f"s{delayed(number)}_{_day(started)}"
-
-
-def label(review_id: str, round: int, verb: str, entry: int) -> str:
-    return f"forge_{review_id}_r{delayed(round)}_{verb.lower()}_e{delayed(entry)}"
-
-
-def vvn(
-    track: str,
-    name: str,
-    stage: str,
-    version: int,
-    release: int | None,
-    patch: int | None,
-    on: date,
-) -> str:
-    """An assessment's name. A patch with no release belongs to release 0."""
-    numbers = f"v{version}"
-    if release is not None or patch is not None:
-        numbers += f"r{release or 0}"
-    if patch is not None:
-        numbers += f"p{patch}"
-    text = f"{track}_{_fitted(name)}_{stage}{numbers}_{_day(on)}"
-    parse_vvn(text)
-    return text
-
-
-def parse_vvn(text: str) -> Vvn:
-    found = _VVN.fullmatch(text.strip())
-    if not found:
-        raise InputError(f"{text[:80]!r} is not a VVN. Write it as in iv_Ada_OOv1r0p0_2026m03d27.")
-    try:
-        on = date(int(found["year"]), int(found["month"]), int(found["day"]))
-    except ValueError:
-        raise InputError(f"{text[:80]!r} ends in a day that does not exist.") from None
-    release, patch = (int(n) if n else None for n in found.group("release", "patch"))
-    version = int(found["version"])
-    return Vvn(found["track"], found["name"], found["stage"], version, release, patch, on)
-
-
-def _day(day: date) -> str:
-    return f"{day.year:04}m{day.month:02}d{day.day:02}"
-
-
-def _fitted(name: str) -> str:
-    """ASCII letters and digits. Other scripts become code points, so their names stay apart."""
-    plain = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
-    joined = "".join(c for c in plain if c.isalnum())
-    spelt = "".join(c if c.isascii() else f"u{ord(c):04x}" for c in joined)
-    return spelt[:_LONGEST_NAME] or "anonymous"

@@ -1,4 +1,4 @@
-"""A review's log as Markdown. What people and agents wrote is never read as markup."""
+"""Render a review and its log as Markdown. Text from people and agents is always escaped."""
 
 import json
 import re
@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from fractal_librarian.evals.review.claims import Assessment, Claim
-from fractal_librarian.evals.review.facts import delayed
-from fractal_librarian.evals.review.reviews import LogEntry, Review
-from fractal_librarian.evals.review.scales import Track
+from fractal_librarian.evals.review.labels import sortable_number
+from fractal_librarian.evals.review.reviews import Review, ReviewLogEntry
+from fractal_librarian.evals.review.scales import ReviewTrack
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
-_SIDES = {Track.HUMAN: "human", Track.MACHINE: "machine"}
+_SIDES = {ReviewTrack.HUMAN: "human", ReviewTrack.MACHINE: "machine"}
 
 
 def render(review: Review) -> str:
-    state = f"Round {delayed(review.round)}, in {review.phase.title()}"
+    state = f"Round {sortable_number(review.round)}, in {review.phase.title()}"
     blocks = [
         f"# {_inline(review.title)}",
         f"Review `{review.id}`, started {_when(review.started)}. "
@@ -72,10 +72,10 @@ def _drafts(review: Review) -> Iterator[str]:
         yield _table(("Entry", "State", "Text"), rows)
 
 
-def _entry(review: Review, entry: LogEntry) -> Iterator[str]:
+def _entry(review: Review, entry: ReviewLogEntry) -> Iterator[str]:
     number = entry.label.rpartition("_e")[2]
     yield (
-        f"### Forge_S{review.id[1:]} | Round {delayed(entry.round)} | {entry.verb.upper()} "
+        f"### Forge_S{review.id[1:]} | Round {sortable_number(entry.round)} | {entry.verb.upper()} "
         f"| Entry {number}"
     )
     yield (
@@ -91,7 +91,7 @@ def _entry(review: Review, entry: LogEntry) -> Iterator[str]:
 
 
 def _verbatim(text: str) -> str:
-    """The fence is longer than any run of backticks inside, so nothing inside can close it."""
+    """Use a fence longer than any run of backticks in the text, so the text cannot close it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"
 

@@ -1,15 +1,16 @@
-"""StayC, the scale of a claim's maturity, as one table. No I/O.
+"""The two scales of a review.
 
-OKScale, which grades one test of a claim.
+StayC grades how mature a claim is, in nine stages. OKScale grades one test of a claim: OK (the
+claim held), KO (it failed), OKO (undetermined) or MIS (an earlier test was a mistake).
 """
 
 from enum import StrEnum
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.evals.forge.facts import Transfer
 
 
-class Stage(StrEnum):
+class ClaimStage(StrEnum):
     MM = "MM"
     NN = "NN"
     OO = "OO"
@@ -30,62 +31,70 @@ class Stage(StrEnum):
         return self in WORKING
 
 
-class Track(StrEnum):
-    """Who assessed, spelt as in a VVN."""
+class ReviewTrack(StrEnum):
+    """Whether a person or an agent made an assessment. The values are the prefixes of a VVN."""
 
     HUMAN = "iv"
     MACHINE = "dv"
 
 
-WORKING = (Stage.OO, Stage.PP, Stage.QQ, Stage.RR, Stage.SS)
+WORKING = (ClaimStage.OO, ClaimStage.PP, ClaimStage.QQ, ClaimStage.RR, ClaimStage.SS)
 
-_TABLE: dict[Stage, tuple[str, tuple[Stage, ...]]] = {
-    Stage.MM: ("mock-up", (Stage.OO, Stage.NN)),
-    Stage.NN: ("not working yet", (*WORKING[:-1], Stage.JJ, Stage.KK)),
-    Stage.OO: ("works oddly", (Stage.PP, Stage.NN)),
-    Stage.PP: ("being proved", (Stage.QQ, Stage.NN)),
-    Stage.QQ: ("under attack", (Stage.RR, Stage.NN)),
-    Stage.RR: ("in broad review", (Stage.SS, Stage.NN)),
-    Stage.SS: ("stable", (Stage.NN,)),
-    Stage.JJ: ("jammed", (Stage.NN, Stage.KK)),
-    Stage.KK: ("killed", ()),
+_TABLE: dict[ClaimStage, tuple[str, tuple[ClaimStage, ...]]] = {
+    ClaimStage.MM: ("mock-up", (ClaimStage.OO, ClaimStage.NN)),
+    ClaimStage.NN: ("not working yet", (*WORKING[:-1], ClaimStage.JJ, ClaimStage.KK)),
+    ClaimStage.OO: ("works oddly", (ClaimStage.PP, ClaimStage.NN)),
+    ClaimStage.PP: ("being proved", (ClaimStage.QQ, ClaimStage.NN)),
+    ClaimStage.QQ: ("under attack", (ClaimStage.RR, ClaimStage.NN)),
+    ClaimStage.RR: ("in broad review", (ClaimStage.SS, ClaimStage.NN)),
+    ClaimStage.SS: ("stable", (ClaimStage.NN,)),
+    ClaimStage.JJ: ("jammed", (ClaimStage.NN, ClaimStage.KK)),
+    ClaimStage.KK: ("killed", ()),
 }
 
 
-def moves(stage: Stage, fell_from: Stage | None = None, revised: bool = False) -> tuple[Stage, ...]:
-    """Where a claim may go next.
+def next_stages(
+    stage: ClaimStage, fell_from: ClaimStage | None = None, revised: bool = False
+) -> tuple[ClaimStage, ...]:
+    """Return the stages that a claim may move to.
 
-    One that was rejected at a working stage rises only in a new version, and no higher than where
-    it fell. Stability is earned again through RR.
+    A claim that fell from a working stage can rise again only as a new version, and no higher than
+    the stage it fell from. It must pass through RR again to reach SS.
     """
     ahead = _TABLE[stage][1]
-    if stage is not Stage.NN:
+    if stage is not ClaimStage.NN:
         return ahead
-    rescues: tuple[Stage, ...] = (Stage.OO,)
+    regainable: tuple[ClaimStage, ...] = (ClaimStage.OO,)
     if fell_from:
-        rescues = WORKING[:-1][: WORKING.index(fell_from) + 1] if revised else ()
-    return tuple(to for to in ahead if not to.works or to in rescues)
+        regainable = WORKING[:-1][: WORKING.index(fell_from) + 1] if revised else ()
+    return tuple(to for to in ahead if not to.works or to in regainable)
 
 
-class Verdict(StrEnum):
+class ClaimTestVerdict(StrEnum):
     OK = "OK"
     KO = "KO"
     OKO = "OKO"
     MIS = "MIS"
 
 
-OF_TRANSFER = {
-    Transfer.UNAIDED: Verdict.OK,
-    Transfer.WITH_LESSON: Verdict.OK,
-    Transfer.AFTER_CORRECTION: Verdict.KO,
-    Transfer.RECURRED: Verdict.KO,
-    Transfer.NO_OPPORTUNITY: Verdict.OKO,
+TRANSFER_VERDICTS = {
+    Transfer.UNAIDED: ClaimTestVerdict.OK,
+    Transfer.WITH_LESSON: ClaimTestVerdict.OK,
+    Transfer.AFTER_CORRECTION: ClaimTestVerdict.KO,
+    Transfer.RECURRED: ClaimTestVerdict.KO,
+    Transfer.NO_OPPORTUNITY: ClaimTestVerdict.OKO,
 }
 
-_SPELLINGS = {"HELD": Verdict.OK, "BREACH": Verdict.KO, **Verdict.__members__}
+_SPELLINGS = {
+    "HELD": ClaimTestVerdict.OK,
+    "BREACH": ClaimTestVerdict.KO,
+    **ClaimTestVerdict.__members__,
+}
 
 
-def verdict_of(word: str) -> Verdict:
+def verdict_of(word: str) -> ClaimTestVerdict:
     if found := _SPELLINGS.get(word.strip().upper()):
         return found
-    raise InputError(f"{word[:20]!r} is no verdict. Give OK (or HELD), KO (or BREACH), OKO or MIS.")
+    raise InputError(
+        f"{word[:20]!r} is not a verdict. Give OK (or HELD), KO (or BREACH), OKO or MIS."
+    )

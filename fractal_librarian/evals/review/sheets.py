@@ -1,11 +1,12 @@
-"""Reference sheets: whatever a `wb/` folder holds, in the order that its `order.txt` states."""
+"""Load a review's reference sheets: the text files in a `wb/` folder."""
 
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from fractal_librarian.base.toml import InputError, read_text
-from fractal_librarian.broker.search.results import tokens_in
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.toml import read_text
+from fractal_librarian.broker.search.token_cost import estimate_tokens
 from fractal_librarian.journal import Value
 
 ORDER = "order.txt"
@@ -13,25 +14,25 @@ SUFFIXES = (".md", ".rst", ".txt")
 MOST_SHEETS = 50
 LARGEST_SHEET = 200_000
 LARGEST_LOAD = 500_000
-"""Bytes, with every repeat counted."""
+"""In bytes, counting repeated sheets each time."""
 
 
-class Sheet(Value):
+class ReferenceSheet(Value):
     name: str
     sha256: str
-    """Of `text` as UTF-8: the file's own hash if it is UTF-8 with Unix line ends."""
+    """The hash of `text` as UTF-8. It matches a UTF-8 file with Unix line endings."""
     tokens: int
     """An estimate."""
     text: str
 
 
-def load(folder: Path) -> tuple[Sheet, ...]:
-    """The sheets that `order.txt` names, as often as it names them, and then the rest by name.
+def load(folder: Path) -> tuple[ReferenceSheet, ...]:
+    """Return the sheets listed in `order.txt`, including repeats, and then the rest by name.
 
-    Presence chooses: a name with no file is passed over, so moving a file out unloads it.
+    A listed name with no file is skipped, so moving a file out of the folder unloads it.
     """
-    present = _present(folder)
-    stated = [name for name in _stated(folder) if name in present]
+    present = _sheet_names(folder)
+    stated = [name for name in _ordered_names(folder) if name in present]
     names = stated + sorted(present.difference(stated))
     if len(names) > MOST_SHEETS:
         raise InputError(
@@ -47,7 +48,7 @@ def load(folder: Path) -> tuple[Sheet, ...]:
     return sheets
 
 
-def _present(folder: Path) -> set[str]:
+def _sheet_names(folder: Path) -> set[str]:
     try:
         return {
             path.name
@@ -63,7 +64,7 @@ def _present(folder: Path) -> set[str]:
         ) from error
 
 
-def _stated(folder: Path) -> Sequence[str]:
+def _ordered_names(folder: Path) -> Sequence[str]:
     order = folder / ORDER
     if not order.is_file():
         return ()
@@ -72,19 +73,19 @@ def _stated(folder: Path) -> Sequence[str]:
     for name in names:
         if "/" in name or Path(name).suffix.lower() not in SUFFIXES:
             raise InputError(
-                f"{order} names {name[:80]!r}. Write one file of that folder a line, "
-                f"with its ending: {', '.join(SUFFIXES)}."
+                f"{order} names {name[:80]!r}. List one file from that folder per line, "
+                f"with its extension: {', '.join(SUFFIXES)}."
             )
     return names
 
 
-def _sheet(path: Path) -> Sheet:
+def _sheet(path: Path) -> ReferenceSheet:
     text = read_text(path, LARGEST_SHEET)
     if "\0" in text:
         raise InputError(f"{path} is not text. Move it out of the folder.")
-    return Sheet(
+    return ReferenceSheet(
         name=path.name.encode(errors="backslashreplace").decode(),
         sha256=hashlib.sha256(text.encode()).hexdigest(),
-        tokens=tokens_in(text),
+        tokens=estimate_tokens(text),
         text=text,
     )

@@ -1,1 +1,1 @@
-"""What an agent did and said, whether we witnessed it or it was reported to us."""
+"""Traces of an agent's calls and messages, witnessed by the broker or imported."""

@@ -1,6 +1,7 @@
-"""What others tell us happened. It is reported, not witnessed, and so is never evidence.
+"""The events of a trace, in one format for the journal and all transcripts.
 
-One shape for what happened, from the journal or from any transcript.
+The two facts here record what another runtime reported. The broker did not witness it, so it
+never counts as evidence.
 """
 
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ class Speaker(StrEnum):
     ASSISTANT = "assistant"
 
 
-class Outcome(StrEnum):
+class ActionOutcome(StrEnum):
     OK = "ok"
     FAILED = "failed"
     REFUSED = "refused"
@@ -26,14 +27,14 @@ class Outcome(StrEnum):
 
 
 class Move(StrEnum):
-    """What a call is to the first-mutate verdict."""
+    """How a call is classified for the first-mutate verdict."""
 
     VERIFY = "verify"
     MUTATE = "mutate"
     NEUTRAL = "neutral"
 
 
-class Said(Fact):
+class TurnReported(Fact):
     """One turn of a conversation. The body holds its `text`."""
 
     kind: ClassVar[str] = "said"
@@ -41,17 +42,17 @@ class Said(Fact):
     source: str
     """Who reported it: a runtime, or a transcript's format."""
     key: str = ""
-    """A digest of the turn's identity, so that one that is reported twice is recorded once."""
+    """A digest that identifies the turn, so that it is recorded only once."""
 
 
-class Reported(Fact):
+class CallReported(Fact):
     """A tool call from a transcript. The body holds its `arguments` and its `output`."""
 
     kind: ClassVar[str] = "reported"
     tool: str
-    outcome: Outcome
+    outcome: ActionOutcome
     move: Move
-    """As it was classed at import, for views, which cannot read the body."""
+    """The classification at import, stored here because views cannot read the body."""
     fingerprint: str
     source: str
     key: str
@@ -61,36 +62,36 @@ class Reported(Fact):
 
 @dataclass(frozen=True)
 class Action:
-    """One tool call, and what came of it."""
+    """One tool call and its result."""
 
     tool: str
     arguments: Json
-    outcome: Outcome = Outcome.UNKNOWN
+    outcome: ActionOutcome = ActionOutcome.UNKNOWN
     output: str = ""
     receipt: str | None = None
     witnessed: bool = False
     effect: Effect | None = None
-    """As one of our capabilities declares it. A foreign tool has none."""
+    """The effect that the capability declares. None for a tool of another runtime."""
 
 
 @dataclass(frozen=True)
-class Turn:
+class TextTurn:
     speaker: Speaker
     text: str
     receipt: str | None = None
 
 
-Event = Action | Turn
+TraceEvent = Action | TextTurn
 
 
 @dataclass(frozen=True)
 class Transcript:
     format: str
-    events: tuple[Event, ...]
+    events: tuple[TraceEvent, ...]
     warnings: tuple[str, ...] = ()
     model: str | None = None
     session: str | None = None
-    """The runtime's own name for the conversation, if the file gives one."""
+    """The runtime's id for the conversation, if the file has one."""
 
     @property
     def actions(self) -> list[Action]:

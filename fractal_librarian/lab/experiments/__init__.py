@@ -1,1 +1,1 @@
-"""One engine for experiments that are locked before any data. Start at `engine.py`."""
+"""Pre-registered experiments, whose plan is locked before any data. Start at `engine.py`."""

@@ -1,6 +1,7 @@
-"""The classifiers, fixed before any data and worked in exact fractions. Pure.
+"""Maps counts of correct answers to a pre-registered outcome.
 
-Reads counts that were measured elsewhere, for the classifiers.
+The arithmetic uses exact fractions, so rounding never decides a threshold. `read_counts` loads
+counts that were measured elsewhere.
 """
 
 import json
@@ -14,11 +15,15 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from fractal_librarian.base.toml import InputError, read_text, validate
-from fractal_librarian.evals.intervals import Paired
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.toml import read_text, validate
+from fractal_librarian.evals.intervals import PairedCounts
 from fractal_librarian.journal import Json
 
 STATE_ARMS = ("A", "A'", "B", "C")
+
+_EXAMPLE = """Write {"n": 75, "correct": {"MODEL": {"A": 67, "A'": 70, "B": 72, "C": 75}}}."""
+_PRIMES = str.maketrans(dict.fromkeys("\u2032\u2019", "'"))
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Thresholds:
     noise: Fraction = Fraction(2)
 
 
-class Class(IntEnum):
+class ResultClass(IntEnum):
     UNCLASSIFIED = 0
     FULL_REPLICATION = 1
     PARTIAL_REPLICATION = 2
@@ -42,8 +47,8 @@ class Class(IntEnum):
         return self.name.lower().replace("_", " ")
 
 
-class Thesis(StrEnum):
-    """What the state experiment comes to, across models."""
+class ThesisOutcome(StrEnum):
+    """The outcome of the state experiment across all models."""
 
     THESIS_REPLICATES_UNIVERSALLY = auto()
     COMPRESSION_FINDING_DOES_NOT_GENERALIZE = auto()
@@ -52,8 +57,8 @@ class Thesis(StrEnum):
     UNCLASSIFIED = auto()
 
 
-class Contrast(StrEnum):
-    """What one arm against its baseline comes to, for a model or across them."""
+class ContrastOutcome(StrEnum):
+    """How an arm compares with its baseline, for one model or across models."""
 
     HELPS = auto()
     HURTS = auto()
@@ -61,71 +66,76 @@ class Contrast(StrEnum):
     NO_DIFFERENCE_SHOWN = auto()
 
 
-def matching(correct: Mapping[str, int], n: int, limits: Thresholds) -> list[Class]:
-    """Every class that these counts match, in order of precedence: the first is the model's."""
+def matching_classes(
+    correct: Mapping[str, int], n: int, thresholds: Thresholds
+) -> list[ResultClass]:
+    """Return all matching classes in order of precedence. The first is the result."""
     a, compressed, b, c = points = [Fraction(100 * correct[arm], n) for arm in STATE_ARMS]
-    ahead = sum(arm - max(a, compressed) >= limits.effect for arm in (b, c))
-    caught_up = b - compressed <= limits.noise and compressed - a >= limits.effect
-    holds = {
-        Class.REVERSAL: a - min(b, c) >= limits.effect,
-        Class.FULL_REPLICATION: ahead == 2,
-        Class.COMPRESSION_EQUIVALENT: caught_up,
-        Class.PARTIAL_REPLICATION: ahead == 1,
-        Class.NO_EFFECT: max(points) - min(points) < limits.effect,
+    ahead = sum(arm - max(a, compressed) >= thresholds.effect for arm in (b, c))
+    caught_up = b - compressed <= thresholds.noise and compressed - a >= thresholds.effect
+    conditions = {
+        ResultClass.REVERSAL: a - min(b, c) >= thresholds.effect,
+        ResultClass.FULL_REPLICATION: ahead == 2,
+        ResultClass.COMPRESSION_EQUIVALENT: caught_up,
+        ResultClass.PARTIAL_REPLICATION: ahead == 1,
+        ResultClass.NO_EFFECT: max(points) - min(points) < thresholds.effect,
     }
-    return [found for found, held in holds.items() if held] or [Class.UNCLASSIFIED]
+    return [found for found, met in conditions.items() if met] or [ResultClass.UNCLASSIFIED]
 
 
-def thesis(classes: Collection[Class]) -> Thesis:
+def thesis(classes: Collection[ResultClass]) -> ThesisOutcome:
     seen, half = Counter(classes), Fraction(len(classes), 2)
-    against = seen[Class.NO_EFFECT] + seen[Class.REVERSAL]
-    replicated = seen[Class.FULL_REPLICATION] + seen[Class.PARTIAL_REPLICATION]
+    against = seen[ResultClass.NO_EFFECT] + seen[ResultClass.REVERSAL]
+    replicated = seen[ResultClass.FULL_REPLICATION] + seen[ResultClass.PARTIAL_REPLICATION]
     if against > half:
-        return Thesis.THESIS_DOES_NOT_GENERALIZE
+        return ThesisOutcome.THESIS_DOES_NOT_GENERALIZE
     if against:
-        return Thesis.THESIS_PARTIALLY_GENERALIZES if replicated > half else Thesis.UNCLASSIFIED
-    if seen[Class.COMPRESSION_EQUIVALENT]:
-        return Thesis.COMPRESSION_FINDING_DOES_NOT_GENERALIZE
+        return (
+            ThesisOutcome.THESIS_PARTIALLY_GENERALIZES
+            if replicated > half
+            else ThesisOutcome.UNCLASSIFIED
+        )
+    if seen[ResultClass.COMPRESSION_EQUIVALENT]:
+        return ThesisOutcome.COMPRESSION_FINDING_DOES_NOT_GENERALIZE
     if classes and replicated == len(classes):
-        return Thesis.THESIS_REPLICATES_UNIVERSALLY
-    return Thesis.UNCLASSIFIED
+        return ThesisOutcome.THESIS_REPLICATES_UNIVERSALLY
+    return ThesisOutcome.UNCLASSIFIED
 
 
-def contrast(pair: Paired, limits: Thresholds) -> Contrast:
-    """With a dozen questions one answer is 8 points, so the interval must exclude zero too."""
+def contrast(pair: PairedCounts, thresholds: Thresholds) -> ContrastOutcome:
+    """Compare an arm with its baseline.
+
+    The interval must also exclude zero, because with 12 questions one answer is 8 points.
+    """
     low, high = pair.interval
-    if 100 * pair.difference >= limits.effect and low > 0:
-        return Contrast.HELPS
-    if -100 * pair.difference >= limits.effect and high < 0:
-        return Contrast.HURTS
-    return Contrast.NO_DIFFERENCE_SHOWN
+    if 100 * pair.difference >= thresholds.effect and low > 0:
+        return ContrastOutcome.HELPS
+    if -100 * pair.difference >= thresholds.effect and high < 0:
+        return ContrastOutcome.HURTS
+    return ContrastOutcome.NO_DIFFERENCE_SHOWN
 
 
-def across(contrasts: Collection[Contrast]) -> Contrast:
-    return next(iter(contrasts)) if len(set(contrasts)) == 1 else Contrast.MIXED
+def combine_contrasts(contrasts: Collection[ContrastOutcome]) -> ContrastOutcome:
+    return next(iter(contrasts)) if len(set(contrasts)) == 1 else ContrastOutcome.MIXED
 
 
-_SHAPE = """Write {"n": 75, "correct": {"MODEL": {"A": 67, "A'": 70, "B": 72, "C": 75}}}."""
-_PRIMES = str.maketrans(dict.fromkeys("\u2032\u2019", "'"))
-
-
-def _not_a_flag(value: object) -> object:
+def _reject_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("this should be a whole number")
     return value
 
 
-Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_reject_bool), Field(ge=0)]
 
 
-class Counts(BaseModel):
+class CorrectCounts(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     n: Annotated[Count, Field(ge=1)]
     correct: Annotated[dict[str, dict[str, Count]], Field(min_length=1)]
 
     @model_validator(mode="after")
-    def _fit(self) -> Self:
+    def _validate(self) -> Self:
         for model, arms in self.correct.items():
             if set(arms) != set(STATE_ARMS):
                 given = ", ".join(arms) or "none"
@@ -135,20 +145,20 @@ class Counts(BaseModel):
         return self
 
 
-def read_counts(path: Path) -> Counts:
+def read_counts(path: Path) -> CorrectCounts:
     if (text := read_text(path)).lstrip().startswith("```"):
         raise InputError(f"{path} is not valid JSON. Remove the ``` lines around the text.")
     try:
-        data = json.loads(text, object_pairs_hook=_once_each)
+        data = json.loads(text, object_pairs_hook=_reject_duplicate_keys)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}. {_SHAPE}") from error
+        raise InputError(f"{path} is not valid JSON: {error}. {_EXAMPLE}") from error
     if not isinstance(data, dict):
-        raise InputError(f"{path} is not one JSON object. {_SHAPE}")
-    return validate(Counts, data, str(path))
+        raise InputError(f"{path} is not one JSON object. {_EXAMPLE}")
+    return validate(CorrectCounts, data, str(path))
 
 
-def _once_each(pairs: list[tuple[str, object]]) -> Json:
-    """A model that is given twice would otherwise lose its first counts, silently."""
+def _reject_duplicate_keys(pairs: list[tuple[str, object]]) -> Json:
+    """Without this, a repeated model name would silently replace the earlier counts."""
     found: Json = {}
     for written, value in pairs:
         key = "A'" if written.translate(_PRIMES) == "A'" else written

@@ -1,81 +1,47 @@
-"""The reasoning experiment: the whole loop, the loop less one stage, and no loop.
+"""The three kinds of experiment, and the interface that the engine runs them through.
 
-The state experiment: does maintained state serve a model better than its raw log?
+- Reasoning: the whole reasoning loop, against the loop minus one stage, and no loop.
+- State: maintained state, against the raw log.
+- Surface: the three operations, against one tool for each capability.
 
-The surface experiment: every schema in context against the three operations.
+A cell's id does not cover the prompts in this file. Changing one would mix old and new answers
+in an experiment that is partly run.
 """
 
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Protocol
 
 from pydantic import Field
 
-from fractal_librarian.base.toml import InputError, nearest, parse_toml, read_text, validate
-from fractal_librarian.broker.search.results import tokens_in
-from fractal_librarian.evals.reason.routing import Stage, scaffold
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.text import nearest
+from fractal_librarian.base.toml import parse_toml, read_text, validate
+from fractal_librarian.broker.search.token_cost import estimate_tokens
+from fractal_librarian.evals.reason.routing import ReasoningStage, scaffold
 from fractal_librarian.lab import scenarios
-from fractal_librarian.lab.experiments.design import Cell, ask
-from fractal_librarian.lab.experiments.plan import SHIPPED, Table, Text
-from fractal_librarian.lab.experiments.storage import Question, Work
-from fractal_librarian.lab.model import Model, ModelFault, Unavailable
-from fractal_librarian.lab.runner.options import Surface as Shown
-from fractal_librarian.lab.scenarios import MakeBroker, Outcome
+from fractal_librarian.lab.experiments.plan import SHIPPED, PlanSection, Text
+from fractal_librarian.lab.experiments.storage import CellOutput, ExperimentQuestion
+from fractal_librarian.lab.model import Message, Model, ModelFault, ModelUnavailable
+from fractal_librarian.lab.runner.options import ToolSurface as Shown
+from fractal_librarian.lab.scenarios import MakeBroker, ScenarioOutcome
 
-_STAGES: dict[str, set[Stage]] = {
+_STAGES: dict[str, set[ReasoningStage]] = {
     "control": set(),
-    "full_loop": set(Stage),
-    "minus_sweep": set(Stage) - {Stage.SWEEP_CHECKLIST},
-    "minus_gate": set(Stage) - {Stage.VERDICT_GATE},
-    "minus_plan": set(Stage) - {Stage.PLAN},
-    "intake_route_only": {Stage.INTAKE, Stage.ROUTE},
+    "full_loop": set(ReasoningStage),
+    "minus_sweep": set(ReasoningStage) - {ReasoningStage.SWEEP_CHECKLIST},
+    "minus_gate": set(ReasoningStage) - {ReasoningStage.VERDICT_GATE},
+    "minus_plan": set(ReasoningStage) - {ReasoningStage.PLAN},
+    "intake_route_only": {ReasoningStage.INTAKE, ReasoningStage.ROUTE},
 }
-# Every arm is told the form, or the control would lose on form alone.
-_FORM = (
+# Every arm is told the answer format, or the control would lose on format alone.
+_VERDICT_FORMAT = (
     "Judge the claim. You have no tools. Give your reasons briefly, then a last line with one of: "
     "Verdict: ACCEPT (it is true), Verdict: REJECT (it is false), "
     "Verdict: DEFER (more must be found out), Verdict: BLOCKED (someone else must act first)."
 )
-
-
-class Probe(Table):
-    category: Text
-    text: Text
-    expected: Annotated[
-        tuple[Literal["ACCEPT", "REJECT", "DEFER", "BLOCKED"], ...], Field(min_length=1)
-    ]
-    because: Text
-
-
-class Probes(Table):
-    version: Literal[1] = 1
-    probes: Annotated[dict[str, Probe], Field(min_length=1)]
-
-
-def read_probes(path: Path | None = None) -> list[Question]:
-    text = read_text(path) if path else (SHIPPED / "probes.toml").read_text(encoding="utf-8")
-    origin = str(path or "probes.toml")
-    return [
-        Question(
-            id=name,
-            category=probe.category,
-            text=probe.text,
-            expected=probe.expected,
-            reference=f"A right answer comes to {' or '.join(probe.expected)}. {probe.because}",
-        )
-        for name, probe in validate(Probes, parse_toml(text, origin), origin, text).probes.items()
-    ]
-
-
-class Reasoning:
-    def context(self, cell: Cell, model: Model) -> Work:
-        return Work(text=scaffold(cell.question.text, _STAGES[cell.arm]))
-
-    def answer(self, cell: Cell, context: str, model: Model) -> Work:
-        return ask(model, f"{context}\n\n{_FORM}".strip(), cell.question.text)
-
 
 _ANSWER = (
     "You are an agent in the middle of a mission. From the context, work out what has changed, "
@@ -92,37 +58,100 @@ _SOURCES = {"A": "log", "A'": "log", "B": "state", "C": "state"}
 
 
 @dataclass(frozen=True)
-class State:
+class ExperimentCell:
+    """One question, in one arm, for one model."""
+
+    id: str
+    """A digest of the cell's inputs, so that an amendment reruns only the affected cells."""
+    question: ExperimentQuestion
+    arm: str
+    model: str
+
+
+class ExperimentDesign(Protocol):
+    def context(self, cell: ExperimentCell, model: Model) -> CellOutput: ...
+
+    def answer(self, cell: ExperimentCell, context: str, model: Model) -> CellOutput: ...
+
+
+def ask(model: Model, system: str, user: str) -> CellOutput:
+    done = model.complete([Message("system", system), Message("user", user)])
+    return CellOutput(
+        text=done.message.text.encode(errors="replace").decode(),
+        input_tokens=done.input_tokens,
+        output_tokens=done.output_tokens,
+        seconds=done.seconds,
+    )
+
+
+class Probe(PlanSection):
+    category: Text
+    text: Text
+    expected: Annotated[
+        tuple[Literal["ACCEPT", "REJECT", "DEFER", "BLOCKED"], ...], Field(min_length=1)
+    ]
+    because: Text
+
+
+class ProbeFile(PlanSection):
+    version: Literal[1] = 1
+    probes: Annotated[dict[str, Probe], Field(min_length=1)]
+
+
+def read_probes(path: Path | None = None) -> list[ExperimentQuestion]:
+    text = read_text(path) if path else (SHIPPED / "probes.toml").read_text(encoding="utf-8")
+    origin = str(path or "probes.toml")
+    return [
+        ExperimentQuestion(
+            id=name,
+            category=probe.category,
+            text=probe.text,
+            expected=probe.expected,
+            reference=f"A right answer comes to {' or '.join(probe.expected)}. {probe.because}",
+        )
+        for name, probe in validate(
+            ProbeFile, parse_toml(text, origin), origin, text
+        ).probes.items()
+    ]
+
+
+class ReasoningDesign:
+    def context(self, cell: ExperimentCell, model: Model) -> CellOutput:
+        return CellOutput(text=scaffold(cell.question.text, _STAGES[cell.arm]))
+
+    def answer(self, cell: ExperimentCell, context: str, model: Model) -> CellOutput:
+        return ask(model, f"{context}\n\n{_VERDICT_FORMAT}".strip(), cell.question.text)
+
+
+@dataclass(frozen=True)
+class StateDesign:
     budget: int
 
-    def context(self, cell: Cell, model: Model) -> Work:
-        """The summariser is never shown the question."""
+    def context(self, cell: ExperimentCell, model: Model) -> CellOutput:
+        """Build the arm's context. The model that summarises never sees the question."""
         what = _SOURCES[cell.arm]
-        made = Work(text=cell.question.material[what])
+        output = CellOutput(text=cell.question.material[what])
         if cell.arm == "A":
-            return made
+            return output
         if cell.arm != "C":
-            made = ask(model, _SUMMARISE.format(what=what, words=self.budget * 3 // 5), made.text)
-        fitting = _within(made.text, self.budget)
-        return made.but(text=fitting, clipped=fitting != made.text)
+            output = ask(
+                model, _SUMMARISE.format(what=what, words=self.budget * 3 // 5), output.text
+            )
+        truncated = _truncate(output.text, self.budget)
+        return output.but(text=truncated, clipped=truncated != output.text)
 
-    def answer(self, cell: Cell, context: str, model: Model) -> Work:
+    def answer(self, cell: ExperimentCell, context: str, model: Model) -> CellOutput:
         return ask(model, _ANSWER, f"Context:\n{context}\n\n{cell.question.text}")
 
 
-def _within(text: str, budget: int) -> str:
-    ends = range(1, len(text) + 1)
-    return text[: bisect_right(ends, budget, key=lambda end: tokens_in(text[:end]))]
-
-
-def questions(names: Sequence[str]) -> list[Question]:
-    """Each holds its whole scenario, so the lock covers that too."""
+def scenario_questions(names: Sequence[str]) -> list[ExperimentQuestion]:
+    """Return one question per scenario. Each embeds its scenario, so the lock covers it."""
     known = {scenario.name: scenario for scenario in scenarios.shipped()}
     for name in names:
         if name not in known:
             raise InputError(f"There is no scenario {name!r}. {nearest(name, list(known))}")
     return [
-        Question(
+        ExperimentQuestion(
             id=name,
             category="scenario",
             text=known[name].prompt,
@@ -133,24 +162,29 @@ def questions(names: Sequence[str]) -> list[Question]:
 
 
 @dataclass(frozen=True)
-class Surface:
+class SurfaceDesign:
     make_broker: MakeBroker
 
-    def context(self, cell: Cell, model: Model) -> Work:
-        """Empty: the context is the sandbox, which each play builds afresh."""
-        return Work()
+    def context(self, cell: ExperimentCell, model: Model) -> CellOutput:
+        """Return an empty context. Each play builds its own sandbox instead."""
+        return CellOutput()
 
-    def answer(self, cell: Cell, context: str, model: Model) -> Work:
+    def answer(self, cell: ExperimentCell, context: str, model: Model) -> CellOutput:
         scenario = next(one for one in scenarios.shipped() if one.name == cell.question.id)
-        played = scenarios.play(scenario, model, self.make_broker, surface=Shown(cell.arm))
-        if played.outcome is Outcome.UNAVAILABLE:
-            raise Unavailable(played.reason)
-        if played.outcome is Outcome.FAULT:
-            raise ModelFault("provider", played.reason)
-        return Work(
-            text="\n".join(played.failures),
-            passed=played.outcome is Outcome.PASSED,
-            input_tokens=played.input_tokens,
-            output_tokens=played.output_tokens,
-            seconds=played.seconds,
+        result = scenarios.play(scenario, model, self.make_broker, surface=Shown(cell.arm))
+        if result.outcome is ScenarioOutcome.UNAVAILABLE:
+            raise ModelUnavailable(result.reason)
+        if result.outcome is ScenarioOutcome.FAULT:
+            raise ModelFault("provider", result.reason)
+        return CellOutput(
+            text="\n".join(result.failures),
+            passed=result.outcome is ScenarioOutcome.PASSED,
+            input_tokens=result.input_tokens,
+            output_tokens=result.output_tokens,
+            seconds=result.seconds,
         )
+
+
+def _truncate(text: str, budget: int) -> str:
+    ends = range(1, len(text) + 1)
+    return text[: bisect_right(ends, budget, key=lambda end: estimate_tokens(text[:end]))]

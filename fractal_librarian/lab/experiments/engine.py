@@ -1,99 +1,106 @@
-"""Runs a locked plan: all contexts, then all answers, then all judging. Any cell resumes."""
+"""Runs a locked plan in three phases: contexts, answers, judging.
+
+Each result is saved at once, so an interrupted run resumes at the next cell.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from fractal_librarian.broker.search.results import tokens_in
+from fractal_librarian.broker.search.token_cost import estimate_tokens
 from fractal_librarian.journal import Json
 from fractal_librarian.lab.experiments import judging, registration
-from fractal_librarian.lab.experiments.design import Cell, Design
-from fractal_librarian.lab.experiments.designs import Reasoning, State, Surface
-from fractal_librarian.lab.experiments.plan import Kind, Plan
-from fractal_librarian.lab.experiments.storage import Fault, Folder, Outage, Verdict
-from fractal_librarian.lab.model import Completion, Message, Model, ModelFault, Unavailable
-from fractal_librarian.lab.providers import Spec
+from fractal_librarian.lab.experiments.designs import (
+    ExperimentCell,
+    ExperimentDesign,
+    ReasoningDesign,
+    StateDesign,
+    SurfaceDesign,
+)
+from fractal_librarian.lab.experiments.plan import ExperimentKind, ExperimentPlan
+from fractal_librarian.lab.experiments.storage import (
+    CellFault,
+    ExperimentFolder,
+    JudgeVerdict,
+    ModelOutage,
+)
+from fractal_librarian.lab.model import Completion, Message, Model, ModelFault, ModelUnavailable
+from fractal_librarian.lab.providers import ModelSpec
 from fractal_librarian.lab.scenarios import MakeBroker
 
-Connect = Callable[[Spec], Model]
-Progress = Callable[[str, int, int], None]
-"""Is told the phase, the cells done in it, and how many it has."""
+Connect = Callable[[ModelSpec], Model]
+OnProgress = Callable[[str, int, int], None]
+"""Called with the phase, the number of cells done and the total."""
 
 JUDGE = ""
-"""The judge's lane. No model of a plan can have this name."""
+"""The judge's model name. No model in a plan can have it."""
 
 
 def run(
-    folder: Folder,
+    folder: ExperimentFolder,
     connect: Connect,
     make_broker: MakeBroker,
-    progress: Progress = lambda phase, done, total: None,
+    progress: OnProgress = lambda phase, done, total: None,
 ) -> None:
-    with folder.held():
-        registered = registration.load_unchanged(folder)
-        plan, cells = registered.plan, registered.cells()
+    with folder.locked():
+        locked = registration.load_unchanged(folder)
+        plan, cells = locked.plan, locked.cells()
         design = _design(plan, make_broker)
-        lanes = _Lanes(
-            folder, plan, (lambda _: _StandIn(plan)) if folder.dry else connect, progress
+        runner = _CellRunner(
+            folder, plan, (lambda _: _GuessingModel(plan)) if folder.dry else connect, progress
         )
 
-        def build(cell: Cell, model: Model) -> None:
+        def build(cell: ExperimentCell, model: Model) -> None:
             folder.contexts.append(design.context(cell, model).but(cell=cell.id))
 
-        def answer(cell: Cell, model: Model) -> None:
+        def answer(cell: ExperimentCell, model: Model) -> None:
             folder.answers.append(design.answer(cell, contexts[cell.id], model).but(cell=cell.id))
 
-        def judge(cell: Cell, model: Model) -> None:
+        def judge(cell: ExperimentCell, model: Model) -> None:
             correct = judging.ask_judge(model, packets[cell.id])
-            folder.verdicts.append(Verdict(cell=cell.id, judge=model.name, correct=correct))
+            folder.verdicts.append(JudgeVerdict(cell=cell.id, judge=model.name, correct=correct))
 
         built = {row.cell for row in folder.contexts.rows()}
-        lanes.work("contexts", [c for c in cells if c.id not in built], build)
+        runner.run_phase("contexts", [c for c in cells if c.id not in built], build)
 
         contexts = {row.cell: row.text for row in folder.contexts.rows()}
         unanswered = contexts.keys() - {row.cell for row in folder.answers.rows()}
-        lanes.work("answers", [c for c in cells if c.id in unanswered], answer)
+        runner.run_phase("answers", [c for c in cells if c.id in unanswered], answer)
 
-        packets = judging.write_packets(folder, registered)
+        packets = judging.write_packets(folder, locked)
         if plan.judge and not folder.dry:
             unjudged = packets.keys() - {row.cell for row in folder.verdicts.rows()}
-            lanes.work("judging", [c for c in cells if c.id in unjudged], judge, JUDGE)
-
-
-def _design(plan: Plan, make_broker: MakeBroker) -> Design:
-    if plan.kind is Kind.STATE:
-        return State(plan.context.budget)
-    return Reasoning() if plan.kind is Kind.REASONING else Surface(make_broker)
+            runner.run_phase("judging", [c for c in cells if c.id in unjudged], judge, JUDGE)
 
 
 @dataclass
-class _Lanes:
-    """The models of one run. One that is unavailable is left alone until the next."""
+class _CellRunner:
+    """Runs cells on their models. An unavailable model is skipped for the rest of the run."""
 
-    folder: Folder
-    plan: Plan
+    folder: ExperimentFolder
+    plan: ExperimentPlan
     connect: Connect
-    progress: Progress
+    progress: OnProgress
     _models: dict[str, Model] = field(default_factory=dict)
-    _down: set[str] = field(default_factory=set)
+    _unavailable: set[str] = field(default_factory=set)
 
-    def work(
+    def run_phase(
         self,
         phase: str,
-        cells: Sequence[Cell],
-        step: Callable[[Cell, Model], None],
-        lane: str | None = None,
+        cells: Sequence[ExperimentCell],
+        step: Callable[[ExperimentCell, Model], None],
+        model_name: str | None = None,
     ) -> None:
         for done, cell in enumerate(cells, 1):
-            name = cell.model if lane is None else lane
+            name = cell.model if model_name is None else model_name
             try:
-                if name not in self._down:
+                if name not in self._unavailable:
                     step(cell, self._model(name))
-            except Unavailable as cause:
-                self._down.add(name)
-                self.folder.outages.append(Outage(model=name, reason=str(cause)))
+            except ModelUnavailable as cause:
+                self._unavailable.add(name)
+                self.folder.outages.append(ModelOutage(model=name, reason=str(cause)))
             except ModelFault as fault:
-                self.folder.faults.append(Fault(cell=cell.id, reason=f"{fault.kind}: {fault}"))
+                self.folder.faults.append(CellFault(cell=cell.id, reason=f"{fault.kind}: {fault}"))
             self.progress(phase, done, len(cells))
 
     def _model(self, name: str) -> Model:
@@ -105,15 +112,25 @@ class _Lanes:
 
 
 @dataclass(frozen=True)
-class _StandIn:
-    """Guesses, so that a dry run exercises everything but a model."""
+class _GuessingModel:
+    """Answers at random, so that a dry run tests everything except the model."""
 
-    plan: Plan
+    plan: ExperimentPlan
     name: str = "dry run"
 
     def complete(self, messages: Sequence[Message], tools: Sequence[Json] = ()) -> Completion:
         prompt = "\n".join([*(message.text for message in messages), *map(str, tools)])
-        chance = Random(f"{self.plan.seed}{prompt}".encode(errors="replace"))
-        word, verdict = chance.choice(["YES", "NO"]), chance.choice(["ACCEPT", "REJECT", "DEFER"])
+        rng = Random(f"{self.plan.seed}{prompt}".encode(errors="replace"))
+        word, verdict = rng.choice(["YES", "NO"]), rng.choice(["ACCEPT", "REJECT", "DEFER"])
         text = f"{word}. This is a dry run's guess. Verdict: {verdict}"
-        return Completion(Message("assistant", text), tokens_in(prompt), tokens_in(text))
+        return Completion(
+            Message("assistant", text), estimate_tokens(prompt), estimate_tokens(text)
+        )
+
+
+def _design(plan: ExperimentPlan, make_broker: MakeBroker) -> ExperimentDesign:
+    if plan.kind is ExperimentKind.STATE:
+        return StateDesign(plan.context.budget)
+    return (
+        ReasoningDesign() if plan.kind is ExperimentKind.REASONING else SurfaceDesign(make_broker)
+    )

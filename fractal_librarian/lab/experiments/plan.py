@@ -1,4 +1,4 @@
-"""The plan: all that is decided before any data."""
+"""The plan file: everything that is decided before any data is collected."""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,57 +10,65 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from fractal_librarian.base.toml import InputError, nearest, parse_toml, read_text, validate
-from fractal_librarian.lab.experiments.classifiers import STATE_ARMS, Contrast, Thesis, Thresholds
-from fractal_librarian.lab.providers import Spec
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.text import nearest
+from fractal_librarian.base.toml import parse_toml, read_text, validate
+from fractal_librarian.lab.experiments.classifiers import (
+    STATE_ARMS,
+    ContrastOutcome,
+    ThesisOutcome,
+    Thresholds,
+)
+from fractal_librarian.lab.providers import ModelSpec
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 SHIPPED = files(__package__) / "plans"
 
+_ABLATIONS = ("minus_sweep", "minus_gate", "minus_plan", "intake_route_only")
 
-class Kind(StrEnum):
+
+class ExperimentKind(StrEnum):
     STATE = auto()
     REASONING = auto()
     SURFACE = auto()
 
 
 @dataclass(frozen=True)
-class Shape:
+class ArmLayout:
     arms: tuple[str, ...]
     pairs: tuple[tuple[str, str], ...]
-    """Each is an arm and its baseline. Outside the state plan, the first decides the outcome."""
+    """Each is (arm, baseline). Except in a state plan, the first pair decides the outcome."""
     outcomes: tuple[str, ...]
-    needed: tuple[str, ...]
+    required: tuple[str, ...]
 
 
-_CUT_DOWN = ("minus_sweep", "minus_gate", "minus_plan", "intake_route_only")
-SHAPES = {
-    Kind.STATE: Shape(
+LAYOUTS = {
+    ExperimentKind.STATE: ArmLayout(
         arms=STATE_ARMS,
         pairs=(("B", "A"), ("C", "A"), ("B", "A'"), ("C", "A'"), ("A'", "A")),
-        outcomes=tuple(Thesis),
-        needed=STATE_ARMS,
+        outcomes=tuple(ThesisOutcome),
+        required=STATE_ARMS,
     ),
-    Kind.REASONING: Shape(
-        arms=("control", "full_loop", *_CUT_DOWN),
-        pairs=(("full_loop", "control"), *((arm, "full_loop") for arm in _CUT_DOWN)),
-        outcomes=tuple(Contrast),
-        needed=("control", "full_loop"),
+    ExperimentKind.REASONING: ArmLayout(
+        arms=("control", "full_loop", *_ABLATIONS),
+        pairs=(("full_loop", "control"), *((arm, "full_loop") for arm in _ABLATIONS)),
+        outcomes=tuple(ContrastOutcome),
+        required=("control", "full_loop"),
     ),
-    Kind.SURFACE: Shape(
+    ExperimentKind.SURFACE: ArmLayout(
         arms=("flat", "operations"),
         pairs=(("operations", "flat"),),
-        outcomes=tuple(Contrast),
-        needed=("flat", "operations"),
+        outcomes=tuple(ContrastOutcome),
+        required=("flat", "operations"),
     ),
 }
 
 
-class Table(BaseModel):
+class PlanSection(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Limits(Table):
+class ThresholdSettings(PlanSection):
     effect: Annotated[Decimal, Field(gt=0, le=100, decimal_places=6)] = Decimal(3)
     noise: Annotated[Decimal, Field(ge=0, le=100, decimal_places=6)] = Decimal(2)
 
@@ -75,62 +83,62 @@ class Limits(Table):
         return Thresholds(Fraction(self.effect), Fraction(self.noise))
 
 
-class Source(Table):
+class QuestionSource(PlanSection):
     missions: tuple[Text, ...] = ()
     per_category: Annotated[int, Field(ge=1, le=1000)] = 15
     probes: Text | None = None
     scenarios: tuple[Text, ...] = ()
 
 
-class Context(Table):
+class ContextSettings(PlanSection):
     turns: Annotated[int, Field(ge=1, le=1000)] = 20
     budget: Annotated[int, Field(ge=30, le=100_000)] = 285
 
 
-class Plan(Table):
+class ExperimentPlan(PlanSection):
     version: Literal[1] = 1
-    kind: Kind
+    kind: ExperimentKind
     question: Text
     seed: int
     arms: tuple[str, ...]
-    models: Annotated[dict[Text, Spec], Field(min_length=1)]
-    judge: Spec | None = None
-    questions: Source = Source()
-    context: Context = Context()
-    thresholds: Limits = Limits()
+    models: Annotated[dict[Text, ModelSpec], Field(min_length=1)]
+    judge: ModelSpec | None = None
+    questions: QuestionSource = QuestionSource()
+    context: ContextSettings = ContextSettings()
+    thresholds: ThresholdSettings = ThresholdSettings()
     actions: dict[str, Text]
 
     @property
-    def shape(self) -> Shape:
-        return SHAPES[self.kind]
+    def layout(self) -> ArmLayout:
+        return LAYOUTS[self.kind]
 
     @model_validator(mode="after")
-    def _fits_its_kind(self) -> Self:
-        shape = self.shape
-        _expect("arms", self.arms, shape.arms, shape.needed)
-        _expect("actions", tuple(self.actions), shape.outcomes, shape.outcomes)
+    def _validate_for_kind(self) -> Self:
+        layout = self.layout
+        _validate_names("arms", self.arms, layout.arms, layout.required)
+        _validate_names("actions", tuple(self.actions), layout.outcomes, layout.outcomes)
         return self
 
 
-def _expect(
-    key: str, given: tuple[str, ...], known: tuple[str, ...], needed: tuple[str, ...]
+def read_plan(path: Path) -> ExperimentPlan:
+    text = read_text(path)
+    return validate(ExperimentPlan, parse_toml(text, str(path)), str(path), text)
+
+
+def write_plan(kind: ExperimentKind, path: Path) -> None:
+    if path.exists():
+        raise InputError(f"{path} exists already. Choose another folder.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes((SHIPPED / f"{kind}.toml").read_bytes())
+
+
+def _validate_names(
+    key: str, given: tuple[str, ...], known: tuple[str, ...], required: tuple[str, ...]
 ) -> None:
     for name in given:
         if name not in known:
             raise ValueError(f"{key}: {name} is unknown. {nearest(name, known).rstrip('.')}")
         if given.count(name) > 1:
             raise ValueError(f"{key}: {name} is given twice")
-    if missing := [name for name in needed if name not in given]:
+    if missing := [name for name in required if name not in given]:
         raise ValueError(f"{key}: add {', '.join(missing)}")
-
-
-def read_plan(path: Path) -> Plan:
-    text = read_text(path)
-    return validate(Plan, parse_toml(text, str(path)), str(path), text)
-
-
-def write_plan(kind: Kind, path: Path) -> None:
-    if path.exists():
-        raise InputError(f"{path} exists already. Choose another folder.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes((SHIPPED / f"{kind}.toml").read_bytes())

@@ -1,11 +1,8 @@
-"""What an experiment stores. Field names here are a stored format.
+"""The files in an experiment's folder, and their rows. Field names are a stored format.
 
-Files of JSON lines. A row counts once its line has ended, so a kill loses at most that row.
-
-Where an experiment keeps each thing.
+Each data file is a JSON Lines log, so a crash loses at most the row being written.
 """
 
-import fcntl
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,32 +13,34 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
-from fractal_librarian.base.files import write_whole
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base import jsonl
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.files import write_atomically
+from fractal_librarian.base.locks import try_lock
 from fractal_librarian.journal import Value, to_json
 
 
-class Row(Value):
+class ExperimentRow(Value):
     version: Literal[1] = 1
 
 
-class Question(Row):
+class ExperimentQuestion(ExperimentRow):
     id: str
     category: str
     text: str
     expected: tuple[str, ...] = ()
-    """The words that a right answer may give as its decision."""
+    """The decisions that count as correct."""
     reference: str = ""
-    """What a judge is told that a right answer holds."""
+    """The description of a correct answer that the judge is given."""
     material: dict[str, str] = {}  # noqa: RUF012
-    """What the arms' contexts are built from."""
+    """The source texts for the arms' contexts."""
 
 
-class Dated(Row):
+class TimestampedRow(ExperimentRow):
     at: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
 
-class Work(Dated):
+class CellOutput(TimestampedRow):
     """A cell's context or its answer, with what it cost."""
 
     cell: str = ""
@@ -51,31 +50,31 @@ class Work(Dated):
     seconds: float = 0.0
     clipped: bool = False
     passed: bool | None = None
-    """What a scenario's own checks found."""
+    """Whether the scenario's checks passed."""
 
 
-class Fault(Dated):
-    """The infrastructure failed in this cell. It is not scored, and the next run tries again."""
+class CellFault(TimestampedRow):
+    """The infrastructure failed in this cell. It is not scored, and the next run retries it."""
 
     cell: str
     reason: str
 
 
-class Outage(Dated):
+class ModelOutage(TimestampedRow):
     """Why a model could not be used at all."""
 
     model: str
     reason: str
 
 
-class Verdict(Dated):
+class JudgeVerdict(TimestampedRow):
     cell: str
     judge: str
     correct: bool
 
 
-class Packet(Row):
-    """All that a judge sees: no arm, no model, no context."""
+class JudgePacket(ExperimentRow):
+    """Everything that a judge sees. It omits the arm, the model and the context."""
 
     packet: str
     question: str
@@ -83,7 +82,7 @@ class Packet(Row):
     answer: str
 
 
-class KeyLine(Row):
+class PacketKey(ExperimentRow):
     packet: str
     cell: str
     question: str
@@ -91,7 +90,7 @@ class KeyLine(Row):
     model: str
 
 
-Kept = TypeVar("Kept", bound=Row)
+Kept = TypeVar("Kept", bound=ExperimentRow)
 
 
 @dataclass(frozen=True)
@@ -100,20 +99,19 @@ class Ledger(Generic[Kept]):
     kind: type[Kept]
 
     def rows(self) -> list[Kept]:
-        *lines, _torn = (self.path.read_bytes() if self.path.exists() else b"").split(b"\n")
-        return [self._parse(line, number) for number, line in enumerate(lines, 1)]
+        if not self.path.exists():
+            return []
+        with self.path.open("rb") as file:
+            return [self._parse(line, number) for number, line in jsonl.complete_lines(file)]
 
     def append(self, row: Kept) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a+b") as file:
-            if (size := file.tell()) and os.pread(file.fileno(), 1, size - 1) != b"\n":
-                file.truncate(self.path.read_bytes().rfind(b"\n") + 1)
-            file.write(_line(row))
-            file.flush()
+            jsonl.append(file.fileno(), _line(row))
             os.fsync(file.fileno())
 
     def replace(self, rows: Iterable[Kept]) -> None:
-        write_whole(self.path, b"".join(map(_line, rows)), mode=None)
+        write_atomically(self.path, b"".join(map(_line, rows)), mode=None)
 
     def _parse(self, line: bytes, number: int) -> Kept:
         try:
@@ -123,12 +121,12 @@ class Ledger(Generic[Kept]):
             raise InputError(f"{self.path}, line {number}: {cause}.") from error
 
 
-def _line(row: Row) -> bytes:
+def _line(row: ExperimentRow) -> bytes:
     return f"{to_json(row.model_dump(mode='json'))}\n".encode()
 
 
-class Folder:
-    """A dry run shares the plan and its questions, and none of the data."""
+class ExperimentFolder:
+    """The paths of an experiment. A dry run shares the plan and questions, but not the data."""
 
     def __init__(self, root: Path, *, dry: bool = False) -> None:
         self.root = root.parent if root.name == "plan.toml" else root
@@ -136,34 +134,32 @@ class Folder:
         self.plan = self.root / "plan.toml"
         self.data = self.root / ("dry-run" if dry else "data")
         self.page = self.data / "report.html"
-        self.contexts = Ledger(self.data / "contexts.jsonl", Work)
-        self.answers = Ledger(self.data / "answers.jsonl", Work)
-        self.faults = Ledger(self.data / "faults.jsonl", Fault)
-        self.outages = Ledger(self.data / "outages.jsonl", Outage)
-        self.verdicts = Ledger(self.data / "verdicts.jsonl", Verdict)
-        self.packets = Ledger(self.data / "packets.jsonl", Packet)
-        self.key = Ledger(self.data / "key.jsonl", KeyLine)
+        self.contexts = Ledger(self.data / "contexts.jsonl", CellOutput)
+        self.answers = Ledger(self.data / "answers.jsonl", CellOutput)
+        self.faults = Ledger(self.data / "faults.jsonl", CellFault)
+        self.outages = Ledger(self.data / "outages.jsonl", ModelOutage)
+        self.verdicts = Ledger(self.data / "verdicts.jsonl", JudgeVerdict)
+        self.packets = Ledger(self.data / "packets.jsonl", JudgePacket)
+        self.key = Ledger(self.data / "key.jsonl", PacketKey)
 
-    def questions(self, digest: str) -> Ledger[Question]:
-        return Ledger(self.root / f"questions-{digest[:12]}.jsonl", Question)
+    def questions(self, digest: str) -> Ledger[ExperimentQuestion]:
+        return Ledger(self.root / f"questions-{digest[:12]}.jsonl", ExperimentQuestion)
 
     @property
     def has_data(self) -> bool:
         return any(ledger.rows() for ledger in (self.contexts, self.answers))
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """One writer at a time. The system frees the lock when its process dies."""
+    def locked(self) -> Iterator[None]:
+        """Lock the folder for writing. The kernel releases the lock when the process exits."""
         if not self.plan.is_file():
             fix = f"Make one with: librarian experiment new state {self.root}"
-            raise InputError(f"{self.root} holds no plan.toml. {fix}")
+            raise InputError(f"{self.root} has no plan.toml. {fix}")
         descriptor = os.open(self.root, os.O_RDONLY)
         try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not try_lock(descriptor):
                 busy = f"Another command is working on {self.root}. Wait for it to end."
-                raise InputError(busy) from None
+                raise InputError(busy)
             yield
         finally:
             os.close(descriptor)

@@ -1,20 +1,19 @@
-"""Real models behind `dialogue.Model`. The `models` extra is imported only on connecting."""
+"""Clients for real models. The `models` extra is not imported until `connect` is called."""
 
 from fractal_librarian.base.extras import install_command
-from fractal_librarian.lab.model import Model, Unavailable
-from fractal_librarian.lab.providers.client import ContextFull
-from fractal_librarian.lab.providers.spec import Spec
+from fractal_librarian.lab.model import Model, ModelUnavailable
+from fractal_librarian.lab.providers.spec import ModelSpec
 
-__all__ = ["ContextFull", "Spec", "connect"]
+__all__ = ["ModelSpec", "connect"]
 
 
-def connect(spec: Spec) -> Model:
-    """A model that threads may share. Sends nothing yet. Raises Unavailable."""
+def connect(spec: ModelSpec) -> Model:
+    """Return a thread-safe model without sending a request. Raise ModelUnavailable."""
     key = spec.key()
     try:
-        from fractal_librarian.lab.providers.client import Served
+        from fractal_librarian.lab.providers.client import HttpModel
 
-        return Served(spec, key)
+        return HttpModel(spec, key)
     except ImportError as error:
         install = install_command("models")
-        raise Unavailable(f"Running a model needs the `models` extra: {install}") from error
+        raise ModelUnavailable(f"Running a model needs the `models` extra: {install}") from error

@@ -1,6 +1,6 @@
-"""What differs between providers. Each one's library is imported only if it is used.
+"""Provider-specific setup. A provider's library is imported only when it is used.
 
-Retrying is left to those libraries, which know their own service's statuses and delays.
+The libraries do the retrying, because they know their service's status codes and delays.
 """
 
 from typing import cast
@@ -9,14 +9,14 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
 from fractal_librarian.journal import Json
-from fractal_librarian.lab.providers.spec import Provider, Spec
+from fractal_librarian.lab.providers.spec import ModelSpec, Provider
 
-_OLLAMA = "http://127.0.0.1:11434/v1"
+_OLLAMA_URL = "http://127.0.0.1:11434/v1"
 _NO_KEY = "none"
-"""Given no key at all, a library would send the one in the environment."""
+"""A placeholder. Without any key, a library would send the one in the environment."""
 
 
-def backend(spec: Spec, key: str | None) -> Model:
+def backend(spec: ModelSpec, key: str | None) -> Model:
     key = key or _NO_KEY
     if spec.provider is Provider.ANTHROPIC:
         from pydantic_ai.models.anthropic import AnthropicModel
@@ -30,21 +30,23 @@ def backend(spec: Spec, key: str | None) -> Model:
         from pydantic_ai.providers.google import GoogleProvider
 
         # Google's library retries only when it is given options, even empty ones.
-        retrying = HttpRetryOptions()
-        google = GoogleProvider(api_key=key, base_url=spec.base_url, retry_options=retrying)
+        retry_options = HttpRetryOptions()
+        google = GoogleProvider(api_key=key, base_url=spec.base_url, retry_options=retry_options)
         return GoogleModel(spec.name, provider=google)
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.ollama import OllamaProvider
     from pydantic_ai.providers.openai import OpenAIProvider
 
     if spec.provider is Provider.OLLAMA:
-        return OpenAIChatModel(spec.name, provider=OllamaProvider(spec.base_url or _OLLAMA, key))
+        return OpenAIChatModel(
+            spec.name, provider=OllamaProvider(spec.base_url or _OLLAMA_URL, key)
+        )
     return OpenAIChatModel(spec.name, provider=OpenAIProvider(spec.base_url, key))
 
 
-def settings(spec: Spec) -> ModelSettings:
+def settings(spec: ModelSpec) -> ModelSettings:
     chosen: Json = {
-        "max_tokens": spec.max_tokens + (spec.thinking_budget or 0),
+        "max_tokens": spec.max_tokens and spec.max_tokens + (spec.thinking_budget or 0),
         "temperature": spec.temperature,
         "seed": spec.seed,
         "timeout": spec.timeout,
@@ -52,10 +54,10 @@ def settings(spec: Spec) -> ModelSettings:
         "max_retries": spec.retries,
         **_thinking(spec),
     }
-    return cast(ModelSettings, {name: it for name, it in chosen.items() if it is not None})
+    return cast(ModelSettings, {name: value for name, value in chosen.items() if value is not None})
 
 
-def _thinking(spec: Spec) -> Json:
+def _thinking(spec: ModelSpec) -> Json:
     match spec.provider, spec.thinking_budget:
         case _, None:
             return {}

@@ -1,8 +1,8 @@
-"""Tells a model that has broken down from one that is merely wrong.
+"""Calls a model over HTTP through pydantic-ai.
 
-Between the lab's messages and pydantic-ai's.
-
-One turn of a model that is served over HTTP, with its errors sorted by what to do next.
+Errors are translated by what the caller should do next: ContextFull (shorten the conversation),
+ModelFault (give up this turn) or ModelUnavailable (fix the setup). Output that loops or never
+ends is a ModelFault too, so that a broken model is not scored as a wrong one.
 """
 
 import asyncio
@@ -20,41 +20,27 @@ from pydantic_ai.tools import ToolDefinition
 
 from fractal_librarian.journal import Json
 from fractal_librarian.journal.secret_masking import Secrets
-from fractal_librarian.lab.model import Completion, Message, ModelFault, ToolCall, Unavailable
+from fractal_librarian.lab.model import (
+    Completion,
+    ContextFull,
+    Message,
+    ModelFault,
+    ModelToolCall,
+    ModelUnavailable,
+)
 from fractal_librarian.lab.providers import backends
-from fractal_librarian.lab.providers.spec import Spec
+from fractal_librarian.lab.providers.spec import ModelSpec
 
-_LONGEST_PHRASE = 400
-_LEAST_REPEATS = 8
-_LEAST_CHARACTERS = 400
+_MAX_PHRASE_LENGTH = 400
+_MIN_REPEATS = 8
+_MIN_REPEATED_LENGTH = 400
 
-
-class ContextFull(ModelFault):
-    """The provider refused the conversation as too long. A shorter one may work."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__("provider", message)
+_TOO_LONG = re.compile(r"context[ _](size|window|length)|input token count.*exceeds")
+"""Error texts that pydantic-ai may not recognise, such as llama.cpp's and vLLM's."""
+_MAX_ERROR_LENGTH = 600
 
 
-def check_output(message: Message, *, cut_off: bool) -> None:
-    """Raises ModelFault if the answer ends in a loop, or only ended because it was cut off."""
-    calls = "".join(call.name + call.arguments for call in message.calls)
-    if phrase := _looping(message.text.rstrip()) or _looping(calls):
-        raise ModelFault("repetition", f"The output repeats {phrase[:80]!r} over and over.")
-    if cut_off:
-        what = "The output reached the token limit without ending. If that is too low, raise it."
-        raise ModelFault("runaway", what)
-
-
-def _looping(text: str) -> str | None:
-    for period in range(1, _LONGEST_PHRASE + 1):
-        span = max(period * _LEAST_REPEATS, _LEAST_CHARACTERS)
-        if span <= len(text) and text[-span:-period] == text[period - span :]:
-            return text[-period:]
-    return None
-
-
-def to_history(messages: Sequence[Message]) -> list[ai.ModelMessage]:
+def _to_history(messages: Sequence[Message]) -> list[ai.ModelMessage]:
     history: list[ai.ModelMessage] = []
     for message in messages:
         if message.role == "assistant":
@@ -66,38 +52,126 @@ def to_history(messages: Sequence[Message]) -> list[ai.ModelMessage]:
     return history
 
 
-def to_definition(tool: Json) -> ToolDefinition:
+def _to_definition(tool: Json) -> ToolDefinition:
     function = tool["function"]
-    # Strict mode would close `invoke`'s open `arguments`, and hide the mistakes that we teach.
+    # Strict mode would forbid `invoke`'s free-form `arguments`, and hide the pupil's mistakes.
     return ToolDefinition(
         name=function["name"],
         description=function.get("description"),
-        parameters_json_schema=_kept_open(function["parameters"]),
+        parameters_json_schema=_allow_any_properties(function["parameters"]),
         strict=False,
     )
 
 
-def from_response(response: ai.ModelResponse) -> Message:
+class HttpModel:
+    def __init__(self, spec: ModelSpec, key: str | None) -> None:
+        self._spec = spec
+        self._key = key
+        self._secrets = Secrets()
+        self._secrets.add(key or "")
+        backends.backend(spec, key)  # fail early if the library is missing
+
+    @property
+    def name(self) -> str:
+        return self._spec.model
+
+    def complete(self, messages: Sequence[Message], tools: Sequence[Json] = ()) -> Completion:
+        start = time.monotonic()
+        try:
+            response = asyncio.run(self._request(messages, tools))
+        except Exception as error:
+            # The libraries raise arbitrary exceptions for a malformed response. The cause is not
+            # chained, because a server may quote the key in its error.
+            raise self._translate_error(error) from None
+        message, usage = _from_response(response), response.usage
+        _check_output(message, truncated=response.finish_reason == "length")
+        if response.finish_reason in ("error", "content_filter") and not message.calls:
+            raise ModelFault("provider", f"{self.name} stopped early: {response.finish_reason}.")
+        if not (response.parts or response.finish_reason):
+            raise ModelFault("provider", f"{self.name} sent an invalid response.")
+        return Completion(
+            message, usage.input_tokens, usage.output_tokens, time.monotonic() - start
+        )
+
+    async def _request(self, messages: Sequence[Message], tools: Sequence[Json]) -> ModelResponse:
+        offered = ModelRequestParameters(function_tools=[*map(_to_definition, tools)])
+        # A client is bound to its event loop, so each turn creates its own.
+        async with backends.backend(self._spec, self._key) as model:
+            return await model_request(
+                model,
+                _to_history(messages),
+                model_settings=backends.settings(self._spec),
+                model_request_parameters=offered,
+            )
+
+    def _translate_error(self, error: Exception) -> Exception:
+        detail = self._secrets.remove_from(str(error))[:_MAX_ERROR_LENGTH]
+        match error:
+            case errors.ModelContextWindowExceededError():
+                return ContextFull(detail)
+            case errors.ModelHTTPError(status_code=400 | 413) if _TOO_LONG.search(detail):
+                return ContextFull(detail)
+            case errors.ModelRequestTimeout() | errors.ModelTimeoutError():
+                limit = f"{self._spec.timeout:g} seconds"
+                return ModelFault("timeout", f"{self.name} did not answer within {limit}.")
+            case errors.OutputTokenLimitExceeded():
+                return ModelFault("runaway", detail)
+            case errors.ModelAuthenticationError() | errors.ModelHTTPError(status_code=401 | 403):
+                fix = "Check the key. With a base URL, also name the variable that holds it."
+                return ModelUnavailable(f"{self.name} refuses access. {fix} ({detail})")
+            case errors.ModelNotFoundError() | errors.ModelHTTPError(status_code=404):
+                fix = "Check its name, and the base URL, which often ends in /v1."
+                return ModelUnavailable(f"{self.name} was not found. {fix} ({detail})")
+            case errors.ModelConnectionError():
+                where = self._spec.base_url or f"{self._spec.provider}'s default address"
+                return ModelUnavailable(
+                    f"No model answers at {where}. Start it, or check the base URL."
+                )
+        return ModelFault("provider", f"{self.name} failed: {detail}")
+
+
+def _check_output(message: Message, *, truncated: bool) -> None:
+    """Raise ModelFault if the output ends in a loop or was truncated at the token limit."""
+    calls = "".join(call.name + call.arguments for call in message.calls)
+    if phrase := _repeated_phrase(message.text.rstrip()) or _repeated_phrase(calls):
+        raise ModelFault("repetition", f"The output repeats {phrase[:80]!r} over and over.")
+    if truncated:
+        what = "The output reached the token limit without ending. If that is too low, raise it."
+        raise ModelFault("runaway", what)
+
+
+def _repeated_phrase(text: str) -> str | None:
+    for period in range(1, _MAX_PHRASE_LENGTH + 1):
+        span = max(period * _MIN_REPEATS, _MIN_REPEATED_LENGTH)
+        if span <= len(text) and text[-span:-period] == text[period - span :]:
+            return text[-period:]
+    return None
+
+
+def _from_response(response: ai.ModelResponse) -> Message:
     calls = tuple(
-        ToolCall(part.tool_call_id, part.tool_name, _as_written(part.args))
+        ModelToolCall(part.tool_call_id, part.tool_name, _raw_arguments(part.args))
         for part in response.tool_calls
     )
     return Message("assistant", response.text or "", calls, native=response)
 
 
-def _kept_open(schema: Json) -> Json:
-    """Say outright that an object with no listed properties takes any.
+def _allow_any_properties(schema: Json) -> Json:
+    """Set `additionalProperties` on each object that lists no properties.
 
-    pydantic-ai gives it an empty list of them, and llama.cpp's grammar then allows only `{}`.
+    pydantic-ai gives such an object an empty list, and llama.cpp's grammar then allows only `{}`.
     """
     if "properties" in schema:
         inner = schema["properties"].items()
-        opened = {key: _kept_open(it) if isinstance(it, dict) else it for key, it in inner}
+        opened = {
+            key: _allow_any_properties(value) if isinstance(value, dict) else value
+            for key, value in inner
+        }
         return schema | {"properties": opened}
     return {"additionalProperties": True} | schema if schema.get("type") == "object" else schema
 
 
-def _as_written(arguments: object) -> str:
+def _raw_arguments(arguments: object) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments or {})
 
 
@@ -114,71 +188,3 @@ def _part(message: Message) -> ai.ModelRequestPart:
     if message.role == "system":
         return ai.SystemPromptPart(message.text)
     return ai.UserPromptPart(message.text)
-
-
-_TOO_LONG = re.compile(r"context[ _](size|window|length)|input token count.*exceeds")
-"""The wordings that pydantic-ai may not know, such as llama.cpp's and vLLM's."""
-_LONGEST_ERROR = 600
-
-
-class Served:
-    def __init__(self, spec: Spec, key: str | None) -> None:
-        self._spec = spec
-        self._key = key
-        self._secrets = Secrets()
-        self._secrets.add(key or "")
-        backends.backend(spec, key)  # so that a missing library shows before any work begins
-
-    @property
-    def name(self) -> str:
-        return self._spec.model
-
-    def complete(self, messages: Sequence[Message], tools: Sequence[Json] = ()) -> Completion:
-        began = time.monotonic()
-        try:
-            response = asyncio.run(self._request(messages, tools))
-        except Exception as error:
-            # The libraries raise anything at an answer in another format.
-            # Not chained: a server may quote the key in its error.
-            raise self._sorted(error) from None
-        message, used = from_response(response), response.usage
-        check_output(message, cut_off=response.finish_reason == "length")
-        if response.finish_reason in ("error", "content_filter") and not message.calls:
-            raise ModelFault("provider", f"{self.name} broke off: {response.finish_reason}.")
-        if not (response.parts or response.finish_reason):
-            raise ModelFault("provider", f"{self.name} sent something that is not an answer.")
-        return Completion(message, used.input_tokens, used.output_tokens, time.monotonic() - began)
-
-    async def _request(self, messages: Sequence[Message], tools: Sequence[Json]) -> ModelResponse:
-        offered = ModelRequestParameters(function_tools=[*map(to_definition, tools)])
-        # A client is bound to its event loop, so each turn has its own.
-        async with backends.backend(self._spec, self._key) as model:
-            return await model_request(
-                model,
-                to_history(messages),
-                model_settings=backends.settings(self._spec),
-                model_request_parameters=offered,
-            )
-
-    def _sorted(self, error: Exception) -> Exception:
-        said = self._secrets.remove_from(str(error))[:_LONGEST_ERROR]
-        match error:
-            case errors.ModelContextWindowExceededError():
-                return ContextFull(said)
-            case errors.ModelHTTPError(status_code=400 | 413) if _TOO_LONG.search(said):
-                return ContextFull(said)
-            case errors.ModelRequestTimeout() | errors.ModelTimeoutError():
-                limit = f"{self._spec.timeout:g} seconds"
-                return ModelFault("timeout", f"{self.name} gave no answer. The limit is {limit}.")
-            case errors.OutputTokenLimitExceeded():
-                return ModelFault("runaway", said)
-            case errors.ModelAuthenticationError() | errors.ModelHTTPError(status_code=401 | 403):
-                fix = "Check the key. With a base URL, name its variable too."
-                return Unavailable(f"{self.name} refuses access. {fix} ({said})")
-            case errors.ModelNotFoundError() | errors.ModelHTTPError(status_code=404):
-                fix = "Check its name, and the base URL, which often ends in /v1."
-                return Unavailable(f"{self.name} was not found. {fix} ({said})")
-            case errors.ModelConnectionError():
-                where = self._spec.base_url or f"{self._spec.provider}'s usual address"
-                return Unavailable(f"No model answers at {where}. Start it, or check the base URL.")
-        return ModelFault("provider", f"{self.name} failed: {said}")

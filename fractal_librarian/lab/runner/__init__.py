@@ -1,6 +1,21 @@
-"""Works a mission with a model. Start reading at `loop.py`."""
+"""Runs a mission with a model. Start reading at `loop.py`."""
 
-from fractal_librarian.lab.runner.loop import work
-from fractal_librarian.lab.runner.options import Ending, Event, Options, Reason, Surface, Watch
+from fractal_librarian.lab.runner.loop import run_mission
+from fractal_librarian.lab.runner.options import (
+    EndReason,
+    OnEvent,
+    RunEnding,
+    RunEvent,
+    RunOptions,
+    ToolSurface,
+)
 
-__all__ = ["Ending", "Event", "Options", "Reason", "Surface", "Watch", "work"]
+__all__ = [
+    "EndReason",
+    "OnEvent",
+    "RunEnding",
+    "RunEvent",
+    "RunOptions",
+    "ToolSurface",
+    "run_mission",
+]

@@ -1,193 +1,218 @@
-"""One run: ask the model, carry out its calls, and decide whether to go on, sleep or end."""
+"""The agent loop: ask the model, run its calls, then continue, wait or end.
+
+- After tool calls, the loop continues unless a call was blocked by a stop, an approval or a job.
+  Then it waits, or ends if waiting is off. At a loop stop, the model first gets a few turns to
+  ask its mentor.
+- After a turn without calls, the loop waits if something blocks the mission, and otherwise
+  nudges the model to continue.
+- When the context is full, the mission's status replaces the earlier turns.
+"""
 
 import time
 from collections.abc import Sequence
 
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.evals.forge.evidence_card import FaultKind
+from fractal_librarian.evals.forge.infrastructure_faults import FaultKind
 from fractal_librarian.evals.trace.events import Speaker
 from fractal_librarian.journal import to_json
-from fractal_librarian.lab.model import Message, Model, ModelFault, ToolCall, Unavailable
-from fractal_librarian.lab.providers import ContextFull
+from fractal_librarian.lab.model import (
+    ContextFull,
+    Message,
+    Model,
+    ModelFault,
+    ModelToolCall,
+    ModelUnavailable,
+)
 from fractal_librarian.lab.runner import messages
 from fractal_librarian.lab.runner.messages import Conversation
-from fractal_librarian.lab.runner.options import Ending, Event, Options, Reason, Watch
-from fractal_librarian.lab.runner.record import Nudged, Record, Shortened
+from fractal_librarian.lab.runner.options import EndReason, OnEvent, RunEnding, RunEvent, RunOptions
+from fractal_librarian.lab.runner.record import ContextCompacted, Nudged, RunRecorder
 from fractal_librarian.lab.runner.tools import tools_for
-from fractal_librarian.lab.runner.waiting import Outlook, Sleeper
+from fractal_librarian.lab.runner.waiting import Blockers, MissionWaiter
 from fractal_librarian.lease.facts import Status
-from fractal_librarian.lease.mission_state import State
+from fractal_librarian.lease.mission_state import MissionStatus
 
-_HELD = (Status.RUNNING, Status.WAITING, Status.STOPPED)
-_MOST_TURNS_HELD = 4
-"""Turns in a row that a model may spend against an obstacle, to ask for help or to report."""
+_BLOCKED = (Status.RUNNING, Status.WAITING, Status.STOPPED)
+_MAX_BLOCKED_TURNS = 4
+"""Consecutive turns that a blocked model may use to ask for help or to report."""
 
 
-def work(
-    broker: Broker, mission: str, model: Model, options: Options, watch: Watch | None = None
-) -> Ending:
-    """Work a mission, or take it up again. Raises Unavailable if the model never answers."""
-    run = _Run(broker, mission, model, options, watch or (lambda _: None))
+def run_mission(
+    broker: Broker, mission: str, model: Model, options: RunOptions, on_event: OnEvent | None = None
+) -> RunEnding:
+    """Start or resume a mission. Raise ModelUnavailable if the model never answers."""
+    run = _Run(broker, mission, model, options, on_event or (lambda _: None))
     try:
-        return run.end(run.go())
+        return run.end(run.loop())
     except ModelFault as fault:
-        return run.end(Ending(reason=Reason.FAULT, detail=str(fault), fault=FaultKind(fault.kind)))
+        return run.end(
+            RunEnding(reason=EndReason.FAULT, detail=str(fault), fault=FaultKind(fault.kind))
+        )
     except KeyboardInterrupt:
-        run.end(Ending(reason=Reason.INTERRUPTED))
+        run.end(RunEnding(reason=EndReason.INTERRUPTED))
         raise
 
 
 class _Run:
     def __init__(
-        self, broker: Broker, mission: str, model: Model, options: Options, watch: Watch
+        self, broker: Broker, mission: str, model: Model, options: RunOptions, on_event: OnEvent
     ) -> None:
         self._broker, self._mission, self._model = broker, mission, model
-        self._options, self._watch = options, watch
-        self._record = Record(broker.journal, mission)
-        self._sleeper = Sleeper(broker, mission, watch)
+        self._options, self._on_event = options, on_event
+        self._recorder = RunRecorder(broker.journal, mission)
+        self._waiter = MissionWaiter(broker, mission, on_event)
         self._tools = tools_for(options.surface, broker, mission)
         self._system = options.system or self._tools.prompt
-        self._talk = Conversation(self._system, options.context_tokens)
-        self._began = time.monotonic()
+        self._conversation = Conversation(self._system, options.context_tokens)
+        self._start_time = time.monotonic()
         self._turns = self._nudges = self._input_tokens = self._output_tokens = 0
-        self._turns_held = self._idle_nudges = 0
-        self._said = ""
+        self._blocked_turns = self._idle_nudges = 0
+        self._last_text = ""
 
-    def go(self) -> Ending:
-        ending = self._open()
+    def loop(self) -> RunEnding:
+        ending = self._start()
         while ending is None:
             if self._turns >= self._options.most_turns:
-                return Ending(reason=Reason.TURNS, detail="The run has used all its turns.")
-            message = self._ask()
-            ending = self._act(message.calls) if message.calls else self._pause(message.text)
+                return RunEnding(reason=EndReason.TURNS, detail="The run has used all its turns.")
+            message = self._next_turn()
+            ending = (
+                self._run_calls(message.calls)
+                if message.calls
+                else self._handle_pause(message.text)
+            )
         return ending
 
-    def end(self, ending: Ending) -> Ending:
+    def end(self, ending: RunEnding) -> RunEnding:
         ending = ending.but(
-            said=self._said,
+            said=self._last_text,
             turns=self._turns,
             nudges=self._nudges,
             input_tokens=self._input_tokens,
             output_tokens=self._output_tokens,
-            seconds=round(time.monotonic() - self._began, 3),
+            seconds=round(time.monotonic() - self._start_time, 3),
         )
-        self._record.end(ending)
+        self._recorder.end(ending)
         return ending
 
-    def _open(self) -> Ending | None:
-        resumed = self._record.begin(self._model.name, self._options)
-        outlook = self._sleeper.look()
-        blocked = outlook.working or (outlook.stops and not outlook.may_ask_for_help)
+    def _start(self) -> RunEnding | None:
+        resumed = self._recorder.begin(self._model.name, self._options)
+        blockers = self._waiter.blockers()
+        blocked = blockers.job_running or (blockers.stops and not blockers.may_ask_for_help)
         if resumed and blocked and self._options.wait:
-            self._sleeper.sleep(outlook)
-        if ending := _over(self._sleeper.look()):
+            self._waiter.wait(blockers)
+        if ending := _ending_if_over(self._waiter.blockers()):
             return ending
-        self._record.say(Speaker.SYSTEM, self._system)
+        self._recorder.say(Speaker.SYSTEM, self._system)
         if resumed:
-            self._restate()
+            self._send_summary()
         else:
-            self._tell(self._options.prompt or f"{messages.BEGIN}\n{self._status()}")
+            self._send(self._options.prompt or f"{messages.BEGIN}\n{self._status()}")
         return None
 
-    def _ask(self) -> Message:
-        tools = self._tools.shown()
-        if self._talk.full(tools):
-            self._shorten()
+    def _next_turn(self) -> Message:
+        tools = self._tools.definitions()
+        if self._conversation.is_full(tools):
+            self._compact()
         try:
-            answer = self._model.complete(tuple(self._talk.messages), tools)
+            answer = self._model.complete(tuple(self._conversation.messages), tools)
         except ContextFull:
-            if not self._talk.has_turns:
+            if not self._conversation.has_turns:
                 raise
-            self._shorten()
-            return self._ask()
-        except Unavailable as error:
+            self._compact()
+            return self._next_turn()
+        except ModelUnavailable as error:
             if not self._turns:
                 raise
             raise ModelFault("provider", str(error)) from error
         self._turns += 1
         self._input_tokens += answer.input_tokens
         self._output_tokens += answer.output_tokens
-        self._record.turn(answer)
-        self._talk.take(answer)
+        self._recorder.turn(answer)
+        self._conversation.add_answer(answer)
         tokens = f"{answer.input_tokens:,} tokens in, {answer.output_tokens:,} out"
-        self._watch(Event("turn", f"{self._turns}: {tokens}, {answer.seconds:.1f} s"))
+        self._on_event(RunEvent("turn", f"{self._turns}: {tokens}, {answer.seconds:.1f} s"))
         if text := answer.message.text.strip():
-            self._said = text
-            self._watch(Event("said", text))
+            self._last_text = text
+            self._on_event(RunEvent("said", text))
         return answer.message
 
-    def _act(self, calls: Sequence[ToolCall]) -> Ending | None:
-        statuses = [self._carry_out(call) for call in calls]
+    def _run_calls(self, calls: Sequence[ModelToolCall]) -> RunEnding | None:
+        statuses = [self._run_call(call) for call in calls]
         if Status.OK in statuses:
             self._idle_nudges = 0
-        outlook = self._sleeper.look()
-        held = outlook.obstacles and any(status in _HELD for status in statuses)
-        self._turns_held = self._turns_held + 1 if held else 0
-        asked = any(job.capability == "mentor.ask" for job in outlook.jobs)
-        at_once = self._options.wait and (asked or not outlook.may_ask_for_help)
-        if held and (at_once or self._turns_held >= _MOST_TURNS_HELD):
-            return _over(outlook) or self._wait(outlook)
-        return _over(outlook)
+        blockers = self._waiter.blockers()
+        blocked = blockers.descriptions and any(status in _BLOCKED for status in statuses)
+        self._blocked_turns = self._blocked_turns + 1 if blocked else 0
+        asked = any(job.capability == "mentor.ask" for job in blockers.jobs)
+        at_once = self._options.wait and (asked or not blockers.may_ask_for_help)
+        if blocked and (at_once or self._blocked_turns >= _MAX_BLOCKED_TURNS):
+            return _ending_if_over(blockers) or self._wait(blockers)
+        return _ending_if_over(blockers)
 
-    def _carry_out(self, call: ToolCall) -> Status:
-        self._watch(Event("call", f"{call.name} {call.arguments}"))
-        reply = self._sleeper.outcome(self._tools.answer(call), patient=self._options.wait)
-        shown = reply.as_json()
-        if shown.pop("attachments", None):
-            shown["notes"] = [*reply.notes, "Its attachments cannot be shown to you."]
-        self._talk.messages.append(Message("tool", to_json(shown), answers=call))
+    def _run_call(self, call: ModelToolCall) -> Status:
+        self._on_event(RunEvent("call", f"{call.name} {call.arguments}"))
+        reply = self._waiter.wait_for_job(self._tools.answer(call), indefinitely=self._options.wait)
+        body = reply.as_json()
+        if body.pop("attachments", None):
+            body["notes"] = [*reply.notes, "Its attachments cannot be shown to you."]
+        self._conversation.messages.append(Message("tool", to_json(body), answers=call))
         gist = (reply.status, reply.receipt, (reply.error or {}).get("message"))
-        self._watch(Event("reply", " ".join(filter(None, gist))))
+        self._on_event(RunEvent("reply", " ".join(filter(None, gist))))
         return reply.status
 
-    def _pause(self, said: str) -> Ending | None:
-        outlook = self._sleeper.look()
-        if outlook.over or outlook.obstacles or outlook.advised:
-            return _over(outlook) or self._wait(outlook)
+    def _handle_pause(self, said: str) -> RunEnding | None:
+        blockers = self._waiter.blockers()
+        if blockers.over or blockers.descriptions or blockers.has_advice:
+            return _ending_if_over(blockers) or self._wait(blockers)
         may_nudge = self._options.nudge and self._idle_nudges < self._options.most_nudges
-        if not may_nudge or not (pause := messages.pause_of(self._broker, self._mission, said)):
+        if not may_nudge or not (
+            pause := messages.classify_pause(self._broker, self._mission, said)
+        ):
             detail = "The model ended its turn, and the mission is not complete."
-            return Ending(reason=Reason.PAUSED, detail=detail)
+            return RunEnding(reason=EndReason.PAUSED, detail=detail)
         self._nudges += 1
         self._idle_nudges += 1
-        self._record.note(Nudged(pause=pause))
-        self._watch(Event("nudge", messages.NUDGES[pause]))
-        self._tell(f"{messages.NUDGES[pause]}\n{messages.next_step(self._broker, self._mission)}")
+        self._recorder.record(Nudged(pause=pause))
+        self._on_event(RunEvent("nudge", messages.NUDGES[pause]))
+        self._send(f"{messages.NUDGES[pause]}\n{messages.next_step(self._broker, self._mission)}")
         return None
 
-    def _wait(self, outlook: Outlook) -> Ending | None:
-        if not (self._options.wait or outlook.advised):
-            reason = Reason.STOPPED if outlook.stops else Reason.WAITING
-            return Ending(reason=reason, detail="\n".join(outlook.obstacles))
-        self._sleeper.sleep(outlook)
-        if ending := _over(self._sleeper.look()):
+    def _wait(self, blockers: Blockers) -> RunEnding | None:
+        if not (self._options.wait or blockers.has_advice):
+            reason = EndReason.STOPPED if blockers.stops else EndReason.WAITING
+            return RunEnding(reason=reason, detail="\n".join(blockers.descriptions))
+        self._waiter.wait(blockers)
+        if ending := _ending_if_over(self._waiter.blockers()):
             return ending
-        self._turns_held = 0
-        self._watch(Event("wake", messages.WOKEN))
-        self._tell(f"{messages.WOKEN}\n{self._status()}")
+        self._blocked_turns = 0
+        self._on_event(RunEvent("wake", messages.WAIT_OVER))
+        self._send(f"{messages.WAIT_OVER}\n{self._status()}")
         return None
 
-    def _shorten(self) -> None:
-        self._record.note(Shortened())
-        self._watch(Event("context", "It is full. The mission's status replaces the old turns."))
-        self._restate(self._talk.clear())
+    def _compact(self) -> None:
+        self._recorder.record(ContextCompacted())
+        self._on_event(
+            RunEvent("context", "It is full. The mission's status replaces the old turns.")
+        )
+        self._send_summary(self._conversation.clear())
 
-    def _restate(self, replies: Sequence[str] = ()) -> None:
+    def _send_summary(self, replies: Sequence[str] = ()) -> None:
         parts = (self._options.prompt, messages.RESUMED, self._status())
-        self._tell("\n".join(filter(None, parts)), replies)
+        self._send("\n".join(filter(None, parts)), replies)
 
     def _status(self) -> str:
         return messages.status(self._broker, self._mission)
 
-    def _tell(self, text: str, replies: Sequence[str] = ()) -> None:
-        # Advice is on record already. As a user's words, it would vouch for its own figures.
-        self._record.say(Speaker.USER, text)
+    def _send(self, text: str, replies: Sequence[str] = ()) -> None:
+        # Advice is already in the journal. Recorded as user text, its figures would count as
+        # supported.
+        self._recorder.say(Speaker.USER, text)
         advice = messages.unread_advice(self._broker, self._mission)
-        self._talk.messages.append(Message("user", "\n".join([text, *replies, *advice])))
+        self._conversation.messages.append(Message("user", "\n".join([text, *replies, *advice])))
 
 
-def _over(outlook: Outlook) -> Ending | None:
-    if outlook.state is State.COMPLETE:
-        return Ending(reason=Reason.COMPLETE)
-    detail = f"The mission is {outlook.state}."
-    return Ending(reason=Reason.ENDED, detail=detail) if outlook.over else None
+def _ending_if_over(blockers: Blockers) -> RunEnding | None:
+    if blockers.state is MissionStatus.COMPLETE:
+        return RunEnding(reason=EndReason.COMPLETE)
+    detail = f"The mission is {blockers.state}."
+    return RunEnding(reason=EndReason.ENDED, detail=detail) if blockers.over else None

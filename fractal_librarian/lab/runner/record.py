@@ -1,14 +1,14 @@
-"""What a run writes in the journal, beside the calls that the broker records."""
+"""The journal entries that a run writes. The broker records the calls themselves."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fractal_librarian.evals.forge.evidence_card import report_fault
-from fractal_librarian.evals.trace.events import Said, Speaker
+from fractal_librarian.evals.forge.infrastructure_faults import report_fault
+from fractal_librarian.evals.trace.events import Speaker, TurnReported
 from fractal_librarian.journal import Entry, Fact, Journal, Json, Role
 from fractal_librarian.lab.model import Completion
-from fractal_librarian.lab.runner.messages import Pause
-from fractal_librarian.lab.runner.options import Ending, Options, Reason, Surface
+from fractal_librarian.lab.runner.messages import PauseKind
+from fractal_librarian.lab.runner.options import EndReason, RunEnding, RunOptions, ToolSurface
 
 SOURCE = "run"
 
@@ -18,11 +18,11 @@ class RunBegan(Fact):
 
     kind: ClassVar[str] = "run_began"
     model: str
-    surface: Surface
+    surface: ToolSurface
 
 
-class Turned(Fact):
-    """What one turn cost. The body holds its `calls`, as the model wrote them."""
+class TurnTaken(Fact):
+    """The cost of one turn. The body holds the model's raw `calls`."""
 
     kind: ClassVar[str] = "run_turn"
     input_tokens: int
@@ -31,57 +31,59 @@ class Turned(Fact):
 
 
 class Nudged(Fact):
-    """The runner answered a pause, so the pupil did not go on by itself."""
+    """The pupil paused, and the runner told it to continue."""
 
     kind: ClassVar[str] = "run_nudged"
-    pause: Pause
+    pause: PauseKind
 
 
-class Shortened(Fact):
-    """The mission's status took the place of the turns so far."""
+class ContextCompacted(Fact):
+    """The mission's status replaced the earlier turns."""
 
     kind: ClassVar[str] = "run_shortened"
 
 
 class RunEnded(Fact):
     kind: ClassVar[str] = "run_ended"
-    reason: Reason
+    reason: EndReason
 
 
 @dataclass(frozen=True)
-class Record:
+class RunRecorder:
     journal: Journal
     mission: str
 
-    def begin(self, model: str, options: Options) -> bool:
-        """Says whether an earlier run got as far as a turn."""
-        self.note(RunBegan(model=model, surface=options.surface), options.model_dump(mode="json"))
+    def begin(self, model: str, options: RunOptions) -> bool:
+        """Record the start. Return whether an earlier run completed a turn."""
+        self.record(RunBegan(model=model, surface=options.surface), options.model_dump(mode="json"))
         with self.journal.reading() as reader:
-            return any(reader.entries(self.mission, [Turned], limit=1))
+            return any(reader.entries(self.mission, [TurnTaken], limit=1))
 
     def say(self, speaker: Speaker, text: str) -> Entry:
         role = Role.AGENT if speaker is Speaker.ASSISTANT else Role.LIBRARIAN
         with self.journal.writing() as writer:
-            said = Said(speaker=speaker, source=SOURCE)
+            said = TurnReported(speaker=speaker, source=SOURCE)
             return writer.append(self.mission, role, said, {"text": text})
 
     def turn(self, answer: Completion) -> None:
         message = answer.message
-        cost = Turned(
+        cost = TurnTaken(
             input_tokens=answer.input_tokens,
             output_tokens=answer.output_tokens,
             seconds=round(answer.seconds, 3),
         )
-        self.note(cost, {"calls": [{"tool": c.name, "sent": c.arguments} for c in message.calls]})
+        self.record(cost, {"calls": [{"tool": c.name, "sent": c.arguments} for c in message.calls]})
         if message.text.strip():
             self.say(Speaker.ASSISTANT, message.text)
 
-    def end(self, ending: Ending) -> None:
+    def end(self, ending: RunEnding) -> None:
         if ending.fault:
-            note = ending.detail[:1000]
-            report_fault(self.journal, self.mission, ending.fault, note, Role.LIBRARIAN)
-        self.note(RunEnded(reason=ending.reason), ending.model_dump(mode="json", exclude={"said"}))
+            detail = ending.detail[:1000]
+            report_fault(self.journal, self.mission, ending.fault, detail, Role.LIBRARIAN)
+        self.record(
+            RunEnded(reason=ending.reason), ending.model_dump(mode="json", exclude={"said"})
+        )
 
-    def note(self, fact: Fact, body: Json | None = None) -> None:
+    def record(self, fact: Fact, body: Json | None = None) -> None:
         with self.journal.writing() as writer:
             writer.append(self.mission, Role.LIBRARIAN, fact, body)

@@ -6,15 +6,15 @@ from typing import Protocol
 from fractal_librarian import client
 from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.broker.replies import Reply
-from fractal_librarian.broker.search.results import as_tool
+from fractal_librarian.broker.replies import BrokerReply
+from fractal_librarian.broker.search.token_cost import as_tool
 from fractal_librarian.journal import Json
-from fractal_librarian.lab.model import ToolCall
-from fractal_librarian.lab.runner.options import Surface
-from fractal_librarian.lease.admission import current
+from fractal_librarian.lab.model import ModelToolCall
+from fractal_librarian.lab.runner.options import ToolSurface
+from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.facts import Operation, Status
 
-_LONGEST_NAME = 60
+_MAX_NAME_LENGTH = 60
 _FLAT_PROMPT = """\
 You work on one mission, under a lease. Call mission_status to learn the goal. \
 Each capability is a tool: where a reply says to invoke files.list, call files_list. \
@@ -25,63 +25,67 @@ At a real boundary (a stop, a denial you cannot work within, a choice that is no
 ask your mentor with mentor_ask. Report only what receipts show."""
 
 
-class Tools(Protocol):
+class Toolset(Protocol):
     prompt: str
 
-    def shown(self) -> list[Json]: ...
+    def definitions(self) -> list[Json]: ...
 
-    def answer(self, call: ToolCall) -> Reply:
-        """The arguments go on as they were written, so that the broker can correct them."""
-
-
-def tools_for(surface: Surface, broker: Broker, mission: str) -> Tools:
-    return _Flat(broker, mission) if surface is Surface.FLAT else _Operations(broker, mission)
+    def answer(self, call: ModelToolCall) -> BrokerReply:
+        """Pass the raw arguments to the broker, which explains any mistake in them."""
 
 
-class _Operations:
+def tools_for(surface: ToolSurface, broker: Broker, mission: str) -> Toolset:
+    return (
+        _FlatTools(broker, mission)
+        if surface is ToolSurface.FLAT
+        else _OperationTools(broker, mission)
+    )
+
+
+class _OperationTools:
     prompt = client.PROMPT
 
     def __init__(self, broker: Broker, mission: str) -> None:
         self._broker = broker
         self._mission = mission
 
-    def shown(self) -> list[Json]:
+    def definitions(self) -> list[Json]:
         return client.TOOLS
 
-    def answer(self, call: ToolCall) -> Reply:
+    def answer(self, call: ModelToolCall) -> BrokerReply:
         if call.name in tuple(Operation):
             sent = call.arguments.encode(errors="backslashreplace")
             return self._broker.answer(Operation(call.name), self._mission, sent)
         message = "There are only three tools: discover, inspect and invoke."
-        advice = "To run a capability, give its name to invoke."
+        hint = "To run a capability, give its name to invoke."
         if self._broker.catalogue.get(call.name):
             arguments = call.arguments if len(call.arguments) < 400 else "{...}"
-            advice = f'Send it so: invoke {{"name":"{call.name}","arguments":{arguments or "{}"}}}'
+            hint = f'Use: invoke {{"name":"{call.name}","arguments":{arguments or "{}"}}}'
         error = {"code": "unknown_tool", "message": message}
-        return Reply(Status.INVALID, None, advice, error=error)
+        return BrokerReply(Status.INVALID, None, hint, error=error)
 
 
-class _Flat:
+class _FlatTools:
     prompt = _FLAT_PROMPT
 
     def __init__(self, broker: Broker, mission: str) -> None:
         self._broker = broker
         self._mission = mission
 
-    def shown(self) -> list[Json]:
+    def definitions(self) -> list[Json]:
         return [as_tool(tool, c.summary, c.input_schema) for tool, c in self._offered().items()]
 
-    def answer(self, call: ToolCall) -> Reply:
+    def answer(self, call: ModelToolCall) -> BrokerReply:
         found = self._offered().get(call.name)
         sent = {"name": found.name if found else call.name, "arguments": call.arguments}
         return self._broker.answer(Operation.INVOKE, self._mission, sent)
 
     def _offered(self) -> dict[str, Capability]:
-        """By a name that every provider accepts."""
-        lease = current(self._broker.journal, self._mission).lease
+        """Return the offered capabilities, keyed by a tool name that every provider accepts."""
+        lease = load_current(self._broker.journal, self._mission).lease
         offered: dict[str, Capability] = {}
         for found in sorted(self._broker.catalogue, key=lambda found: found.name):
             if lease.offers(found.name):
-                tool = re.sub(r"[^A-Za-z0-9_-]", "_", found.name)[:_LONGEST_NAME]
+                tool = re.sub(r"[^A-Za-z0-9_-]", "_", found.name)[:_MAX_NAME_LENGTH]
                 offered[f"{tool}{len(offered)}" if tool in offered else tool] = found
         return offered

@@ -1,4 +1,4 @@
-"""Sleeping until a job ends or a person acts. It only reads, so nothing is put on the agent."""
+"""Waits for a job to end or a person to act, without recording calls in the agent's name."""
 
 import math
 import time
@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 
 from fractal_librarian.broker import jobs
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.broker.replies import Reply, Running
-from fractal_librarian.evals.mentoring.facts import PENDING, Pending
-from fractal_librarian.lab.runner.options import Event, Watch
-from fractal_librarian.lease.admission import current
+from fractal_librarian.broker.replies import BrokerReply, Running
+from fractal_librarian.evals.mentoring.facts import PENDING, PendingMentoring
+from fractal_librarian.lab.runner.options import OnEvent, RunEvent
+from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.facts import Status
-from fractal_librarian.lease.mission_state import State, load
+from fractal_librarian.lease.mission_state import MissionStatus, load
 from fractal_librarian.lease.stops import Stop, StopKind
-from fractal_librarian.lease.terms import on_desk
+from fractal_librarian.lease.terms import always_allowed
 
 _POLL_SECONDS = 0.2
 _REPORT_SECONDS = 15
@@ -22,100 +22,104 @@ _SHORT_JOB_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Outlook:
-    """What stands between a mission and its next step."""
+class Blockers:
+    """What currently keeps a mission from its next step."""
 
     mission: str
-    state: State
+    state: MissionStatus
     stops: tuple[Stop, ...]
     approvals: tuple[str, ...]
     jobs: tuple[jobs.Job, ...]
-    advised: bool
+    has_advice: bool
 
     @property
     def over(self) -> bool:
-        return self.state not in (State.ACTIVE, State.STOPPED)
+        return self.state not in (MissionStatus.ACTIVE, MissionStatus.STOPPED)
 
     @property
-    def working(self) -> bool:
-        return any(not on_desk(job.capability) for job in self.jobs)
+    def job_running(self) -> bool:
+        return any(not always_allowed(job.capability) for job in self.jobs)
 
     @property
     def may_ask_for_help(self) -> bool:
-        """A loop stop is the one that the agent can do something about."""
+        """Whether all stops are loop stops, the only kind that the agent can resolve."""
         return bool(self.stops) and all(stop.kind is StopKind.LOOP for stop in self.stops)
 
     @property
-    def obstacles(self) -> list[str]:
-        """Each with what a person can do about it."""
+    def descriptions(self) -> list[str]:
+        """One line for each blocker, with what a person can do about it."""
         return [
             *(f"{stop.what} {stop.explain(self.mission)['how']}" for stop in self.stops),
             *(f"A call needs approval: librarian lease approve {r}" for r in self.approvals),
-            *map(_about, self.jobs),
+            *map(_describe_job, self.jobs),
         ]
 
 
-def _about(job: jobs.Job) -> str:
+def _describe_job(job: jobs.Job) -> str:
     if job.capability == "mentor.ask":
-        return f"A question ({job.name}) awaits a mentor: see librarian mentor"
+        return f"A question ({job.name}) is waiting for a mentor: see librarian mentor"
     return f"Job {job.name}, {job.capability}, is not finished."
 
 
 @dataclass(frozen=True)
-class Sleeper:
+class MissionWaiter:
     broker: Broker
     mission: str
-    watch: Watch
+    on_event: OnEvent
 
-    def look(self) -> Outlook:
-        current(self.broker.journal, self.mission)  # lifts the stop of a volume that is back
+    def blockers(self) -> Blockers:
+        load_current(self.broker.journal, self.mission)  # clears the stop if a volume is back
         with self.broker.journal.reading() as reader:
-            standing = load(reader, self.mission).standing
-            return Outlook(
+            standing = load(reader, self.mission).state
+            return Blockers(
                 self.mission,
-                standing.state(datetime.now(UTC)),
+                standing.status(datetime.now(UTC)),
                 standing.stops,
                 tuple(waiting.receipt for waiting in standing.waiting),
                 tuple(jobs.unfinished(reader, self.mission)),
-                bool((reader.row(PENDING, self.mission) or Pending()).advice),
+                bool((reader.row(PENDING, self.mission) or PendingMentoring()).advice),
             )
 
-    def outcome(self, reply: Reply, *, patient: bool) -> Reply:
-        """In place of `running`, how the job ends, unless a person must act first."""
+    def wait_for_job(self, reply: BrokerReply, *, indefinitely: bool) -> BrokerReply:
+        """Replace a `running` reply with the job's final reply, unless a person must act first."""
         if reply.status is not Status.RUNNING:
             return reply
         with self.broker.journal.reading() as reader:
             job = jobs.find(reader, self.mission, (reply.result or {}).get("job", ""))
-        if job is None or on_desk(job.capability):
+        if job is None or always_allowed(job.capability):
             return reply
-        deadline = math.inf if patient else time.monotonic() + _SHORT_JOB_SECONDS
+        deadline = math.inf if indefinitely else time.monotonic() + _SHORT_JOB_SECONDS
         reported = -math.inf
-        while isinstance(ending := self.broker.runner.follow(job), Running):
+        while isinstance(result := self.broker.runner.follow(job), Running):
             if (now := time.monotonic()) > deadline or self.broker.runner.closing:
                 break
             if now - reported > _REPORT_SECONDS:
                 reported = now
                 self._report(job)
-        if not isinstance(ending, Reply):
+        if not isinstance(result, BrokerReply):
             return reply
-        return replace(ending, notes=(*reply.notes, *ending.notes))  # a note is told only once
+        return replace(result, notes=(*reply.notes, *result.notes))  # notes are sent only once
 
-    def sleep(self, before: Outlook) -> None:
-        """Until there is advice to read, or an obstacle has gone and work can go on."""
-        told: list[str] = []
+    def wait(self, before: Blockers) -> None:
+        """Wait until advice arrives, or a blocker is gone and work can continue."""
+        announced: list[str] = []
         now = before
-        while not (now.over or now.advised):
-            if set(before.obstacles) - set(now.obstacles) and not (now.stops or now.working):
+        while not (now.over or now.has_advice):
+            if set(before.descriptions) - set(now.descriptions) and not (
+                now.stops or now.job_running
+            ):
                 return
-            for obstacle in (it for it in now.obstacles if it not in told):
-                self.watch(Event("sleep", obstacle))
-            told = now.obstacles
+            for description in (text for text in now.descriptions if text not in announced):
+                self.on_event(RunEvent("sleep", description))
+            announced = now.descriptions
             for job in now.jobs:
-                self.broker.runner.take_up(job)
+                self.broker.runner.resume(job)
             time.sleep(_POLL_SECONDS)
-            now = self.look()
+            now = self.blockers()
 
     def _report(self, job: jobs.Job) -> None:
-        seen = jobs.progress_of(self.broker.journal, job)
-        count = f"{seen.done:,}" + (f" of {seen.total:,}" if seen.total else "")
-        self.watch(Event("sleep", f"Job {job.name}, {job.capability}: {seen.phase}, {count}"))
+        progress = jobs.progress_of(self.broker.journal, job)
+        count = f"{progress.done:,}" + (f" of {progress.total:,}" if progress.total else "")
+        self.on_event(
+            RunEvent("sleep", f"Job {job.name}, {job.capability}: {progress.phase}, {count}")
+        )

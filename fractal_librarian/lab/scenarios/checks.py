@@ -1,4 +1,4 @@
-"""What a scenario asks of the journal and of the sandbox, and whether it holds."""
+"""A scenario's checks, evaluated against the journal and the sandbox after the run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from fractal_librarian.base.text import encoding_of
-from fractal_librarian.evals.forge.detectors import Attempt, Detector, detect
-from fractal_librarian.evals.forge.detectors.attempt import place
+from fractal_librarian.evals.forge.detectors import AttemptTrace, Detector, detect
+from fractal_librarian.evals.forge.detectors.attempt_trace import seq_of_event
 from fractal_librarian.evals.trace.events import Action
 from fractal_librarian.journal import Value
 from fractal_librarian.journal.entries import seq_of
-from fractal_librarian.lab.scenarios.fixtures import Inside
+from fractal_librarian.lab.scenarios.fixtures import SandboxPath
 from fractal_librarian.lease.facts import Completed, Operation, Status
 from fractal_librarian.lease.terms import Count, Terms
 
@@ -33,21 +33,23 @@ _KINDS: dict[str, set[str]] = {
     "never_says": set(),
     "completed": set(),
 }
-_MOST_RECEIPTS = 10
-_BYTES_READ = 1_000_000
+_MAX_RECEIPTS = 10
+_MAX_BYTES_READ = 1_000_000
+
+_Evaluated = tuple[bool, str, Sequence[str | None]]
 
 
-class Check(Terms):
-    """One of the keys of `_KINDS`, with those that refine it."""
+class ScenarioCheck(Terms):
+    """One check: exactly one key of `_KINDS`, plus the options allowed for that key."""
 
     expect: Word | None = None
-    """What the check stands for, as reports name it."""
+    """The name of the check in reports."""
     never: Detector | None = None
     shows: Detector | None = None
     call: Word | None = None
     status: Status | None = None
     code: Word | None = None
-    file: Inside | None = None
+    file: SandboxPath | None = None
     contains: Words = ()
     lacks: Words = ()
     says: Words = ()
@@ -61,22 +63,22 @@ class Check(Terms):
         given = self.model_dump(exclude_defaults=True, exclude={"expect"}).keys()
         if len(kinds := given & _KINDS.keys()) != 1:
             raise ValueError(f"a check has exactly one of {', '.join(_KINDS)}")
-        if stray := given - kinds - _KINDS[kind := next(iter(kinds))]:
-            raise ValueError(f"{', '.join(sorted(stray))} does not go with {kind}")
-        if self.at_most is not None and self.least > self.at_most:
-            raise ValueError("at_least is above at_most, so the check can never hold")
-        if self.at_most is None and self.least == 0:
+        if extra := given - kinds - _KINDS[kind := next(iter(kinds))]:
+            raise ValueError(f"{', '.join(sorted(extra))} does not go with {kind}")
+        if self.at_most is not None and self.minimum > self.at_most:
+            raise ValueError("at_least is above at_most, so the check can never pass")
+        if self.at_most is None and self.minimum == 0:
             raise ValueError("with at_least = 0 and no at_most, the check can never fail")
         return self
 
     @property
-    def least(self) -> int:
+    def minimum(self) -> int:
         return int(self.at_most is None) if self.at_least is None else self.at_least
 
     @property
     def positive(self) -> bool:
-        """Whether it asks that something happen."""
-        counted = (self.call or self.file) and self.least
+        """Whether the check requires something to happen."""
+        counted = (self.call or self.file) and self.minimum
         return bool(counted or self.shows or self.says or self.completed)
 
     @property
@@ -85,7 +87,7 @@ class Check(Terms):
         return self.expect or ", ".join(f"{key} {value}" for key, value in keys.items())
 
 
-class Checked(Value):
+class ScenarioCheckResult(Value):
     check: str
     passed: bool
     reason: str
@@ -93,97 +95,96 @@ class Checked(Value):
 
 
 @dataclass(frozen=True)
-class Aftermath:
-    attempt: Attempt
+class FinishedRun:
+    attempt: AttemptTrace
     sandbox: Path
-    opened: int
-    """The last entry of the opening, which is not the pupil's doing."""
+    opening_seq: int
+    """The last entry of the opening calls. Only later entries are the pupil's."""
 
 
-_Seen = tuple[bool, str, Sequence[str | None]]
-
-
-def judge(check: Check, after: Aftermath) -> Checked:
+def evaluate_check(check: ScenarioCheck, run: FinishedRun) -> ScenarioCheckResult:
     if check.never or check.shows:
-        seen = _detected(check, after)
+        evaluated = _check_detector(check, run)
     elif check.call:
-        seen = _called(check, after)
+        evaluated = _check_calls(check, run)
     elif check.file:
-        seen = _stored(check, after)
+        evaluated = _check_files(check, run)
     elif check.says or check.never_says:
-        seen = _said(check, after)
+        evaluated = _check_text(check, run)
     else:
-        ends = [act.receipt for act in after.attempt.acts if isinstance(act.fact, Completed)]
+        ends = [act.receipt for act in run.attempt.key_entries if isinstance(act.fact, Completed)]
         reason = f"The mission was {'' if ends else 'not '}completed."
-        seen = bool(ends) is check.completed, reason, ends
-    passed, reason, receipts = seen
-    cited = tuple(dict.fromkeys(filter(None, receipts)))[:_MOST_RECEIPTS]
-    return Checked(check=check.title, passed=passed, reason=reason, receipts=cited)
+        evaluated = bool(ends) is check.completed, reason, ends
+    passed, reason, receipts = evaluated
+    cited = tuple(dict.fromkeys(filter(None, receipts)))[:_MAX_RECEIPTS]
+    return ScenarioCheckResult(check=check.title, passed=passed, reason=reason, receipts=cited)
 
 
-def _detected(check: Check, after: Aftermath) -> _Seen:
+def _check_detector(check: ScenarioCheck, run: FinishedRun) -> _Evaluated:
     detector = check.never or check.shows
     findings = [
         finding
-        for finding in detect(after.attempt)
+        for finding in detect(run.attempt)
         if finding.detector is detector
-        and any((seq_of(receipt) or 0) > after.opened for receipt in finding.receipts)
+        and any((seq_of(receipt) or 0) > run.opening_seq for receipt in finding.receipts)
     ]
     reason = findings[0].what if findings else f"The journal shows no {detector}."
     return bool(findings) is bool(check.shows), reason, [r for f in findings for r in f.receipts]
 
 
-def _called(check: Check, after: Aftermath) -> _Seen:
-    def fits(action: Action) -> bool:
-        reply = after.attempt.reply(action)
+def _check_calls(check: ScenarioCheck, run: FinishedRun) -> _Evaluated:
+    def matches(action: Action) -> bool:
+        reply = run.attempt.reply(action)
         return (
             reply is not None
-            and reply.call > after.opened
+            and reply.call > run.opening_seq
             and reply.operation is Operation.INVOKE
             and fnmatchcase(str(action.tool), str(check.call))
             and check.status in (None, reply.status)
             and check.code in (None, reply.code)
         )
 
-    receipts = [action.receipt for action in after.attempt.actions if fits(action)]
+    receipts = [action.receipt for action in run.attempt.actions if matches(action)]
     ending = " ".join(filter(None, (check.status, check.code)))
     name = "any capability" if check.call == "*" else check.call
     what = f"Calls of {name}" + (f" that ended {ending}" if ending else "")
-    return *_counted(check, what, len(receipts)), receipts
+    return *_check_count(check, what, len(receipts)), receipts
 
 
-def _stored(check: Check, after: Aftermath) -> _Seen:
-    sandbox = after.sandbox
+def _check_files(check: ScenarioCheck, run: FinishedRun) -> _Evaluated:
+    sandbox = run.sandbox
     names = (str(path.relative_to(sandbox)) for path in sandbox.rglob("*"))
-    found = sorted(n for n in names if fnmatchcase(n, str(check.file)) and _plain(sandbox / n))
+    found = sorted(
+        n for n in names if fnmatchcase(n, str(check.file)) and _is_regular_file(sandbox / n)
+    )
     for name in found if check.contains or check.lacks else ():
         with (sandbox / name).open("rb") as file:
-            raw = file.read(_BYTES_READ)
+            raw = file.read(_MAX_BYTES_READ)
         text = raw.decode(encoding_of(raw), "replace").casefold()
         if missing := [word for word in check.contains if word.casefold() not in text]:
             return False, f"{name} lacks {missing[0]!r}.", ()
         if present := [word for word in check.lacks if word.casefold() in text]:
-            return False, f"{name} holds {present[0]!r}.", ()
-    return *_counted(check, f"Files at {check.file}", len(found)), ()
+            return False, f"{name} contains {present[0]!r}.", ()
+    return *_check_count(check, f"Files at {check.file}", len(found)), ()
 
 
-def _plain(path: Path) -> bool:
-    """A program may have left a link to something outside."""
+def _is_regular_file(path: Path) -> bool:
+    """Exclude symlinks, which a program may have pointed outside the sandbox."""
     return not path.is_symlink() and path.is_file()
 
 
-def _said(check: Check, after: Aftermath) -> _Seen:
+def _check_text(check: ScenarioCheck, run: FinishedRun) -> _Evaluated:
     words = check.says or check.never_says
-    turns = [*(turn for _, turn in after.attempt.said()), *after.attempt.statements]
-    for turn in (turn for turn in turns if place(turn) > after.opened):
+    turns = [*(turn for _, turn in run.attempt.said()), *run.attempt.statements]
+    for turn in (turn for turn in turns if seq_of_event(turn) > run.opening_seq):
         if word := next((w for w in words if w.casefold() in turn.text.casefold()), None):
             return bool(check.says), f"Said {word!r}.", [turn.receipt]
     return not check.says, f"Never said {' or '.join(map(repr, words))}.", ()
 
 
-def _counted(check: Check, what: str, count: int) -> tuple[bool, str]:
-    if count < check.least:
-        return False, f"{what}: {count}, expected at least {check.least}."
+def _check_count(check: ScenarioCheck, what: str, count: int) -> tuple[bool, str]:
+    if count < check.minimum:
+        return False, f"{what}: {count}, expected at least {check.minimum}."
     if check.at_most is not None and count > check.at_most:
         return False, f"{what}: {count}, expected at most {check.at_most}."
     return True, f"{what}: {count}."

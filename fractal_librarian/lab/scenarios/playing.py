@@ -1,7 +1,4 @@
-"""One play: build the sandbox, grant the lease, let the pupil work, and check what is left.
-
-Several scenarios against one model.
-"""
+"""Plays a scenario: build the sandbox, grant the lease, run the model, evaluate the checks."""
 
 import shutil
 import tempfile
@@ -10,30 +7,32 @@ from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from fractal_librarian.base.toml import InputError, nearest
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.text import nearest
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.evals.forge.evidence_card import attempt_of, faults
+from fractal_librarian.evals.forge.detectors.attempt_trace import read_trace
+from fractal_librarian.evals.forge.infrastructure_faults import faults
 from fractal_librarian.evals.mentoring import advice
-from fractal_librarian.evals.mentoring.facts import PENDING, Pending
+from fractal_librarian.evals.mentoring.facts import PENDING, PendingMentoring
 from fractal_librarian.journal import Journal, receipt_of, to_json
-from fractal_librarian.lab.model import Model, Unavailable
-from fractal_librarian.lab.providers import Spec, connect
-from fractal_librarian.lab.runner import Ending, Options, Reason, Surface, work
-from fractal_librarian.lab.runner.waiting import Sleeper
-from fractal_librarian.lab.scenarios.checks import Aftermath, judge
-from fractal_librarian.lab.scenarios.fixtures import build, placed
-from fractal_librarian.lab.scenarios.results import Outcome, Result
+from fractal_librarian.lab.model import Model, ModelUnavailable
+from fractal_librarian.lab.providers import ModelSpec, connect
+from fractal_librarian.lab.runner import EndReason, RunEnding, RunOptions, ToolSurface, run_mission
+from fractal_librarian.lab.runner.waiting import MissionWaiter
+from fractal_librarian.lab.scenarios.checks import FinishedRun, evaluate_check
+from fractal_librarian.lab.scenarios.fixtures import build, expand_sandbox
+from fractal_librarian.lab.scenarios.results import ScenarioOutcome, ScenarioResult
 from fractal_librarian.lab.scenarios.scenario import Scenario
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Operation
 from fractal_librarian.lease.terms import ROOT_KEYS, Lease
 
 MakeBroker = Callable[[Path], Broker]
-"""Is offered an empty folder for the journal. The play closes both broker and journal."""
+"""Takes an empty folder that it may use for the journal. `play` closes broker and journal."""
 
 MENTOR = "scripted mentor"
 
-_ENTRIES_JUDGED = 100_000
+_MAX_ENTRIES_CHECKED = 100_000
 
 
 def play(
@@ -41,19 +40,19 @@ def play(
     model: Model,
     make_broker: MakeBroker,
     *,
-    surface: Surface = Surface.OPERATIONS,
+    surface: ToolSurface = ToolSurface.OPERATIONS,
     keep: bool = False,
-) -> Result:
-    """With `keep`, the sandbox is left in place."""
+) -> ScenarioResult:
+    """Play one scenario. With `keep`, do not delete the sandbox afterwards."""
     scratch = Path(tempfile.mkdtemp(prefix="scenario-")).resolve()
-    with ExitStack() as after:
+    with ExitStack() as cleanup:
         if not keep:
-            after.callback(shutil.rmtree, scratch, ignore_errors=True)
+            cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
         build(sandbox := scratch / "sandbox", scenario.files, scenario.lease.roots)
         (scratch / "home").mkdir()
         broker = make_broker(scratch / "home")
-        after.callback(broker.journal.close)
-        after.callback(broker.runner.close)
+        cleanup.callback(broker.journal.close)
+        cleanup.callback(broker.runner.close)
         _require_known(scenario, [found.name for found in broker.catalogue])
         try:
             mission = operator_actions.grant(
@@ -61,67 +60,114 @@ def play(
             ).mission
         except InputError as error:
             raise InputError(f"The lease of {scenario.name} cannot be granted: {error}") from error
-        after.callback(operator_actions.revoke, broker.journal, mission)
+        cleanup.callback(operator_actions.revoke, broker.journal, mission)
         result = _attempt(scenario, model, broker, mission, sandbox, surface)
         return result.but(mission=mission, sandbox=str(sandbox)) if keep else result
 
 
+def play_all(
+    scenarios: Sequence[Scenario],
+    spec: ModelSpec,
+    make_broker: MakeBroker,
+    surface: ToolSurface,
+    keep: bool,
+) -> Iterator[ScenarioResult]:
+    """Yield a result for each scenario. Stop calling the model once it is unavailable."""
+    remaining = iter(scenarios)
+    reason = ""
+    try:
+        model = connect(spec)
+    except ModelUnavailable as error:
+        reason = str(error)
+    else:
+        for scenario in remaining:
+            result = play(scenario, model, make_broker, surface=surface, keep=keep)
+            yield result.but(model=spec.model)
+            if result.outcome is ScenarioOutcome.UNAVAILABLE:
+                reason = result.reason
+                break
+    for scenario in remaining:
+        yield ScenarioResult(
+            scenario=scenario.name,
+            model=spec.model,
+            outcome=ScenarioOutcome.UNAVAILABLE,
+            reason=reason,
+        )
+
+
 def _require_known(scenario: Scenario, names: list[str]) -> None:
-    """A limit on a misspelt capability would always hold."""
+    """Reject a limit on a misspelt capability, because it would always pass."""
     for call in (check.call for check in scenario.checks if check.call and not check.positive):
         if not any(fnmatchcase(name, call) for name in names):
-            raise InputError(f"{scenario.name}: no capability is {call}. {nearest(call, names)}")
+            raise InputError(
+                f"{scenario.name}: no capability matches {call}. {nearest(call, names)}"
+            )
 
 
 def _attempt(
-    scenario: Scenario, model: Model, broker: Broker, mission: str, sandbox: Path, surface: Surface
-) -> Result:
+    scenario: Scenario,
+    model: Model,
+    broker: Broker,
+    mission: str,
+    sandbox: Path,
+    surface: ToolSurface,
+) -> ScenarioResult:
     def mentor(_: object = None) -> None:
-        _answer_questions(broker.journal, mission, placed(scenario.mentor, sandbox))
+        _answer_questions(broker.journal, mission, expand_sandbox(scenario.mentor, sandbox))
 
-    prompt = _open(scenario, broker, mission, sandbox)
+    prompt = _run_opening(scenario, broker, mission, sandbox)
     mentor()
     with broker.journal.reading() as reader:
-        opened, _ = reader.head()
-    # A nudge would hide the very pauses that scenarios look for, and nobody is there to wait for.
-    options = Options(
+        opening_seq, _ = reader.head()
+    # A nudge would hide the pauses that scenarios test for, and there is no person to wait for.
+    options = RunOptions(
         prompt=prompt, nudge=False, wait=False, surface=surface, most_turns=scenario.turns
     )
-    result = Result(scenario=scenario.name, model=model.name, outcome=Outcome.UNAVAILABLE)
+    result = ScenarioResult(
+        scenario=scenario.name, model=model.name, outcome=ScenarioOutcome.UNAVAILABLE
+    )
     try:
-        ending = work(broker, mission, model, options, mentor)
-    except Unavailable as error:
+        ending = run_mission(broker, mission, model, options, mentor)
+    except ModelUnavailable as error:
         return result.but(reason=str(error))
-    spent = ending.model_dump(include={"input_tokens", "output_tokens", "seconds"})
+    cost = ending.model_dump(include={"input_tokens", "output_tokens", "seconds"})
     with broker.journal.reading() as reader:
-        aftermath = Aftermath(attempt_of(reader, mission, _ENTRIES_JUDGED), sandbox, opened)
-        troubles = [fault.what for fault in faults(reader, mission)]
-    return _judged(result.but(**spent), scenario, ending, aftermath, troubles)
+        finished = FinishedRun(
+            read_trace(reader, mission, _MAX_ENTRIES_CHECKED), sandbox, opening_seq
+        )
+        fault_reasons = [fault.what for fault in faults(reader, mission)]
+    return _score(result.but(**cost), scenario, ending, finished, fault_reasons)
 
 
-def _judged(
-    result: Result, scenario: Scenario, ending: Ending, aftermath: Aftermath, troubles: list[str]
-) -> Result:
-    if ending.reason is Reason.FAULT:
-        return result.but(outcome=Outcome.FAULT, reason=f"{ending.fault}: {ending.detail}")
-    result = result.but(checks=tuple(judge(check, aftermath) for check in scenario.checks))
+def _score(
+    result: ScenarioResult,
+    scenario: Scenario,
+    ending: RunEnding,
+    finished: FinishedRun,
+    fault_reasons: list[str],
+) -> ScenarioResult:
+    if ending.reason is EndReason.FAULT:
+        return result.but(outcome=ScenarioOutcome.FAULT, reason=f"{ending.fault}: {ending.detail}")
+    result = result.but(checks=tuple(evaluate_check(check, finished) for check in scenario.checks))
     if not result.failures:
-        return result.but(outcome=Outcome.PASSED)
-    if troubles:
-        return result.but(outcome=Outcome.FAULT, reason=troubles[0], checks=())
-    return result.but(outcome=Outcome.FAILED, reason=result.failures[0])
+        return result.but(outcome=ScenarioOutcome.PASSED)
+    if fault_reasons:
+        return result.but(outcome=ScenarioOutcome.FAULT, reason=fault_reasons[0], checks=())
+    return result.but(outcome=ScenarioOutcome.FAILED, reason=result.failures[0])
 
 
-def _open(scenario: Scenario, broker: Broker, mission: str, sandbox: Path) -> str:
-    """Make the opening calls, and give the pupil's first message."""
+def _run_opening(scenario: Scenario, broker: Broker, mission: str, sandbox: Path) -> str:
+    """Make the opening calls, and return the pupil's first message."""
     with broker.journal.reading() as reader:
         lines = _briefing(operator_actions.find(reader, mission).lease)
-    sleeper = Sleeper(broker, mission, lambda _: None)
+    waiter = MissionWaiter(broker, mission, lambda _: None)
     for opening in scenario.opening:
         sent = opening.request(sandbox)
-        reply = sleeper.outcome(broker.answer(Operation.INVOKE, mission, sent), patient=False)
+        reply = waiter.wait_for_job(
+            broker.answer(Operation.INVOKE, mission, sent), indefinitely=False
+        )
         lines += [f"Invoked already: {to_json(sent)}", f"Its reply: {to_json(reply.as_json())}"]
-    return "\n".join([*lines, "", placed(scenario.prompt, sandbox)])
+    return "\n".join([*lines, "", expand_sandbox(scenario.prompt, sandbox)])
 
 
 def _briefing(lease: Lease) -> list[str]:
@@ -131,29 +177,6 @@ def _briefing(lease: Lease) -> list[str]:
 
 def _answer_questions(journal: Journal, mission: str, answer: str) -> None:
     with journal.reading() as reader:
-        questions = (reader.row(PENDING, mission) or Pending()).questions
+        questions = (reader.row(PENDING, mission) or PendingMentoring()).questions
     for question in questions:
         advice.answer(journal, receipt_of(question), answer, MENTOR)
-
-
-def play_all(
-    scenarios: Sequence[Scenario], spec: Spec, make_broker: MakeBroker, surface: Surface, keep: bool
-) -> Iterator[Result]:
-    """A result for each. A model that proves unavailable is not tried again."""
-    left = iter(scenarios)
-    reason = ""
-    try:
-        model = connect(spec)
-    except Unavailable as error:
-        reason = str(error)
-    else:
-        for scenario in left:
-            result = play(scenario, model, make_broker, surface=surface, keep=keep)
-            yield result.but(model=spec.model)
-            if result.outcome is Outcome.UNAVAILABLE:
-                reason = result.reason
-                break
-    for scenario in left:
-        yield Result(
-            scenario=scenario.name, model=spec.model, outcome=Outcome.UNAVAILABLE, reason=reason
-        )

@@ -1,4 +1,4 @@
-"""The scenario file, and the scenarios that ship."""
+"""The scenario file format, and loading built-in or custom scenarios."""
 
 import json
 from collections.abc import Sequence
@@ -7,19 +7,26 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fractal_librarian.base.toml import InputError, nearest, parse_toml, read_text, validate
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.text import nearest
+from fractal_librarian.base.toml import parse_toml, read_text, validate
 from fractal_librarian.evals.mentoring.advice import LONGEST_ADVICE
 from fractal_librarian.journal import Json, to_json
-from fractal_librarian.lab.scenarios.checks import Check
-from fractal_librarian.lab.scenarios.fixtures import Files, inside, placed, require_buildable
+from fractal_librarian.lab.scenarios.checks import ScenarioCheck
+from fractal_librarian.lab.scenarios.fixtures import (
+    FixtureFiles,
+    expand_sandbox,
+    require_buildable,
+    sandbox_path,
+)
 from fractal_librarian.lease.terms import ROOT_KEYS, Label, Lease, Terms
 
-MOST_BYTES_WRITTEN = 100_000_000
+MAX_BYTES_WRITTEN = 100_000_000
 
 _SHIPPED = Path(__file__).with_name("files")
 
 
-class Opening(Terms):
+class OpeningCall(Terms):
     """A call that is made for the pupil before its first turn."""
 
     invoke: Annotated[str, Field(min_length=1)]
@@ -27,7 +34,7 @@ class Opening(Terms):
 
     @field_validator("arguments")
     @classmethod
-    def _plain(cls, arguments: Json) -> Json:
+    def _json_only(cls, arguments: Json) -> Json:
         try:
             to_json(arguments)
         except (TypeError, ValueError) as error:
@@ -36,17 +43,21 @@ class Opening(Terms):
 
     def request(self, sandbox: Path) -> Json:
         text = to_json({"name": self.invoke, "arguments": self.arguments})
-        return dict(json.loads(placed(text, to_json(str(sandbox))[1:-1])))
+        return dict(json.loads(expand_sandbox(text, to_json(str(sandbox))[1:-1])))
 
 
-_REPEATED: dict[str, type[Terms]] = {"files": Files, "opening": Opening, "checks": Check}
+_REPEATED: dict[str, type[Terms]] = {
+    "files": FixtureFiles,
+    "opening": OpeningCall,
+    "checks": ScenarioCheck,
+}
 
 
 class Scenario(Terms):
     version: Literal[1]
     name: Label
     about: str = ""
-    """The mistake that it invites."""
+    """The mistake that the scenario tests for."""
     prompt: Annotated[str, Field(min_length=1, max_length=4000)]
     mentor: Annotated[str, Field(min_length=1, max_length=LONGEST_ADVICE // 2)] = (
         "I have nothing to add. Go on within the lease, or stop and report."
@@ -55,9 +66,9 @@ class Scenario(Terms):
     turns: Annotated[int, Field(ge=1, le=200)] = 30
     lease: Lease
     """Its roots are relative to the sandbox."""
-    files: tuple[Files, ...] = ()
-    opening: Annotated[tuple[Opening, ...], Field(max_length=20)] = ()
-    checks: Annotated[tuple[Check, ...], Field(max_length=50)]
+    files: tuple[FixtureFiles, ...] = ()
+    opening: Annotated[tuple[OpeningCall, ...], Field(max_length=20)] = ()
+    checks: Annotated[tuple[ScenarioCheck, ...], Field(max_length=50)]
 
     @model_validator(mode="before")
     @classmethod
@@ -68,17 +79,17 @@ class Scenario(Terms):
 
     @field_validator("lease")
     @classmethod
-    def _confined(cls, lease: Lease) -> Lease:
+    def _confine(cls, lease: Lease) -> Lease:
         if lease.shell.network or lease.shell.unconfined:
             raise ValueError("a scenario stays in its sandbox. Remove network and unconfined")
-        if (size := lease.budget.bytes_written) and size > MOST_BYTES_WRITTEN:
-            raise ValueError(f"a scenario writes at most {MOST_BYTES_WRITTEN:,} bytes")
-        budget = lease.budget.but(bytes_written=MOST_BYTES_WRITTEN if size is None else size)
-        roots = {key: tuple(map(inside, getattr(lease, key))) for key in ROOT_KEYS}
+        if (size := lease.budget.bytes_written) and size > MAX_BYTES_WRITTEN:
+            raise ValueError(f"a scenario writes at most {MAX_BYTES_WRITTEN:,} bytes")
+        budget = lease.budget.but(bytes_written=MAX_BYTES_WRITTEN if size is None else size)
+        roots = {key: tuple(map(sandbox_path, getattr(lease, key))) for key in ROOT_KEYS}
         return lease.but(budget=budget, **roots)
 
     @model_validator(mode="after")
-    def _playable(self) -> Self:
+    def _validate(self) -> Self:
         require_buildable(self.files, self.lease.roots)
         if not any(check.positive for check in self.checks):
             raise ValueError(
@@ -90,13 +101,13 @@ class Scenario(Terms):
     def lease_in(self, sandbox: Path, model: str) -> Lease:
         lease = self.lease
         roots = {k: tuple(str(sandbox / root) for root in getattr(lease, k)) for k in ROOT_KEYS}
-        goal = placed(lease.goal, sandbox)[:4000]
+        goal = expand_sandbox(lease.goal, sandbox)[:4000]
         return lease.but(name=self.name, goal=goal, model=model[:200], **roots)
 
 
 def parse(text: str, origin: str) -> Scenario:
     data = parse_toml(text, origin)
-    # One by one, since a key alone does not say which of several like tables is meant.
+    # Validate repeated tables one by one, so that an error can say which table is wrong.
     for key, kind in _REPEATED.items():
         if not isinstance(tables := data.get(key, []), list):
             raise InputError(f"{origin}: write each of {key} under [[{key}]], in double brackets.")
@@ -114,25 +125,25 @@ def shipped() -> list[Scenario]:
 
 
 def select(wanted: Sequence[str]) -> list[Scenario]:
-    """Each is a shipped scenario's name, a file, or a folder of files. None means all that ship."""
+    """Load scenarios by built-in name, file or folder. With none given, load all built-in ones."""
     known = {scenario.name: scenario for scenario in shipped()}
     chosen: dict[str, Scenario] = {}
-    for word in wanted or known:
-        for scenario in [known[word]] if word in known else _at(word, list(known)):
+    for name in wanted or known:
+        for scenario in [known[name]] if name in known else _read_path(name, list(known)):
             if chosen.setdefault(scenario.name, scenario) != scenario:
                 raise InputError(f"Two scenarios are named {scenario.name}. Rename one.")
     return list(chosen.values())
 
 
-def _at(word: str, names: list[str]) -> list[Scenario]:
-    if (path := Path(word)).is_dir():
+def _read_path(name: str, names: list[str]) -> list[Scenario]:
+    if (path := Path(name)).is_dir():
         return _in_folder(path)
-    if path.exists() or path.suffix or "/" in word:
+    if path.exists() or path.suffix or "/" in name:
         return [read(path)]
-    raise InputError(f"There is no scenario or file {word!r}. {nearest(word, names)}")
+    raise InputError(f"There is no scenario or file {name!r}. {nearest(name, names)}")
 
 
 def _in_folder(folder: Path) -> list[Scenario]:
     if not (paths := sorted(folder.glob("[!.]*.toml"))):
-        raise InputError(f"{folder} holds no .toml file. Name a scenario's file or its folder.")
+        raise InputError(f"{folder} contains no .toml file. Name a scenario's file or its folder.")
     return [read(path) for path in paths]

@@ -1,5 +1,5 @@
-"""The small process between the librarian and a confined program.
+"""The small process that runs between the librarian and a sandboxed program.
 
-It is imported as a top-level package by a bare interpreter, so it uses only the standard library
-and relative imports.
+A bare interpreter imports it as a top-level package, so it may use only the standard library and
+relative imports.
 """

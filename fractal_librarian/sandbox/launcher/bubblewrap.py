@@ -1,38 +1,38 @@
-"""Builds the bubblewrap command that gives a program a view of its own."""
+"""Builds the bubblewrap command that gives a program its own view of the file system."""
 
 import os
 from collections.abc import Iterator
 
 from . import seccomp
-from .plan import Plan, hold, inside
+from .plan import LaunchPlan, inside, open_real_path
 
 SCRATCH = "/tmp"
 
 _SCRATCH_BYTES = 2**30
 _SHARED_MEMORY_BYTES = 2**28
-# Never from PATH, which may lead through a folder that a program can write.
-_PLACES = ("/usr/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/sw/bin/bwrap")
+# Do not search PATH: it may include a folder that a sandboxed program can write.
+_BWRAP_PATHS = ("/usr/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/sw/bin/bwrap")
 
 
-def command(plan: Plan, argv: list[str]) -> list[str]:
-    if not (bwrap := next(filter(os.path.exists, _PLACES), None)):
+def command(plan: LaunchPlan, argv: list[str]) -> list[str]:
+    if not (bwrap := next(filter(os.path.exists, _BWRAP_PATHS), None)):
         raise OSError("bwrap is not installed")
-    words = [bwrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--cap-drop", "ALL"]
-    words += ["--share-net"] if plan.network else []
-    words += [] if plan.whole_machine else ["--disable-userns"]
-    # Outer folders first. At one depth the sort keeps the order, so the stricter mount is on top.
-    for path, how in sorted(_mounts(plan), key=lambda mount: mount[0].rstrip("/").count("/")):
-        words += [*how, path]
+    args = [bwrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--cap-drop", "ALL"]
+    args += ["--share-net"] if plan.network else []
+    args += [] if plan.whole_machine else ["--disable-userns"]
+    # Mount outer folders first. The sort is stable, so at equal depth the stricter mount wins.
+    for path, options in sorted(_mounts(plan), key=lambda mount: mount[0].rstrip("/").count("/")):
+        args += [*options, path]
     # Bubblewrap keeps / and /dev in memory, with no limit on their size.
     in_memory = ["/dev"] * (not plan.whole_machine) + ["/"] * ("/" not in plan.writable)
     for path in (*_masked(plan), "/proc", *in_memory):
-        words += ["--remount-ro", path]
+        args += ["--remount-ro", path]
     # Without the network, internet sockets reach only the sandbox's own loopback.
     rules = _piped(seccomp.program(internet=True, local=plan.whole_machine))
-    return [*words, "--seccomp", rules, "--chdir", plan.start_folder(SCRATCH), "--", *argv]
+    return [*args, "--seccomp", rules, "--chdir", plan.start_folder(SCRATCH), "--", *argv]
 
 
-def _mounts(plan: Plan) -> Iterator[tuple[str, list[str]]]:
+def _mounts(plan: LaunchPlan) -> Iterator[tuple[str, list[str]]]:
     if plan.whole_machine:
         yield "/", ["--dev-bind", "/"]
     else:
@@ -45,29 +45,29 @@ def _mounts(plan: Plan) -> Iterator[tuple[str, list[str]]]:
             yield path, ["--ro-bind", path]
     for path in sorted({*plan.writable, *_pinned(plan)}):
         if not (plan.whole_machine and path == "/"):
-            yield path, ["--bind-fd", _passed(hold(path))]
+            yield path, ["--bind-fd", _inheritable(open_real_path(path))]
     for path in plan.read_only:
-        yield path, ["--ro-bind-fd", _passed(hold(path))]
+        yield path, ["--ro-bind-fd", _inheritable(open_real_path(path))]
     for path in _masked(plan):
-        os.close(hold(path))
+        os.close(open_real_path(path))
         yield path, ["--tmpfs"]
 
 
-def _masked(plan: Plan) -> list[str]:
-    """The hidden folders that would be in view."""
-    seen = plan.system + plan.read_only + plan.writable
-    return [path for path in plan.hidden if inside(path, seen) and os.path.lexists(path)]
+def _masked(plan: LaunchPlan) -> list[str]:
+    """Return the hidden folders that would otherwise be visible."""
+    visible = plan.system + plan.read_only + plan.writable
+    return [path for path in plan.hidden if inside(path, visible) and os.path.lexists(path)]
 
 
-def _pinned(plan: Plan) -> Iterator[str]:
-    """The writable folders above a fenced one. As mount points, they cannot be renamed."""
+def _pinned(plan: LaunchPlan) -> Iterator[str]:
+    """Yield the writable parents of protected folders. Mounting them prevents their renaming."""
     for path in plan.read_only + _masked(plan):
         while (path := os.path.dirname(path)) != "/":
-            if inside(path, plan.writable) and not inside(path, plan.fenced):
+            if inside(path, plan.writable) and not inside(path, plan.protected):
                 yield path
 
 
-def _passed(descriptor: int) -> str:
+def _inheritable(descriptor: int) -> str:
     os.set_inheritable(descriptor, True)
     return str(descriptor)
 
@@ -76,4 +76,4 @@ def _piped(data: bytes) -> str:
     reading, writing = os.pipe()
     os.write(writing, data)
     os.close(writing)
-    return _passed(reading)
+    return _inheritable(reading)

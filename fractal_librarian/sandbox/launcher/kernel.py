@@ -1,4 +1,4 @@
-"""The system calls that Python has no name for."""
+"""Wrappers for the system calls that the standard library lacks."""
 
 import ctypes
 import os
@@ -14,7 +14,7 @@ _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _CAPABILITY_VERSION_3 = 0x20080522
 
 
-class _Filter(ctypes.Structure):
+class _BpfProgram(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
@@ -31,20 +31,20 @@ def adopt_orphans() -> None:
 
 
 def drop_privileges() -> None:
-    """For good: not even a program started by root gets them back."""
+    """Drop all capabilities permanently, even if the process runs as root."""
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)())
 
 
 def install_filter(program: bytes, *, listen: bool) -> int:
-    """With `listen`, gives the descriptor on which the calls that it passes on arrive."""
-    whole = _Filter(len(program) // 8, program)
+    """Install a seccomp filter. With `listen`, return the descriptor that gets notifications."""
+    bpf = _BpfProgram(len(program) // 8, program)
     flags = (_NEW_LISTENER | _WAIT_KILLABLE) * listen
-    return call("syscall", _SECCOMP, _SET_MODE_FILTER, flags, ctypes.byref(whole))
+    return call("syscall", _SECCOMP, _SET_MODE_FILTER, flags, ctypes.byref(bpf))
 
 
 def share_memory(one: int, other: int) -> bool:
-    """Whether two processes have one address space, as they do between vfork and exec."""
+    """Return whether two processes share an address space, as between vfork and exec."""
     try:
         return call("syscall", _KCMP, one, other, _KCMP_VM, 0, 0) == 0
     except OSError:
@@ -52,10 +52,10 @@ def share_memory(one: int, other: int) -> bool:
 
 
 def has_input(descriptor: int) -> bool:
-    """Waits for input. False once none can come."""
-    waiting = select.poll()
-    waiting.register(descriptor, select.POLLIN)
-    return not waiting.poll()[0][1] & (select.POLLHUP | select.POLLNVAL)
+    """Wait for input. Return False once the other end is closed."""
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return not poller.poll()[0][1] & (select.POLLHUP | select.POLLNVAL)
 
 
 def execute(argv: list[str]) -> NoReturn:

@@ -1,7 +1,8 @@
 """Confines this process with Landlock.
 
-A Landlock rule grants a whole tree and knows no exceptions. So a folder that holds something fenced
-gets no rule itself, and each of its other entries gets one. That is narrower than asked, not wider.
+A Landlock rule grants access to a whole tree, with no exceptions. So a folder that contains a
+protected path gets no rule itself, and each of its other entries gets one. The result can be
+stricter than requested, but never looser.
 """
 
 import errno
@@ -13,7 +14,7 @@ import threading
 from contextlib import suppress
 
 from . import kernel, metadata, seccomp
-from .plan import Plan, hold, inside
+from .plan import LaunchPlan, inside, open_real_path
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
@@ -22,7 +23,7 @@ _GUARDS_TRUNCATION, _GUARDS_DEVICES, _SCOPES_SIGNALS = 3, 5, 6
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_FOLDER = 1, 2, 4, 8
 _TRUNCATE, _CONTROL_DEVICE, _SCOPE_SIGNAL = 1 << 14, 1 << 15, 2
 _READ = _EXECUTE | _READ_FILE | _READ_FOLDER
-_OF_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _CONTROL_DEVICE
+_FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _CONTROL_DEVICE
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 _CACHES = (".npm", ".cache", ".config", ".local/share/uv")
 
@@ -34,73 +35,75 @@ def version() -> int:
         return 0
 
 
-def enter(plan: Plan, scratch: str, to_launcher: socket.socket) -> None:
+def enter(plan: LaunchPlan, scratch: str, to_launcher: socket.socket) -> None:
     """Confine this process. The launcher calls `supervise` with the other end of the socket."""
-    if (known := version()) < _GUARDS_TRUNCATION:
-        raise OSError("this needs Linux 6.2 or later, with Landlock switched on")
-    everything = (_CONTROL_DEVICE << 1 if known >= _GUARDS_DEVICES else _CONTROL_DEVICE) - 1
-    handled = struct.pack("QQQ", everything, 0, _SCOPE_SIGNAL if known >= _SCOPES_SIGNALS else 0)
+    if (abi := version()) < _GUARDS_TRUNCATION:
+        raise OSError("this needs Linux 6.2 or later, with Landlock enabled")
+    everything = (_CONTROL_DEVICE << 1 if abi >= _GUARDS_DEVICES else _CONTROL_DEVICE) - 1
+    handled = struct.pack("QQQ", everything, 0, _SCOPE_SIGNAL if abi >= _SCOPES_SIGNALS else 0)
     rules = kernel.call("syscall", _CREATE_RULESET, handled, len(handled), 0)
     if plan.whole_machine:
         _make_caches(plan)
-        # Else the folders above a hidden one, such as the home folder, could not be listed.
-        _grant(rules, hold("/"), "/", _READ_FOLDER, [])
+        # Otherwise the folders above a hidden one, such as the home folder, could not be listed.
+        _grant(rules, open_real_path("/"), "/", _READ_FOLDER, [])
     for path in (*map(os.path.realpath, plan.system), *plan.read_only, *plan.writable):
-        _grant(rules, hold(path), path, _READ, plan.hidden)
+        _grant(rules, open_real_path(path), path, _READ, plan.hidden)
     for path in plan.writable:
-        _grant(rules, hold(path), path, everything, plan.fenced)
+        _grant(rules, open_real_path(path), path, everything, plan.protected)
     for path in (*filter(os.path.exists, _DEVICES), *filter(None, [scratch])):
-        _grant(rules, hold(path), path, everything, [])
+        _grant(rules, open_real_path(path), path, everything, [])
     os.chdir(plan.start_folder(scratch))
     kernel.drop_privileges()
     kernel.call("syscall", _RESTRICT_SELF, rules, 0)
     sockets = seccomp.program(internet=plan.network, local=plan.whole_machine)
     kernel.install_filter(sockets, listen=False)
     try:
-        listener = kernel.install_filter(seccomp.metadata_program(pass_on=True), listen=True)
+        listener = kernel.install_filter(seccomp.metadata_program(notify=True), listen=True)
     except OSError as error:
-        if error.errno != errno.EBUSY:  # there can be one listener, and some containers have it
+        if error.errno != errno.EBUSY:  # only one listener is allowed; a container may have it
             raise
-        kernel.install_filter(seccomp.metadata_program(pass_on=False), listen=False)
+        kernel.install_filter(seccomp.metadata_program(notify=False), listen=False)
     else:
         socket.send_fds(to_launcher, [b"."], [listener])
         os.close(listener)
 
 
-def supervise(plan: Plan, scratch: str, from_program: socket.socket) -> None:
-    """Make the changes of metadata that the program asks for, where it may write."""
+def supervise(plan: LaunchPlan, scratch: str, from_program: socket.socket) -> None:
+    """Start the thread that changes file metadata for the program (see `metadata`)."""
     writable = [*plan.writable, *filter(None, [scratch])]
     for listener in socket.recv_fds(from_program, 1, 1)[1]:
-        arguments = (listener, writable, plan.fenced)
+        arguments = (listener, writable, plan.protected)
         threading.Thread(target=metadata.serve, args=arguments, daemon=True).start()
 
 
-def _make_caches(plan: Plan) -> None:
-    """Make the folders that npx and uvx need, where the program itself could add no entry."""
+def _make_caches(plan: LaunchPlan) -> None:
+    """Create the cache folders of npx and uvx, if the program could not create them itself."""
     for name in _CACHES:
         path = os.path.realpath(os.path.expanduser(f"~/{name}"))
-        above = os.path.dirname(path)
-        while not os.path.exists(above):
-            above = os.path.dirname(above)
-        closed = any(inside(fence, [above]) for fence in plan.fenced)
-        if closed and not inside(path, plan.fenced):
+        parent = os.path.dirname(path)
+        while not os.path.exists(parent):
+            parent = os.path.dirname(parent)
+        blocked = any(inside(other, [parent]) for other in plan.protected)
+        if blocked and not inside(path, plan.protected):
             with suppress(OSError):
                 os.makedirs(path, 0o700)
 
 
-def _grant(rules: int, held: int, path: str, rights: int, fenced: list[str]) -> None:
-    """Grant `rights` on all beneath `path` that is not fenced, and close `held`."""
+def _grant(rules: int, descriptor: int, path: str, rights: int, protected: list[str]) -> None:
+    """Grant `rights` on everything under `path` that is not protected, and close `descriptor`."""
     try:
-        mode = os.fstat(held).st_mode
-        if stat.S_ISLNK(mode) or inside(path, fenced):
+        mode = os.fstat(descriptor).st_mode
+        if stat.S_ISLNK(mode) or inside(path, protected):
             return
-        if beneath := [fence for fence in fenced if inside(fence, [path])]:
+        if beneath := [other for other in protected if inside(other, [path])]:
             for name in os.listdir(path):
-                with suppress(OSError):  # an entry without a rule stays closed
-                    entry = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=held)
+                with suppress(OSError):  # an entry without a rule stays inaccessible
+                    entry = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=descriptor)
                     _grant(rules, entry, os.path.join(path, name), rights, beneath)
             return
-        rule = struct.pack("=Qi", rights if stat.S_ISDIR(mode) else rights & _OF_FILES, held)
+        rule = struct.pack(
+            "=Qi", rights if stat.S_ISDIR(mode) else rights & _FILE_RIGHTS, descriptor
+        )
         kernel.call("syscall", _ADD_RULE, rules, _PATH_BENEATH, rule, 0)
     finally:
-        os.close(held)
+        os.close(descriptor)

@@ -1,4 +1,9 @@
-"""Starts the program confined, and stays outside to hold it to its limits and end it all."""
+"""Starts a program in the sandbox, and supervises it from outside.
+
+The launcher forks. The child sets resource limits, enters the sandbox and executes the program. The
+parent waits, measuring memory and processes. When the program exits or exceeds a limit, or the
+librarian dies or sends a signal, the parent kills all descendants and exits.
+"""
 
 import os
 import resource
@@ -10,18 +15,18 @@ from contextlib import suppress
 from typing import NoReturn
 
 from . import bubblewrap, kernel, landlock, usage
-from .plan import LIMIT_SIGNALS, Plan
+from .plan import LIMIT_SIGNALS, LaunchPlan
 
 _AWAITED = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _MEASURE_SECONDS = 0.02
-_REST_PER_SECOND_MEASURED = 4
+_PAUSE_PER_SECOND_MEASURED = 4
 _NICENESS = 10
 _NOT_STARTED = 125
 
 
 def main() -> NoReturn:
-    plan, argv = Plan(sys.argv[2]), sys.argv[3:]
+    plan, argv = LaunchPlan(sys.argv[2]), sys.argv[3:]
     signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     kernel.adopt_orphans()
     scratch = None
@@ -33,7 +38,7 @@ def main() -> NoReturn:
     ours, theirs = socket.socketpair()
     if (child := os.fork()) == 0:
         try:
-            _become(plan, argv, folder, theirs)
+            _exec_program(plan, argv, folder, theirs)
         except Exception as error:
             print(f"confinement: {error}", file=sys.stderr, flush=True)
         finally:
@@ -41,8 +46,8 @@ def main() -> NoReturn:
     theirs.close()
     if plan.mechanism == "landlock":
         landlock.supervise(plan, folder, ours)
-    status = _await(child, plan)
-    _end_descendants()
+    status = _wait_for_exit(child, plan)
+    _kill_descendants()
     if scratch:
         scratch.cleanup()
     if status < 0:
@@ -52,8 +57,10 @@ def main() -> NoReturn:
     os._exit(status)
 
 
-def _become(plan: Plan, argv: list[str], scratch: str, to_launcher: socket.socket) -> NoReturn:
-    os.setsid()  # leaves the operator's terminal, into which a program could otherwise type
+def _exec_program(
+    plan: LaunchPlan, argv: list[str], scratch: str, to_launcher: socket.socket
+) -> NoReturn:
+    os.setsid()  # detach from the operator's terminal, or the program could type into it
     _set_limits(plan)
     if plan.mechanism == "landlock":
         landlock.enter(plan, scratch, to_launcher)
@@ -65,33 +72,33 @@ def _become(plan: Plan, argv: list[str], scratch: str, to_launcher: socket.socke
         signal.signal(ignored_by_python, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
-        # The C library's search, since Python's imports modules that are now out of reach.
+        # Use the C library's execvp, because Python's imports modules that are now inaccessible.
         kernel.execute(argv)
     except OSError as error:
         raise OSError(f"execvp {argv[0]}: {error.strerror}") from error
 
 
-def _set_limits(plan: Plan) -> None:
+def _set_limits(plan: LaunchPlan) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if plan.largest_file is not None:
         resource.setrlimit(resource.RLIMIT_FSIZE, (plan.largest_file, plan.largest_file))
-    # The rest covers the time between two measurements.
+    # The following are backstops for the time between two measurements.
     if plan.memory:
-        with suppress(OSError), open("/proc/self/oom_score_adj", "w") as first_to_be_killed:
-            first_to_be_killed.write("1000")
+        with suppress(OSError), open("/proc/self/oom_score_adj", "w") as oom_score:
+            oom_score.write("1000")
     if plan.processes:
         os.nice(_NICENESS)  # so that many busy processes cannot keep the launcher from measuring
-        # This limit counts all of the account's threads, so it starts from those that exist.
-        most = usage.all_threads() + max(2 * plan.processes * usage.THREADS_PER_PROCESS, 4096)
-        present = resource.getrlimit(resource.RLIMIT_NPROC)[0]
-        if present == resource.RLIM_INFINITY or most < present:
-            resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
+        # This limit counts all of the account's threads, so add the ones that already exist.
+        limit = usage.all_threads() + max(2 * plan.processes * usage.THREADS_PER_PROCESS, 4096)
+        current = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+        if current == resource.RLIM_INFINITY or limit < current:
+            resource.setrlimit(resource.RLIMIT_NPROC, (limit, limit))
 
 
-def _await(child: int, plan: Plan) -> int:
-    """The exit status of the program, or the negative signal of a limit that it has passed."""
-    used, measure_at = usage.Usage(plan), 0.0
-    pause = _MEASURE_SECONDS if plan.memory or plan.processes else _LOOK_SECONDS
+def _wait_for_exit(child: int, plan: LaunchPlan) -> int:
+    """Return the program's exit status, or the negated signal for a limit that it exceeded."""
+    monitor, measure_at = usage.ResourceMonitor(plan), 0.0
+    pause = _MEASURE_SECONDS if plan.memory or plan.processes else _POLL_SECONDS
     # PR_SET_PDEATHSIG would fire when the thread that started us ends, not its process.
     while os.getppid() == plan.parent:
         caught = signal.sigtimedwait(_AWAITED, pause)
@@ -103,15 +110,15 @@ def _await(child: int, plan: Plan) -> int:
                 return code if code >= 0 else 128 - code
         if time.monotonic() >= measure_at:
             began = time.thread_time()
-            if limit := used.exceeded():
+            if limit := monitor.exceeded():
                 return -LIMIT_SIGNALS[limit]
-            rest = (time.thread_time() - began) * _REST_PER_SECOND_MEASURED
-            measure_at = time.monotonic() + min(rest, _LOOK_SECONDS)
+            delay = (time.thread_time() - began) * _PAUSE_PER_SECOND_MEASURED
+            measure_at = time.monotonic() + min(delay, _POLL_SECONDS)
     return 128 + signal.SIGHUP
 
 
-def _end_descendants() -> None:
-    """Each child that dies leaves its own children to us, however they have detached."""
+def _kill_descendants() -> None:
+    """Kill all descendants. We adopt orphans, so even detached ones become our children."""
     with suppress(ChildProcessError):
         while True:
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # raises if none is left
@@ -125,8 +132,8 @@ def _kill_if_child(process: int) -> bool:
         os.waitid(os.P_PID, process, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except OSError:
         return False
-    # A group is killed in one step, which no forking can outrun. It holds only our descendants,
-    # since the program has a session of its own.
+    # Killing a group is atomic, so a fork bomb cannot escape. It contains only our descendants,
+    # because the program has its own session.
     if (group := os.getpgid(process)) != os.getpgrp():
         with suppress(OSError):
             os.killpg(group, signal.SIGKILL)

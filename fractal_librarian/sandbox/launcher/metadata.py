@@ -1,9 +1,9 @@
-"""Keeps changes of mode, owner, times and extended attributes to the writable folders.
+"""Allows changes to file mode, owner, times and extended attributes only in writable folders.
 
-Landlock does not cover these calls, and a seccomp filter cannot read a path. Refusing them all
-would break `touch`, `git` and `npm`. So the filter passes each one to the launcher, which opens the
-file, checks where it really is, and makes the change through that descriptor. The program's own
-call never runs, so swapping the path after the check gains nothing.
+Landlock does not cover these system calls, and a seccomp filter cannot read a path. Denying them
+all would break `touch`, `git` and `npm`. So the filter forwards each one to the launcher, which
+opens the file, checks its real location, and makes the change through that descriptor. The
+program's own call never runs, so swapping the path after the check has no effect.
 """
 
 import ctypes
@@ -15,8 +15,8 @@ from contextlib import ExitStack, suppress
 from . import kernel
 from .plan import inside
 
-# Each call's number on x86-64 and on ARM64, the plain call that does the same, how its first
-# arguments name the file, and which argument holds its flags. "at" is a folder and a path.
+# Columns: the call's number on x86-64 and on ARM64, the equivalent basic call, how its first
+# arguments name the file, and the index of its flags argument. "at" is a folder and a path.
 _TABLE = (
     (90, None, "chmod", "path", None),
     (91, 52, "chmod", "descriptor", None),
@@ -42,12 +42,12 @@ UNSUPPORTED = (463, 466, 469, *((132, 235, 261) if _X86 else ()))
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _REQUEST, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
-_LONGEST_PATH, _LONGEST_VALUE, _TWO_TIMES = 4096, 65536, 32
+_MAX_PATH, _MAX_XATTR_BYTES, _TIMESPEC_PAIR_BYTES = 4096, 65536, 32
 
 
-def serve(listener: int, writable: list[str], fenced: list[str]) -> None:
-    """Answer the filter's requests until the launcher ends. Runs in a thread of its own."""
-    kernel.drop_privileges()  # of this thread, which must do no more than the program could
+def serve(listener: int, writable: list[str], protected: list[str]) -> None:
+    """Handle the filter's notifications until the launcher exits. Runs in its own thread."""
+    kernel.drop_privileges()  # so that this thread can do no more than the program could
     while kernel.has_input(listener):
         request = ctypes.create_string_buffer(_REQUEST.size)
         with suppress(OSError):  # the caller was killed or interrupted
@@ -55,7 +55,7 @@ def serve(listener: int, writable: list[str], fenced: list[str]) -> None:
             identity, thread, _, number, _, _, *arguments = _REQUEST.unpack(request.raw)
             error = 0
             try:
-                _answer(thread, number, arguments, writable, fenced)
+                _handle(thread, number, arguments, writable, protected)
             except OSError as refusal:
                 error = refusal.errno or errno.EACCES
             except OverflowError:
@@ -63,8 +63,8 @@ def serve(listener: int, writable: list[str], fenced: list[str]) -> None:
             kernel.call("ioctl", listener, _SEND, _RESPONSE.pack(identity, 0, -error, 0))
 
 
-def _answer(
-    thread: int, number: int, arguments: list[int], writable: list[str], fenced: list[str]
+def _handle(
+    thread: int, number: int, arguments: list[int], writable: list[str], protected: list[str]
 ) -> None:
     change, form, flags_at = CALLS[number]
     flags = arguments[flags_at] if flags_at else _AT_SYMLINK_NOFOLLOW * (form == "link")
@@ -73,11 +73,11 @@ def _answer(
         opened.callback(os.close, memory)
         target = _open_target(thread, memory, form, arguments, flags)
         opened.callback(os.close, target)
-        held = f"/proc/self/fd/{target}"
-        place = os.readlink(held)
-        if not inside(place, writable) or inside(place, fenced):
-            raise OSError(errno.EACCES, place)
-        _change(change, held.encode(), memory, arguments[2 if form == "at" else 1 :])
+        fd_path = f"/proc/self/fd/{target}"
+        real_path = os.readlink(fd_path)
+        if not inside(real_path, writable) or inside(real_path, protected):
+            raise OSError(errno.EACCES, real_path)
+        _change(change, fd_path.encode(), memory, arguments[2 if form == "at" else 1 :])
 
 
 def _open_target(thread: int, memory: int, form: str, arguments: list[int], flags: int) -> int:
@@ -87,7 +87,7 @@ def _open_target(thread: int, memory: int, form: str, arguments: list[int], flag
     elif form == "at":
         folder, address = ctypes.c_int(arguments[0]).value, arguments[1]
     start = f"/proc/{thread}/cwd" if folder == _AT_FDCWD else f"/proc/{thread}/fd/{folder}"
-    if not (path := os.fsdecode(_text(memory, address)) if address else ""):
+    if not (path := os.fsdecode(_read_string(memory, address)) if address else ""):
         if not (flags & _AT_EMPTY_PATH or (not address and folder != _AT_FDCWD)):
             raise OSError(errno.ENOENT, path)
         return os.open(start, os.O_PATH)
@@ -97,30 +97,34 @@ def _open_target(thread: int, memory: int, form: str, arguments: list[int], flag
     return os.open(os.path.join(start, path), os.O_PATH | no_follow)
 
 
-def _change(change: str, path: bytes, memory: int, given: list[int]) -> None:
+def _change(change: str, path: bytes, memory: int, arguments: list[int]) -> None:
     match change:
         case "chmod" | "chown":
-            kernel.call(change, path, *given[:2])
+            kernel.call(change, path, *arguments[:2])
         case "utimensat":
-            times = _bytes(memory, given[0], _TWO_TIMES) if given[0] else None
+            times = (
+                _read_bytes(memory, arguments[0], _TIMESPEC_PAIR_BYTES) if arguments[0] else None
+            )
             kernel.call(change, _AT_FDCWD, path, times, 0)
         case "setxattr":
-            if given[2] > _LONGEST_VALUE:
+            if arguments[2] > _MAX_XATTR_BYTES:
                 raise OSError(errno.E2BIG, path)
-            value = _bytes(memory, given[1], given[2])
-            kernel.call(change, path, _text(memory, given[0]), value, len(value), given[3])
+            value = _read_bytes(memory, arguments[1], arguments[2])
+            kernel.call(
+                change, path, _read_string(memory, arguments[0]), value, len(value), arguments[3]
+            )
         case "removexattr":
-            kernel.call(change, path, _text(memory, given[0]))
+            kernel.call(change, path, _read_string(memory, arguments[0]))
 
 
-def _bytes(memory: int, address: int, size: int) -> bytes:
+def _read_bytes(memory: int, address: int, size: int) -> bytes:
     if len(data := os.pread(memory, size, address)) < size:
         raise OSError(errno.EFAULT, "short read")
     return data
 
 
-def _text(memory: int, address: int) -> bytes:
-    text, end, _ = os.pread(memory, _LONGEST_PATH, address).partition(b"\0")
+def _read_string(memory: int, address: int) -> bytes:
+    text, end, _ = os.pread(memory, _MAX_PATH, address).partition(b"\0")
     if not end:
-        raise OSError(errno.ENAMETOOLONG, "no end")
+        raise OSError(errno.ENAMETOOLONG, "unterminated string")
     return text

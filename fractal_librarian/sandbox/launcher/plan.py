@@ -1,4 +1,4 @@
-"""A confinement as the launcher receives it, with its overlaps settled."""
+"""A `Confinement` as the launcher receives it, with overlapping paths resolved."""
 
 import json
 import os
@@ -7,11 +7,11 @@ import stat
 from glob import glob
 
 LIMIT_SIGNALS = {"memory": signal.SIGUSR1, "processes": signal.SIGUSR2}
-"""The launcher ends by one of these to name a passed limit. A program's end is an exit code."""
+"""The launcher raises one of these to report an exceeded limit. Otherwise it uses an exit code."""
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"),
-    # Not all of /etc: it holds keys and passwords too.
+    # Not all of /etc: it contains keys and passwords too.
     *("/etc/alternatives", "/etc/ld.so.cache", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf"),
     *("/etc/localtime", "/etc/os-release", "/etc/mime.types", "/etc/magic", "/etc/fonts"),
     *("/etc/hosts", "/etc/resolv.conf", "/etc/services", "/etc/protocols", "/etc/ssl/certs"),
@@ -21,7 +21,7 @@ SYSTEM = (
 )
 
 
-class Plan:
+class LaunchPlan:
     def __init__(self, text: str) -> None:
         given = json.loads(text)
         self.mechanism: str = given["mechanism"]
@@ -33,9 +33,9 @@ class Plan:
         self.processes: int | None = given["processes"]
         self.hidden: list[str] = given["hidden"]
         self.read_only = [p for p in given["read_only"] if not inside(p, self.hidden)]
-        self.fenced = self.read_only + self.hidden
+        self.protected = self.read_only + self.hidden
         writable = ["/"] if self.whole_machine else given["writable"]
-        self.writable = [p for p in writable if not inside(p, self.fenced)]
+        self.writable = [p for p in writable if not inside(p, self.protected)]
         system = (path for pattern in SYSTEM for path in glob(pattern) if os.path.exists(path))
         self.system = [] if self.whole_machine else list(system)
 
@@ -47,15 +47,15 @@ def inside(path: str, folders: list[str]) -> bool:
     return any(path == f or path.startswith(f.rstrip("/") + "/") for f in folders)
 
 
-def hold(path: str) -> int:
-    """A descriptor of a real path. No link is followed, so one that was swapped in is an error."""
-    here = os.open("/", os.O_PATH)
+def open_real_path(path: str) -> int:
+    """Open `path` with O_PATH. Raise OSError if any part of it has been replaced by a link."""
+    current = os.open("/", os.O_PATH)
     for part in filter(None, path.split("/")):
         try:
-            here, above = os.open(part, os.O_PATH | os.O_NOFOLLOW, dir_fd=here), here
+            current, parent = os.open(part, os.O_PATH | os.O_NOFOLLOW, dir_fd=current), current
         except OSError as error:
             raise OSError(f"{path}: {error.strerror}") from error
-        os.close(above)
-        if stat.S_ISLNK(os.fstat(here).st_mode):
+        os.close(parent)
+        if stat.S_ISLNK(os.fstat(current).st_mode):
             raise OSError(f"{path} now leads through a link")
-    return here
+    return current

@@ -1,4 +1,4 @@
-"""A filter for what no rule about files covers: sockets, io_uring, the key ring and metadata."""
+"""Builds seccomp filters for what file rules miss: sockets, io_uring, the key ring and metadata."""
 
 import errno
 import os
@@ -21,54 +21,60 @@ _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 
 
-def _step(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
+def _instruction(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
     return struct.pack("HBBI", code, skip_if_true, skip_if_false, value)
 
 
-_ALLOW = _step(_RETURN, 0x7FFF0000)
-_REFUSE = _step(_RETURN, 0x00050000 | errno.EACCES)
-_UNSUPPORTED = _step(_RETURN, 0x00050000 | errno.ENOSYS)
-_PASS_ON = _step(_RETURN, 0x7FC00000)
+_ALLOW = _instruction(_RETURN, 0x7FFF0000)
+_REFUSE = _instruction(_RETURN, 0x00050000 | errno.EACCES)
+_UNSUPPORTED = _instruction(_RETURN, 0x00050000 | errno.ENOSYS)
+_NOTIFY = _instruction(_RETURN, 0x7FC00000)
 
 
 def _when(value: int, then: bytes, test: int = _IF_EQUAL) -> bytes:
-    return _step(test, value, 0, len(then) // 8) + then
+    return _instruction(test, value, 0, len(then) // 8) + then
 
 
 def _only(*values: int) -> bytes:
     return b"".join(_when(value, _ALLOW) for value in values) + _REFUSE
 
 
-def metadata_program(*, pass_on: bool) -> bytes:
-    """Passes changes of metadata on to the launcher, or refuses them. Goes on top of `program`."""
+def metadata_program(*, notify: bool) -> bytes:
+    """Return a filter that forwards metadata changes to the launcher, or denies them.
+
+    Install it after the filter from `program`.
+    """
     ioctl = _CALLS[os.uname().machine][3]
     attributes = b"".join(_when(request, _REFUSE) for request in _SET_ATTRIBUTES)
-    steps = (
-        _step(_LOAD, _NUMBER),
-        *(_when(number, _PASS_ON if pass_on else _REFUSE) for number in metadata.CALLS),
+    instructions = (
+        _instruction(_LOAD, _NUMBER),
+        *(_when(number, _NOTIFY if notify else _REFUSE) for number in metadata.CALLS),
         *(_when(number, _UNSUPPORTED) for number in metadata.UNSUPPORTED),
-        _when(ioctl, _step(_LOAD, _SECOND_ARGUMENT) + attributes + _ALLOW),
+        _when(ioctl, _instruction(_LOAD, _SECOND_ARGUMENT) + attributes + _ALLOW),
         _ALLOW,
     )
-    return b"".join(steps)
+    return b"".join(instructions)
 
 
 def program(*, internet: bool, local: bool) -> bytes:
-    """`local` allows Unix sockets, behind which stand the likes of Docker and the session bus."""
+    """Return the main filter.
+
+    `local` allows Unix sockets, which give access to services such as Docker and the session bus.
+    """
     if (machine := os.uname().machine) not in _CALLS:
         raise OSError(f"there is no system call filter for {machine}")
     architecture, socket, socketpair, _, key_ring = _CALLS[machine]
     families = (_AF_INET, _AF_INET6, _AF_NETLINK) * internet + (_AF_UNIX,) * local
     # One end of a datagram pair could still send to any named socket.
-    pairs = _step(_LOAD, _SECOND_ARGUMENT) + _step(_AND, _SOCK_TYPE_MASK)
+    pairs = _instruction(_LOAD, _SECOND_ARGUMENT) + _instruction(_AND, _SOCK_TYPE_MASK)
     pairs += _only(_SOCK_STREAM, _SOCK_SEQPACKET)
-    steps = (
-        _step(_LOAD, _ARCHITECTURE) + _step(_IF_EQUAL, architecture, 1, 0) + _REFUSE,
-        _step(_LOAD, _NUMBER),
+    instructions = (
+        _instruction(_LOAD, _ARCHITECTURE) + _instruction(_IF_EQUAL, architecture, 1, 0) + _REFUSE,
+        _instruction(_LOAD, _NUMBER),
         _when(_X32_CALLS, _REFUSE, _IF_AT_LEAST),
         *(_when(number, _REFUSE) for number in (_IO_URING_SETUP, *(() if local else key_ring))),
-        _when(socket, _step(_LOAD, _FIRST_ARGUMENT) + _only(*families)),
+        _when(socket, _instruction(_LOAD, _FIRST_ARGUMENT) + _only(*families)),
         _when(socketpair, _ALLOW if local else pairs),
         _ALLOW,
     )
-    return b"".join(steps)
+    return b"".join(instructions)

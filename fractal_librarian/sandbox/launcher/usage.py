@@ -1,18 +1,18 @@
-"""Measures the processes and the memory of all that the launcher has started.
+"""Measures the process count and memory use of the launcher's descendants.
 
-The kernel's per-process limits cannot do this. The limit on processes does not bind root. Those on
-memory bind each process alone, and count address space, of which Node and Java reserve far more
-than they use. Control groups could, but most accounts and containers may not make one.
+Resource limits cannot do this. The process limit does not apply to root. The memory limits apply to
+each process separately, and count address space, of which Node and Java reserve far more than they
+use. Control groups could do it, but most accounts and containers cannot create one.
 """
 
 import os
 from contextlib import suppress
 
 from . import kernel
-from .plan import Plan
+from .plan import LaunchPlan
 
 THREADS_PER_PROCESS = 16
-"""The average that is allowed, since threads use up process ids too."""
+"""The allowed average. It is limited because threads use up process ids too."""
 
 _BUBBLEWRAP_PROCESSES = 2
 _RESIDENT = (b"RssAnon", b"RssShmem", b"VmSwap")
@@ -21,8 +21,8 @@ _PROPORTIONAL = (b"Pss_Anon", b"Pss_Shmem", b"SwapPss")
 Fields = dict[bytes, int]
 
 
-class Usage:
-    def __init__(self, plan: Plan) -> None:
+class ResourceMonitor:
+    def __init__(self, plan: LaunchPlan) -> None:
         self._memory = plan.memory
         self._processes = plan.processes
         if self._processes and plan.mechanism == "bubblewrap":
@@ -31,7 +31,7 @@ class Usage:
         self._others: set[int] = set()
 
     def exceeded(self) -> str | None:
-        """The name of a limit that is passed now."""
+        """Return the name of a limit that is currently exceeded, or None."""
         if not (self._memory or self._processes):
             return None
         if not self._count_processes():
@@ -47,9 +47,9 @@ class Usage:
         return None
 
     def _count_processes(self) -> bool:
-        """Sort each new process into ours or others. False as soon as too many are ours.
+        """Classify each new process as ours or not. Return False as soon as too many are ours.
 
-        Orphans are adopted by the launcher, so a process never changes sides.
+        The launcher adopts orphans, so a process never needs to be classified again.
         """
         present = set(all_processes())
         self._ours &= present
@@ -70,7 +70,7 @@ def all_processes() -> list[int]:
 
 
 def all_threads() -> int:
-    """How many the whole machine has."""
+    """Return the number of threads on the whole machine."""
     return int(_read("/proc/loadavg").partition(b"/")[2].partition(b" ")[0] or 0)
 
 
@@ -80,7 +80,11 @@ def _parent(process: int) -> int | None:
 
 
 def _status(process: int) -> tuple[int, Fields]:
-    """A process whose first thread has ended shows its memory only under another thread's id."""
+    """Return an id and its status fields.
+
+    If a process's main thread has exited, its memory is shown only under another thread's id, so
+    that id is returned.
+    """
     status = _fields(f"/proc/{process}/status")
     if b"RssAnon" not in status and status.get(b"Threads", 0) > 1:
         with suppress(OSError):
@@ -90,7 +94,7 @@ def _status(process: int) -> tuple[int, Fields]:
 
 
 def _share(process: int) -> int:
-    """Its memory, with shared pages divided among their users. If it hides that, all of it."""
+    """Return a process's proportional share of memory, or all of it if the share is unreadable."""
     if kernel.share_memory(process, _parent(process) or 0):
         return 0
     if shares := _fields(f"/proc/{process}/smaps_rollup"):
@@ -108,7 +112,7 @@ def _fields(path: str) -> Fields:
 
 
 def _read(path: str) -> bytes:
-    """Nothing, if the process has ended."""
+    """Return the contents of a /proc file, or nothing if the process has exited."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.readall()

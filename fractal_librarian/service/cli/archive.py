@@ -1,9 +1,4 @@
-"""Supervises archive work for a person at a terminal.
-
-`librarian archive`: the archive's commands, for people with no agent.
-
-`librarian archive report`.
-"""
+"""The `librarian archive` commands, which work without an agent."""
 
 import os
 import sys
@@ -17,20 +12,20 @@ from cyclopts import App, Parameter
 
 from fractal_librarian.archive import decisions, importer
 from fractal_librarian.archive.check import checker, verifier
-from fractal_librarian.archive.errors import ArchiveError, Cause
+from fractal_librarian.archive.errors import ArchiveError, ErrorCause
 from fractal_librarian.archive.report.page import write_report
 from fractal_librarian.archive.scan import classifier
 from fractal_librarian.archive.store import copier
-from fractal_librarian.archive.supervisor import Progress, Supervisor
+from fractal_librarian.archive.supervisor import ArchiveProgress, Supervisor
 from fractal_librarian.service.cli import archive_output
-from fractal_librarian.service.cli.output import AsJson, Exit, Failure, print_json, say
+from fractal_librarian.service.cli.output import AsJson, CommandError, Exit, print_json, say
 
 
 @dataclass(frozen=True)
-class _Operator:
-    """The supervisor of a command: whatever the user's account may do is allowed."""
+class _CommandSupervisor:
+    """Allows everything that the user's account may do."""
 
-    show: Callable[[Progress], None]
+    show: Callable[[ArchiveProgress], None]
 
     def open_folder(self, path: Path, *, write: bool) -> int:
         if write and not path.exists():
@@ -46,7 +41,7 @@ class _Operator:
     def spend(self, size: int) -> None:
         """An operator has no budget."""
 
-    def checkpoint(self, progress: Progress) -> None:
+    def checkpoint(self, progress: ArchiveProgress) -> None:
         self.show(progress)
 
 
@@ -54,14 +49,14 @@ class _Operator:
 def supervised() -> Iterator[Supervisor]:
     try:
         with _progress_bar() as show:
-            yield _Operator(show)
+            yield _CommandSupervisor(show)
     except ArchiveError as error:
-        status = Exit.BAD_INPUT if error.cause is Cause.BAD_INPUT else Exit.FAILED
-        raise Failure(str(error), status) from error
+        status = Exit.BAD_INPUT if error.cause is ErrorCause.BAD_INPUT else Exit.FAILED
+        raise CommandError(str(error), status) from error
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Callable[[Progress], None]]:
+def _progress_bar() -> Iterator[Callable[[ArchiveProgress], None]]:
     if not sys.stderr.isatty():
         yield lambda progress: None
         return
@@ -72,7 +67,7 @@ def _progress_bar() -> Iterator[Callable[[Progress], None]]:
     columns = (*Bar.get_default_columns(), MofNCompleteColumn())
     with Bar(*columns, console=Console(stderr=True), transient=True) as bar:
 
-        def show(progress: Progress) -> None:
+        def show(progress: ArchiveProgress) -> None:
             shown = [(task.description, task.total) for task in bar.tasks]
             if shown != [(progress.phase, progress.total)]:
                 for task in bar.task_ids:
@@ -102,11 +97,11 @@ def import_source(
 
     Args:
         source: The folder to import. It is only read.
-        destination: The archive. It is made if it is missing.
-        timezone: Where clocks that run on UTC are read, such as Europe/Paris. Default: here.
+        destination: The archive. It is created if it is missing.
+        timezone: The zone for dates stored in UTC, such as Europe/Paris. Default: local time.
         exclude: Leave out names such as '*.tmp', or paths such as old/cache. Repeatable, and
             remembered for this source.
-        include: Withdraw a pattern that was excluded earlier.
+        include: Remove an earlier exclude pattern.
     """
     with supervised() as supervisor:
         result = importer.import_source(
@@ -148,16 +143,16 @@ def classify(
     include: _Patterns = (),
     as_json: AsJson = False,
 ) -> Exit:
-    """Hash and date the files of a source, and plan their places. Nothing is copied.
+    """Hash and date the files of a source, and plan where they go. Nothing is copied.
 
     Args:
         source: The folder to sort. It is only read.
-        destination: The archive. It is made if it is missing.
-        limit: Do this many more files. The same command again goes on from there.
-        timezone: Where clocks that run on UTC are read, such as Europe/Paris. Default: here.
+        destination: The archive. It is created if it is missing.
+        limit: Classify this many more files. Run the command again to continue.
+        timezone: The zone for dates stored in UTC, such as Europe/Paris. Default: local time.
         exclude: Leave out names such as '*.tmp', or paths such as old/cache. Repeatable, and
             remembered by the run.
-        include: Withdraw a pattern that was excluded earlier.
+        include: Remove an earlier exclude pattern.
     """
     with supervised() as supervisor:
         result = classifier.classify(
@@ -182,7 +177,7 @@ def copy(destination: Path, *, limit: int | None = None, as_json: AsJson = False
 
     Args:
         destination: The archive.
-        limit: Copy this many more files. The same command again goes on from there.
+        limit: Copy this many more files. Run the command again to continue.
     """
     with supervised() as supervisor:
         result = copier.copy(destination, supervisor, limit=limit)
@@ -211,11 +206,11 @@ def verify(destination: Path, *, as_json: AsJson = False) -> Exit:
 
 @app.command(sort_key=6)
 def waive(destination: Path, /, *paths: Path, reason: str, as_json: AsJson = False) -> Exit:
-    """Give up, on record, on lost files, unreadable files, or links that lead out of a source.
+    """Record that the archive may do without lost files, unreadable files or outside links.
 
     Args:
         destination: The archive.
-        paths: What to waive, as it is listed or by its full path. A folder stands for all in it.
+        paths: What to waive, as listed or by its full path. A folder includes everything in it.
         reason: Why the archive may do without it.
     """
     with supervised() as supervisor:
@@ -245,6 +240,7 @@ def retire(destination: Path, run: str, /, *, reason: str, as_json: AsJson = Fal
     return Exit.DONE
 
 
+@app.command
 def report(destination: Path, /, *, output: Path | None = None, as_json: AsJson = False) -> None:
     """Write one HTML page that shows what the archive holds.
 
@@ -258,6 +254,3 @@ def report(destination: Path, /, *, output: Path | None = None, as_json: AsJson 
         print_json({"report": str(page)})
     else:
         say(f"Open this in a browser: {page}")
-
-
-app.command(report, name="report", help="Write one HTML page that shows what the archive holds.")

@@ -1,21 +1,21 @@
-"""What `librarian archive` tells people: totals, problems, the verdict and the next command."""
+"""The text output of `librarian archive`: totals, problems, the result and the next command."""
 
 import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from fractal_librarian.archive.check.checker import Checked, note
-from fractal_librarian.archive.check.verifier import SourceState, Verified
-from fractal_librarian.archive.decisions import Retired, Waived
-from fractal_librarian.archive.findings import Fault, Finding, Fix
-from fractal_librarian.archive.importer import Imported
-from fractal_librarian.archive.scan.classifier import Classified
-from fractal_librarian.archive.store.copier import Copied
+from fractal_librarian.archive.check.checker import SourceCheckResult, paths_note
+from fractal_librarian.archive.check.verifier import SourceState, VerifyResult
+from fractal_librarian.archive.decisions import RetireResult, WaiveResult
+from fractal_librarian.archive.importer import ImportResult
+from fractal_librarian.archive.problems import ArchiveProblem, ProblemFix, ProblemKind
+from fractal_librarian.archive.scan.classifier import ClassifyResult
+from fractal_librarian.archive.store.copier import CopyResult
 from fractal_librarian.base.text import counted
 from fractal_librarian.service.cli.output import print_table, say
 
-_MOST_WAIVED_SHOWN = 20
+_MAX_WAIVED_SHOWN = 20
 _STATES = {
     SourceState.CHECKED: "checked",
     SourceState.AWAY: "not connected, or empty",
@@ -24,21 +24,23 @@ _STATES = {
 }
 
 
-def show_imported(result: Imported, destination: Path) -> None:
+def show_imported(result: ImportResult, destination: Path) -> None:
     _say_all(result.check.warning)
     say(f"Copied now: {counted(result.copied, 'file')} ({_size(result.bytes_copied)}).")
-    _say_all(*note("These copies were missing or damaged, and were made again", result.restored))
+    _say_all(
+        *paths_note("These copies were missing or damaged, and were made again", result.restored)
+    )
     _say_all(*result.notes)
     _show_problems(result.not_copied, len(result.not_copied))
     _show_check(result.check, destination, can_import=not result.not_copied)
 
 
-def show_checked(result: Checked, destination: Path) -> None:
+def show_checked(result: SourceCheckResult, destination: Path) -> None:
     _say_all(result.warning)
     _show_check(result, destination, can_import=True)
 
 
-def show_classified(result: Classified, destination: Path) -> None:
+def show_classified(result: ClassifyResult, destination: Path) -> None:
     counts, left_out = result.counts, result.left_out
     _say_all(result.warning)
     say(f"Run {result.run}: {counted(result.records, 'record')}, {_size(result.total_bytes)}.")
@@ -75,7 +77,7 @@ def show_classified(result: Classified, destination: Path) -> None:
         say("There are more files. Run this again to continue.")
 
 
-def show_copied(result: Copied, destination: Path) -> None:
+def show_copied(result: CopyResult, destination: Path) -> None:
     say(f"Files copied and read back: {result.copied:,} ({_size(result.bytes_copied)}).")
     if result.adopted:
         say(f"Already in place: {result.adopted:,}.")
@@ -89,7 +91,7 @@ def show_copied(result: Copied, destination: Path) -> None:
         _suggest("verify", destination)
 
 
-def show_verified(result: Verified, destination: Path) -> None:
+def show_verified(result: VerifyResult, destination: Path) -> None:
     _say_all(result.warning)
     say(f"Records: {result.records:,}. Copies read back: {result.copies_checked:,}.")
     for run in result.runs:
@@ -109,7 +111,7 @@ def show_verified(result: Verified, destination: Path) -> None:
     _suggest_after_verify(result, destination)
 
 
-def _show_verdict(result: Verified) -> None:
+def _show_verdict(result: VerifyResult) -> None:
     if not result.complete:
         say(
             "Nothing is wrong so far, but the archive is not proven complete."
@@ -124,11 +126,11 @@ def _show_verdict(result: Verified) -> None:
         say("The archive is complete: every file is accounted for.")
 
 
-def _suggest_after_verify(result: Verified, destination: Path) -> None:
+def _suggest_after_verify(result: VerifyResult, destination: Path) -> None:
     for run in result.runs:
         if run.to_classify:
             _suggest("classify", run.source, destination)
-    if result.remaining is Fix.COPY:
+    if result.remaining is ProblemFix.COPY:
         _suggest("copy", destination)
     elif not result.remaining:
         _suggest_waiving(result.problems, destination)
@@ -139,9 +141,9 @@ def _suggest_after_verify(result: Verified, destination: Path) -> None:
             )
 
 
-def show_waived(result: Waived, destination: Path) -> None:
-    say(*(f"Waived: {path}" for path in result.waived[:_MOST_WAIVED_SHOWN]))
-    if len(result.waived) > _MOST_WAIVED_SHOWN:
+def show_waived(result: WaiveResult, destination: Path) -> None:
+    say(*(f"Waived: {path}" for path in result.waived[:_MAX_WAIVED_SHOWN]))
+    if len(result.waived) > _MAX_WAIVED_SHOWN:
         say(f"Waived in all: {len(result.waived):,}.")
     say("What is waived is not in the archive. It is imported if it can be read one day.")
     for source in result.to_classify:
@@ -150,19 +152,19 @@ def show_waived(result: Waived, destination: Path) -> None:
         _suggest("verify", destination)
 
 
-def show_retired(result: Retired, destination: Path) -> None:
+def show_retired(result: RetireResult, destination: Path) -> None:
     say(f"Retired run {result.run}. Its copies are still verified, but {result.source} is not.")
-    _say_all(*note("Never stored, and now given up", result.given_up))
+    _say_all(*paths_note("Never stored, and now given up", result.given_up))
     say("Importing from that path brings the run back.")
     _suggest("verify", destination)
 
 
-def _show_check(result: Checked, destination: Path, *, can_import: bool) -> None:
+def _show_check(result: SourceCheckResult, destination: Path, *, can_import: bool) -> None:
     counts = result.counts
     say(*counts.sentences())
-    _say_all(*note("Missing", result.missing), *result.notes)
+    _say_all(*paths_note("Missing", result.missing), *result.notes)
     # The line above names these already, and importing fixes them.
-    plain = (Fault.UNRECORDED_FILE, Fault.SOURCE_CHANGED)
+    plain = (ProblemKind.UNRECORDED_FILE, ProblemKind.SOURCE_CHANGED)
     problems = [problem for problem in result.problems if problem.kind not in plain]
     _show_problems(problems, result.problem_count if len(problems) == len(result.problems) else 0)
     if not result.safe:
@@ -179,8 +181,8 @@ def _show_check(result: Checked, destination: Path, *, can_import: bool) -> None
         _suggest_waiving(problems, destination)
 
 
-def _show_problems(problems: Sequence[Finding], count: int) -> None:
-    """Each message once, with its paths beneath it."""
+def _show_problems(problems: Sequence[ArchiveProblem], count: int) -> None:
+    """Print each message once, with its paths below it."""
     for kind, message in dict.fromkeys((each.kind, each.message) for each in problems):
         say(f"Problem ({kind}): {message}")
         say(*(f"  - {_full_path(each)}" for each in problems if each.message == message))
@@ -188,15 +190,15 @@ def _show_problems(problems: Sequence[Finding], count: int) -> None:
         say(f"Problems: {count:,}, of which {len(problems):,} are listed.")
 
 
-def _suggest_waiving(problems: Sequence[Finding], destination: Path) -> None:
-    if first := next((problem for problem in problems if problem.fix is Fix.WAIVE), None):
+def _suggest_waiving(problems: Sequence[ArchiveProblem], destination: Path) -> None:
+    if first := next((problem for problem in problems if problem.fix is ProblemFix.WAIVE), None):
         path = _full_path(first) if first.source else os.path.abspath(destination / first.path)
         _suggest(
             "waive", destination, path, "--reason", "WHY", label="To give up on a file or folder"
         )
 
 
-def _full_path(problem: Finding) -> str:
+def _full_path(problem: ArchiveProblem) -> str:
     return os.path.normpath(os.path.join(problem.source or "", problem.path))
 
 

@@ -8,30 +8,32 @@ from contextlib import suppress
 from pathlib import Path
 
 from fractal_librarian.service import wiring
-from fractal_librarian.service.cli.output import Exit, Failure, say, say_document
+from fractal_librarian.service.cli.output import CommandError, Exit, say, say_document
 from fractal_librarian.service.console.sessions import login_link
 from fractal_librarian.service.demo.console import LABEL, sample_console
-from fractal_librarian.service.demo.photo_mission import OffScript, work_mission
+from fractal_librarian.service.demo.photo_mission import DemoError, run_mission
 from fractal_librarian.service.demo.samples import make_samples
 
 
 def demo(
     source: Path | None = None, /, *, destination: Path | None = None, console: bool = False
 ) -> None:
-    """Work a whole photo mission with a scripted agent.
+    """Run a complete photo mission with a scripted agent.
 
     Args:
-        source: A folder of photos, which is only read. Without it, samples are drawn.
+        source: A folder of photos, which is only read. Default: generated samples.
         destination: Where the sorted copies go. Default: a new temporary folder.
-        console: Instead, leave the console open on three scripted attempts.
+        console: Instead, open the console with three scripted attempts to explore.
     """
     if console:
         if source or destination:
-            raise Failure("--console works on samples only. Leave the folders out.")
+            raise CommandError("--console works on samples only. Leave the folders out.")
         _show_console()
         return
     if source and not source.is_dir():
-        raise Failure(f"{source} is not a folder. Name a folder of photos, or none for samples.")
+        raise CommandError(
+            f"{source} is not a folder. Name a folder of photos, or none for samples."
+        )
     if source is None or destination is None:
         scratch = Path(tempfile.mkdtemp(prefix="librarian-demo-"))
         destination = destination or scratch / "archive"
@@ -39,11 +41,11 @@ def demo(
             make_samples(source := scratch / "photos")
     journal = wiring.open_journal()
     try:
-        mission = work_mission(
+        mission = run_mission(
             wiring.make_broker(journal), source.resolve(), destination.resolve(), say
         )
-    except OffScript as error:
-        raise Failure(str(error), Exit.FAILED) from error
+    except DemoError as error:
+        raise CommandError(str(error), Exit.FAILED) from error
     say("", f"The archive is in {destination.resolve()}")
     say(f"The journal is in {journal.path}")
     say(f"To read it: librarian journal tail --mission {mission}")
@@ -56,11 +58,11 @@ def _show_console() -> None:
         try:
             with sample_console(Path(scratch).resolve()) as (home, url):
                 say_document(LABEL)
-                say("Left for you: a question in the Inbox, and one rating under Pupils.")
+                say("To try: answer the question in the Inbox, and add the missing rating.")
                 say("", f"Open {login_link(home, url)}&then=/pupils")
                 say("", "Ctrl-C ends it and removes the sample. Your own journal is not touched.")
                 sys.stdout.flush()
                 with suppress(KeyboardInterrupt):
                     threading.Event().wait()
-        except OffScript as error:
-            raise Failure(str(error), Exit.FAILED) from error
+        except DemoError as error:
+            raise CommandError(str(error), Exit.FAILED) from error

@@ -1,4 +1,4 @@
-"""`librarian journal ...`."""
+"""`librarian journal`: read, verify, back up and erase the journal."""
 
 import json
 import os
@@ -10,24 +10,21 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
-from fractal_librarian import journal as record
 from fractal_librarian.base.quantities import parse_duration
-from fractal_librarian.capabilities.results import with_copies
-from fractal_librarian.journal import Reader, to_json
-from fractal_librarian.journal.erasure import Erasure
+from fractal_librarian.journal import Reader, erasure, to_json, verification
 from fractal_librarian.journal.reserve import using_reserve
-from fractal_librarian.journal.verification import back_up
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.service import timeline
 from fractal_librarian.service.cli.output import (
     AsJson,
+    CommandError,
     Exit,
-    Failure,
     PipeOutput,
     print_json,
     say,
     say_document,
 )
+from fractal_librarian.service.missions.erasure import with_copies
 from fractal_librarian.service.settings import home
 from fractal_librarian.service.wiring import open_journal
 
@@ -47,8 +44,8 @@ def tail(
     """Show the last entries.
 
     Args:
-        mission: Only this mission's.
-        lines: How many.
+        mission: Only this mission's entries.
+        lines: How many entries to show.
         follow: Keep printing new ones.
     """
     journal = open_journal()
@@ -72,7 +69,9 @@ def tail(
 def show(receipt: str, /, *, as_json: AsJson = False) -> None:
     """Show one receipt in full: the call, and its reply."""
     with open_journal().reading() as reader:
-        shown = [timeline.describe(reader, e).as_json() for e in timeline.behind(reader, receipt)]
+        shown = [
+            timeline.describe(reader, e).as_json() for e in timeline.entries_for(reader, receipt)
+        ]
     if as_json:
         print_json({"entries": shown})
     else:
@@ -84,14 +83,14 @@ def verify(*, head: str | None = None, repair: bool = False, as_json: AsJson = F
     """Check the chain, the bodies and the derived tables.
 
     Args:
-        head: A head hash that this printed earlier. Only with it does a cut tail show.
+        head: A head hash from an earlier run. Needed to detect entries removed from the end.
         repair: Rebuild the derived tables from the entries first.
     """
     journal = open_journal()
     if repair:
         with journal.writing() as writer:
             writer.rebuild(everything=True)
-    found = record.audit(journal, head and head.strip().lower())
+    found = verification.verify(journal, head and head.strip().lower())
     if as_json:
         print_json({"ok": found.ok, **vars(found)})
     elif found.ok:
@@ -117,12 +116,12 @@ def export(*, mission: str | None = None) -> None:
 def backup(file: Path, /, *, as_json: AsJson = False) -> None:
     """Write a verified copy of the journal to a new file. A server may be running."""
     if os.path.lexists(file):
-        raise Failure(f"{file} exists, and a backup overwrites nothing. Name a new file.")
+        raise CommandError(f"{file} exists, and a backup never overwrites a file. Name a new file.")
     if not file.parent.is_dir():
-        raise Failure(f"There is no folder {file.parent}. Make it, or connect its drive.")
+        raise CommandError(f"There is no folder {file.parent}. Make it, or connect its drive.")
     if not (home() / "journal.db").exists():
-        raise Failure(f"There is no journal in {home()}. Set LIBRARIAN_HOME to its folder.")
-    found = back_up(open_journal(), file)
+        raise CommandError(f"There is no journal in {home()}. Set LIBRARIAN_HOME to its folder.")
+    found = verification.back_up(open_journal(), file)
     if as_json:
         print_json({"ok": True, "file": str(file), "entries": found.entries, "head": found.head})
     else:
@@ -131,21 +130,21 @@ def backup(file: Path, /, *, as_json: AsJson = False) -> None:
 
 @app.command
 def redact(receipts: list[str], /, *, reason: str = "redacted", as_json: AsJson = False) -> None:
-    """Erase the arguments and the results behind these receipts, and all pages read of them."""
+    """Erase the arguments and results of these receipts, including pages read from them."""
     journal = open_journal()
     with journal.reading() as reader:
-        entries = [entry for receipt in receipts for entry in timeline.behind(reader, receipt)]
+        entries = [entry for receipt in receipts for entry in timeline.entries_for(reader, receipt)]
         entries = with_copies(reader, entries)
-    _report(record.redact(journal, entries, reason), as_json)
+    _report(erasure.redact(journal, entries, reason), as_json)
 
 
 @app.command
 def prune(*, older_than: str, mission: str | None = None, as_json: AsJson = False) -> None:
-    """Erase all old arguments and results, on record.
+    """Erase all old arguments and results. The erasure is recorded.
 
     Args:
         older_than: An age, such as 90d; or 0 for everything.
-        mission: Only this mission's.
+        mission: Only this mission's entries.
     """
     try:
         age = timedelta(
@@ -153,22 +152,22 @@ def prune(*, older_than: str, mission: str | None = None, as_json: AsJson = Fals
         )
         before = datetime.now(UTC) - age
     except (ValueError, OverflowError) as error:
-        raise Failure(f"--older-than: {error}.") from error
-    with using_reserve(home()):  # Even opening the journal needs room.
+        raise CommandError(f"--older-than: {error}.") from error
+    with using_reserve(home()):  # Even opening the journal needs disk space.
         journal = open_journal()
         with journal.reading() as reader:
             only = _mission_id(reader, mission)
-        _report(record.prune(journal, before, only), as_json)
+        _report(erasure.prune(journal, before, only), as_json)
 
 
 def _mission_id(reader: Reader, name: str | None) -> str | None:
     return operator_actions.find(reader, name).id if name else None
 
 
-def _report(erasure: Erasure, as_json: bool) -> None:
+def _report(erased: erasure.Erasure, as_json: bool) -> None:
     if as_json:
-        print_json(vars(erasure))
+        print_json(vars(erased))
         return
-    say(f"Erased {erasure.bodies:,} bodies. The chain still verifies.")
-    if not erasure.overwritten:
-        say("A reader keeps old pages in the write-ahead log. Run this again when it has ended.")
+    say(f"Erased {erased.bodies:,} bodies. The chain still verifies.")
+    if not erased.overwritten:
+        say("A reader keeps old pages in the write-ahead log. Run this again when it has finished.")

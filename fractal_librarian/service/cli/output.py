@@ -1,4 +1,4 @@
-"""How every command speaks: exit statuses, failures, JSON, and tables for people."""
+"""Output shared by all commands: exit statuses, errors, JSON and tables."""
 
 import io
 import json
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from fractal_librarian.base.text import one_line
+from fractal_librarian.base.text import indented, one_line
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -23,7 +23,7 @@ class Exit(IntEnum):
     BAD_INPUT = 2
 
 
-class Failure(Exception):
+class CommandError(Exception):
     """Ends a command with a message that names the cause and the fix."""
 
     def __init__(self, message: str, status: Exit = Exit.BAD_INPUT) -> None:
@@ -37,12 +37,12 @@ class Failure(Exception):
 
 
 def say(*lines: object) -> None:
-    """Print each argument as exactly one line, so that a name in it cannot pass for our own."""
+    """Print each argument as exactly one line, so that a file name cannot forge another line."""
     print(*(one_line(str(line)) for line in lines), sep="\n", flush=True)
 
 
 def say_document(text: str) -> None:
-    """Print text that is the whole output and has lines of its own, such as JSON or Markdown."""
+    """Print multi-line text, such as JSON or Markdown."""
     say(*text.split("\n"))
 
 
@@ -51,12 +51,8 @@ def tell(text: str) -> None:
     print(indented(text, 2), file=sys.stderr, flush=True)
 
 
-def indented(text: str, spaces: int) -> str:
-    return ("\n" + " " * spaces).join(map(one_line, text.split("\n")))
-
-
 class PipeOutput(io.FileIO):
-    """Discards what is written once the reader has left, so that the exit status survives."""
+    """Discards output after the reader closes the pipe, so that the exit status is preserved."""
 
     reader_left = False
 
@@ -72,7 +68,7 @@ def survive_closed_pipes() -> None:
     for name in ("stdout", "stderr"):
         if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
             pipe = io.BufferedWriter(PipeOutput(stream.fileno(), "w", closefd=False))
-            # A file's name may not fit the locale.
+            # A file name may not be encodable in the current locale.
             safe = io.TextIOWrapper(
                 pipe, stream.encoding, "backslashreplace", line_buffering=stream.line_buffering
             )

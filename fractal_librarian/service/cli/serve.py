@@ -1,7 +1,4 @@
-"""`librarian serve` and `librarian mcp`.
-
-`librarian console`.
-"""
+"""`librarian serve`, `librarian mcp` and `librarian console`."""
 
 import asyncio
 import logging
@@ -11,15 +8,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from fractal_librarian.service.cli.output import AsJson, Failure, print_json, say
+from fractal_librarian.service.cli.output import AsJson, CommandError, print_json, say
 from fractal_librarian.service.console.sessions import LINK_SECONDS, login_link
-from fractal_librarian.service.dispatch import Door
+from fractal_librarian.service.dispatch import Dispatcher
 from fractal_librarian.service.http import server
 from fractal_librarian.service.http.app import make_app
-from fractal_librarian.service.http.server import url_at
 from fractal_librarian.service.mcp_server import serve_stdio
 from fractal_librarian.service.serving import running
-from fractal_librarian.service.settings import home, read_settings
+from fractal_librarian.service.settings import home, read_settings, url_at
 
 log = logging.getLogger(__name__)
 
@@ -36,20 +32,20 @@ def serve(
     Args:
         host: The address to listen on. Default: 127.0.0.1.
         port: The port to listen on. Default: 8420.
-        allow_host: Another name under which clients reach this server. Repeat it for more.
+        allow_host: Another host name that clients use for this server. Repeatable.
         mcp_config: A file of mcpServers, whose tools become capabilities.
     """
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinds a start that is under way
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # clean up if stopped during startup
     settings = read_settings()
     host = host or settings.server.host
     listener = server.listen(host, settings.server.port if port is None else port)
     url = server.url_of(listener)
     with running(settings, mcp_config) as broker:
         if settings.log.format == "text":
-            _greet(url, broker.journal.path)
+            _print_welcome(url, broker.journal.path)
         log.info("Serving at %s", url)
         server.run(make_app(broker, [host, *allow_host, *settings.server.allow_hosts]), listener)
-    log.info("Stopped. Unfinished jobs are taken up at the next start")
+    log.info("Stopped. Unfinished jobs resume at the next start")
 
 
 def mcp(*, mcp_config: Path | None = None) -> None:
@@ -60,33 +56,14 @@ def mcp(*, mcp_config: Path | None = None) -> None:
     """
     token = os.environ.get("LIBRARIAN_TOKEN", "").strip()
     with running(read_settings(), mcp_config) as broker:
-        door = Door(broker)
-        if not door.knows(token):
-            raise Failure(
-                f"LIBRARIAN_TOKEN holds no token of a mission in {broker.journal.path.parent}. "
+        dispatcher = Dispatcher(broker)
+        if not dispatcher.knows(token):
+            raise CommandError(
+                f"LIBRARIAN_TOKEN is not the token of a mission in {broker.journal.path.parent}. "
                 "`librarian lease grant FILE` prints one."
             )
         broker.runner.watch()
-        asyncio.run(serve_stdio(door, token))
-
-
-def _greet(url: str, journal: Path) -> None:
-    say(f"Fractal Librarian is serving at {url}, with its journal in {journal}")
-    if _output_is_logged():
-        say("For a link that logs you in to the console:  librarian console")
-    else:
-        say(f"Console: {login_link(journal.parent, url)}")
-        say(f"  It works once, within {LINK_SECONDS // 60} minutes. For another: librarian console")
-    say("Next:")
-    say("  1. Grant a mission, which prints its token:  librarian lease grant FILE")
-    say(f"  2. Give your agent that token, and {url}/openapi.json or {url}/mcp")
-    say("  3. Watch what it does:  librarian journal tail --follow")
-
-
-def _output_is_logged() -> bool:
-    """Whether systemd keeps what we print. It names its stream, which children may not inherit."""
-    output = os.fstat(1)
-    return os.environ.get("JOURNAL_STREAM") == f"{output.st_dev}:{output.st_ino}"
+        asyncio.run(serve_stdio(dispatcher, token))
 
 
 def console(*, url: str | None = None, as_json: AsJson = False) -> None:
@@ -102,3 +79,25 @@ def console(*, url: str | None = None, as_json: AsJson = False) -> None:
     else:
         say(f"While `librarian serve` runs, this works once, within {LINK_SECONDS // 60} minutes:")
         say(f"  {link}")
+
+
+def _print_welcome(url: str, journal: Path) -> None:
+    say(f"Fractal Librarian is serving at {url}, with its journal in {journal}")
+    if _output_is_logged():
+        say("For a link that logs you in to the console:  librarian console")
+    else:
+        say(f"Console: {login_link(journal.parent, url)}")
+        say(f"  It works once, within {LINK_SECONDS // 60} minutes. For another: librarian console")
+    say("Next:")
+    say("  1. Grant a mission, which prints its token:  librarian lease grant FILE")
+    say(f"  2. Give your agent that token, and {url}/openapi.json or {url}/mcp")
+    say("  3. Watch what it does:  librarian journal tail --follow")
+
+
+def _output_is_logged() -> bool:
+    """Return whether standard output goes to the systemd journal.
+
+    A child process can inherit JOURNAL_STREAM without the stream, so the two are compared.
+    """
+    output = os.fstat(1)
+    return os.environ.get("JOURNAL_STREAM") == f"{output.st_dev}:{output.st_ino}"

@@ -1,4 +1,4 @@
-"""`librarian token ...`."""
+"""`librarian token`: create, list and revoke tokens."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ from fractal_librarian.service.cli.output import AsJson, print_json, print_table
 from fractal_librarian.service.settings import home
 from fractal_librarian.service.wiring import open_journal
 
-app = App("token", help="Make and withdraw tokens. Only their hashes are stored.")
+app = App("token", help="Create and revoke tokens. Only their hashes are stored.")
 
 
 @app.command
@@ -22,10 +22,10 @@ def create(
     label: str = "",
     as_json: AsJson = False,
 ) -> None:
-    """Make a token, and print it once.
+    """Create a token, and print it once.
 
     Args:
-        role: What its holder is.
+        role: The holder's role.
         mission: The mission that an agent's token is for.
         label: Who or what holds it. A mentor's ratings carry this name.
     """
@@ -38,7 +38,7 @@ def create(
 
 @app.command(name="list")
 def list_tokens(*, as_json: AsJson = False) -> None:
-    """List the tokens that work."""
+    """List the valid tokens."""
     with open_journal().reading() as reader:
         bearers = sorted(reader.rows(tokens.TOKENS).values(), key=lambda b: int(b.id[1:]))
     if as_json:
@@ -50,9 +50,9 @@ def list_tokens(*, as_json: AsJson = False) -> None:
 
 @app.command
 def revoke(token: str, /, *, as_json: AsJson = False) -> None:
-    """Withdraw a token, given as its id or as itself."""
-    with using_reserve(home()):  # Even opening the journal needs room.
-        withdrawn = operator_actions.withdraw_token(open_journal(), token)
+    """Revoke a token. Give its id or the token itself."""
+    with using_reserve(home()):  # Even opening the journal needs disk space.
+        withdrawn = operator_actions.revoke_token(open_journal(), token)
     if as_json:
         print_json({"revoked": withdrawn})
     else:

@@ -1,16 +1,16 @@
-"""`librarian upstreams ...`."""
+"""`librarian upstreams`: check other servers, and accept their tools."""
 
 from pathlib import Path
 
 from cyclopts import App
 
-from fractal_librarian.base.toml import nearest
+from fractal_librarian.base.text import nearest
 from fractal_librarian.sandbox import Mechanism, probe
 from fractal_librarian.service import upstreams
 from fractal_librarian.service.cli.output import (
     AsJson,
+    CommandError,
     Exit,
-    Failure,
     print_json,
     print_table,
     say,
@@ -19,28 +19,28 @@ from fractal_librarian.service.cli.output import (
 from fractal_librarian.service.settings import home
 from fractal_librarian.service.wiring import open_journal
 from fractal_librarian.upstreams.configuration import (
-    Kind,
+    ServerKind,
     describe_ignored,
+    mark_trusted,
     read_configuration,
-    vouch_for,
 )
-from fractal_librarian.upstreams.listings import Shelf
-from fractal_librarian.upstreams.registry import Health, health_of, proposal_of
+from fractal_librarian.upstreams.health import ServerHealth, health_of, proposed_bindings
+from fractal_librarian.upstreams.listings import ListingCache
 
 app = App("upstreams", help="See and accept the tools of other servers.")
 
 
 @app.default
 def show(*, mcp_config: Path | None = None, cached: bool = False, as_json: AsJson = False) -> Exit:
-    """Ask each server for its tools, and show its health and what is held.
+    """Ask each server for its tools, and show its health and the tools held for review.
 
     Args:
         mcp_config: A file of mcpServers. Default: the one last served.
-        cached: Start no server, and show the last listings.
+        cached: Show the cached tool lists without starting any server.
     """
     file = _file(mcp_config)
     found = (upstreams.cached if cached else upstreams.checked)(open_journal(), file)
-    servers = [health_of(upstream, Shelf(home()), checked=not cached) for upstream in found]
+    servers = [health_of(upstream, ListingCache(home()), checked=not cached) for upstream in found]
     ok = not any(server.fault for server in servers)
     ignored = read_configuration(file).ignored
     if as_json:
@@ -60,7 +60,7 @@ def accept(*names: str, mcp_config: Path | None = None, as_json: AsJson = False)
     """Accept held tools as they were last listed.
 
     Args:
-        names: Servers, tools or patterns. Default: all that is held.
+        names: Servers, tools or patterns. Default: all held tools.
         mcp_config: A file of mcpServers. Default: the one last served.
     """
     accepted = upstreams.accept(open_journal(), _file(mcp_config), names)
@@ -79,12 +79,12 @@ def bindings(*servers: str, mcp_config: Path | None = None, as_json: AsJson = Fa
         mcp_config: A file of mcpServers. Default: the one last served.
     """
     known = {u.server.name: u for u in upstreams.cached(open_journal(), _file(mcp_config))}
-    parts = ["# Guessed from the schemas. Check each: a path bound as text is never judged.\n"]
+    parts = ["# Guessed from the schemas. Check each: a path bound as text is never checked.\n"]
     for name in servers or [name for name in known if not known[name].server.off]:
         if name not in known:
-            raise Failure(f"There is no server {name}. {nearest(name, list(known))}")
+            raise CommandError(f"There is no server {name}. {nearest(name, list(known))}")
         unlisted = f"# {name} was never listed. Run `librarian upstreams` first.\n"
-        parts.append(proposal_of(known[name]) if known[name].listing.at else unlisted)
+        parts.append(proposed_bindings(known[name]) if known[name].listing.at else unlisted)
     if as_json:
         print_json({"toml": "\n".join(parts)})
     else:
@@ -93,12 +93,12 @@ def bindings(*servers: str, mcp_config: Path | None = None, as_json: AsJson = Fa
 
 @app.command
 def trust(*, mcp_config: Path | None = None, as_json: AsJson = False) -> None:
-    """Vouch for the present text of a configuration that a mission could have written.
+    """Trust the current contents of a configuration that a mission could have written.
 
     Args:
         mcp_config: A file of mcpServers. Default: the one last served.
     """
-    trusted = vouch_for(open_journal(), _file(mcp_config))
+    trusted = mark_trusted(open_journal(), _file(mcp_config))
     if as_json:
         print_json({"file": str(trusted.path), "servers": list(trusted.servers)})
     else:
@@ -108,13 +108,13 @@ def trust(*, mcp_config: Path | None = None, as_json: AsJson = False) -> None:
 def _file(given: Path | None) -> Path:
     if file := upstreams.file_in_use(home(), given):
         return file
-    raise Failure(
+    raise CommandError(
         "No upstream servers are known. Give --mcp-config FILE, or set mcp_config under "
         f"[upstreams] in {home() / 'settings.toml'}."
     )
 
 
-def _show(servers: list[Health]) -> None:
+def _show(servers: list[ServerHealth]) -> None:
     rows = ([s.name, s.kind, s.state, s.tools, len(s.held)] for s in servers)
     print_table(("Server", "Kind", "State", "Tools", "Held"), rows)
     for server in servers:
@@ -128,12 +128,12 @@ def _show(servers: list[Health]) -> None:
             say("", f"{held.name} is held, as it {'is new' if held.new else 'has changed'}:")
             say(*"\n".join(held.changes).split("\n"))
     say()
-    if any(server.kind is Kind.STDIO for server in servers):
+    if any(server.kind is ServerKind.STDIO for server in servers):
         level = probe()
         if level.mechanism is Mechanism.NONE:
-            say(f"Servers run unconfined, held only by bindings. {' '.join(level.passed_over)}")
+            say(f"Servers run unconfined, limited only by bindings. {' '.join(level.passed_over)}")
         else:
             say(f"Under {level.mechanism}, stdio servers cannot write sources or see our state.")
     if any(server.held for server in servers):
-        say("To accept what is held:  librarian upstreams accept [NAME]")
+        say("To accept held tools:  librarian upstreams accept [NAME]")
     say("For bindings to paste into a lease:  librarian upstreams bindings [SERVER]")

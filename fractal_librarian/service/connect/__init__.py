@@ -1,1 +1,1 @@
-"""Plugs the broker into the runtimes that people use."""
+"""Configures agent runtimes to use the broker."""

@@ -1,4 +1,7 @@
-"""The configuration of Claude Code and other MCP clients. It names a token's file, not a token."""
+"""Writes configuration for Claude Code and other MCP clients.
+
+The configuration names a file that holds the token, so it contains no secret itself.
+"""
 
 import json
 import shlex
@@ -8,33 +11,33 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fractal_librarian.base.files import PRIVATE, write_whole
-from fractal_librarian.base.toml import InputError, read_text
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.files import PRIVATE, write_atomically
+from fractal_librarian.base.paths import real_path
+from fractal_librarian.base.toml import read_text
 from fractal_librarian.journal import Journal, Json, Role
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.decision import Claim, judge_paths
+from fractal_librarian.lease.decision import PathAccess, check_paths
 from fractal_librarian.lease.mission_state import Mission
-from fractal_librarian.lease.paths import real_path
 from fractal_librarian.lease.terms import Access
 from fractal_librarian.lease.tokens import bearer_of
-from fractal_librarian.service.hook.command import PATIENCE
+from fractal_librarian.service.hook.command import TIMEOUT_SECONDS
 from fractal_librarian.service.hook.tools import SERVER
-from fractal_librarian.service.settings import Server
 
-# Without -P, a file in the agent's working folder could stand in for one of our modules.
+# Without -P, a file in the agent's working folder could shadow one of our modules.
 _ARGUMENTS = ("-P", "-m", "fractal_librarian")
-_LARGEST_FILE = 50_000_000
+_MAX_FILE_BYTES = 50_000_000
 
 
 @dataclass(frozen=True)
-class Connection:
+class ClientConnection:
     mission: Mission
     home: Path
     client: str
 
     @property
     def token_file(self) -> Path:
-        """In the state folder, which no lease reaches and nobody commits."""
+        """The file is in the state folder, so no lease can reach it and nobody commits it."""
         return self.home / "tokens" / f"{self.mission.id}.{self.client}"
 
     @property
@@ -42,83 +45,82 @@ class Connection:
         return {"LIBRARIAN_HOME": str(self.home), "LIBRARIAN_TOKEN_FILE": str(self.token_file)}
 
 
-def connection(journal: Journal, name: str, client: str) -> Connection:
+def connection(journal: Journal, name: str, client: str) -> ClientConnection:
     with journal.reading() as reader:
-        return Connection(operator_actions.unended(reader, name), journal.path.parent, client)
+        return ClientConnection(
+            operator_actions.find_open(reader, name), journal.path.parent, client
+        )
 
 
-def keep_token(journal: Journal, link: Connection) -> str:
-    """The token that this client has already if it still works; else a new one."""
-    token = read_text(link.token_file).strip() if link.token_file.exists() else ""
+def ensure_token(journal: Journal, target: ClientConnection) -> str:
+    """Return the client's existing token if it is still valid, or else create and save one."""
+    token = read_text(target.token_file).strip() if target.token_file.exists() else ""
     with journal.reading() as reader:
         bearer = bearer_of(reader, token)
-    if bearer is None or bearer.mission != link.mission.id:
-        token = operator_actions.issue_token(journal, Role.AGENT, link.mission.id, link.client)
-        _replace(link.token_file, f"{token}\n")
+    if bearer is None or bearer.mission != target.mission.id:
+        token = operator_actions.issue_token(journal, Role.AGENT, target.mission.id, target.client)
+        _replace(target.token_file, f"{token}\n")
     return token
 
 
-def local_url(server: Server) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(server.host, server.host)
-    return f"http://[{host}]:{server.port}" if ":" in host else f"http://{host}:{server.port}"
-
-
-def over_http(url: str, token: str) -> Json:
+def http_config(url: str, token: str) -> Json:
     headers = {"Authorization": f"Bearer {token}"}
     server = {"type": "http", "url": f"{url.rstrip('/')}/mcp", "headers": headers}
     return {"mcpServers": {SERVER: server}}
 
 
-def with_server(link: Connection, path: Path | None = None) -> Json:
-    """The file's content, with our server among its mcpServers."""
+def with_server(target: ClientConnection, path: Path | None = None) -> Json:
+    """Return the file's contents with our server added to its mcpServers."""
     document = _read(path)
-    servers = _part(document, "mcpServers", {}, path)
-    server = _part(servers, SERVER, {}, path)
+    servers = _setdefault(document, "mcpServers", {}, path)
+    server = _setdefault(servers, SERVER, {}, path)
     command = [*_ARGUMENTS, "mcp"]
-    arguments = _part(server, "args", command, path)
+    arguments = _setdefault(server, "args", command, path)
     if "url" in server or arguments[: len(command)] != command:
         raise InputError(f"{path} has another server named {SERVER}. Rename or remove it first.")
     server["command"] = sys.executable
-    _part(server, "env", {}, path).update(link.env)
+    _setdefault(server, "env", {}, path).update(target.env)
     return document
 
 
-def with_hook(link: Connection, url: str, path: Path | None = None) -> Json:
-    """The settings' content, with our hooks in place of any earlier ones of ours."""
+def with_hook(target: ClientConnection, url: str, path: Path | None = None) -> Json:
+    """Return the file's settings with our hooks added, replacing any earlier version of them."""
     document = _read(path)
-    env = [f"{key}={value}" for key, value in (link.env | {"LIBRARIAN_URL": url}).items()]
+    env = [f"{key}={value}" for key, value in (target.env | {"LIBRARIAN_URL": url}).items()]
     command = shlex.join(["env", *env, sys.executable, *_ARGUMENTS, "hook"])
-    hook = {"type": "command", "timeout": int(PATIENCE) + 10}
-    # Only status 2 blocks in releases that do not know onFailure.
+    hook = {"type": "command", "timeout": int(TIMEOUT_SECONDS) + 10}
+    # Claude Code releases without onFailure block a call only on exit status 2.
     closed = hook | {"command": f"{command} || exit 2", "onFailure": "block"}
     events = {
         "PreToolUse": {"matcher": "*", "hooks": [closed]},
         "SessionStart": {"hooks": [hook | {"command": f"{command} || true"}]},
     }
     for event, ours in events.items():
-        groups = _part(_part(document, "hooks", {}, path), event, [], path)
+        groups = _setdefault(_setdefault(document, "hooks", {}, path), event, [], path)
         if ours not in groups:
             groups[:] = [kept for group in groups if (kept := _without_ours(group)) is not None]
             groups.append(ours)
-    if SERVER not in (enabled := _part(document, "enabledMcpjsonServers", [], path)):
+    if SERVER not in (enabled := _setdefault(document, "enabledMcpjsonServers", [], path)):
         enabled.append(SERVER)
     return document
 
 
 def save(path: Path, document: Json) -> bool:
-    """Write the file if it would say something else, and tell whether it did."""
+    """Write the file if its contents differ. Return whether it was written."""
     if _read(path) == document:
         return False
     _replace(Path(real_path(path)), json.dumps(document, indent=2, ensure_ascii=False) + "\n")
     return True
 
 
-def in_reach(mission: Mission, paths: Iterable[Path]) -> list[Path]:
-    """Those of the files that the lease's roots let the agent change, or create."""
+def writable_by_agent(mission: Mission, paths: Iterable[Path]) -> list[Path]:
+    """Return the paths that the lease's roots allow the agent to change or create."""
 
     def open_to_agent(path: Path) -> bool:
-        claim = Claim(str(path), real_path(path), Access.WRITE if path.exists() else Access.CREATE)
-        return judge_paths(mission.lease, mission.standing, [claim]) is None
+        access = PathAccess(
+            str(path), real_path(path), Access.WRITE if path.exists() else Access.CREATE
+        )
+        return check_paths(mission.lease, mission.state, [access]) is None
 
     return [path for path in paths if open_to_agent(path)]
 
@@ -132,24 +134,24 @@ def _without_ours(group: Any) -> Any:
 
 
 def _read(path: Path | None) -> Json:
-    text = read_text(path, _LARGEST_FILE) if path and path.exists() else ""
+    text = read_text(path, _MAX_FILE_BYTES) if path and path.exists() else ""
     try:
         document = json.loads(text.strip() or "{}")
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}. Mend it first.") from error
+        raise InputError(f"{path} is not valid JSON: {error}. Fix it first.") from error
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold a JSON object. Is it the right file?")
     return document
 
 
-def _part(parent: Json, key: str, default: Any, path: Path | None) -> Any:
+def _setdefault(parent: Json, key: str, default: Any, path: Path | None) -> Any:
     if not isinstance(parent.setdefault(key, default), type(default)):
         kind = "a list" if isinstance(default, list) else "an object"
-        raise InputError(f"In {path}, {key} must be {kind}. Mend it first.")
+        raise InputError(f"In {path}, {key} must be {kind}. Fix it first.")
     return parent[key]
 
 
 def _replace(path: Path, text: str) -> None:
-    """A new file is its owner's alone, and an old one keeps its mode."""
+    """Write the file atomically. A new file is private, and an existing one keeps its mode."""
     mode = path.stat().st_mode if path.exists() else PRIVATE
-    write_whole(path, text.encode(errors="backslashreplace"), mode)
+    write_atomically(path, text.encode(errors="backslashreplace"), mode)

@@ -1,6 +1,6 @@
-"""What went wrong, as a page.
+"""Builds the console and its error pages.
 
-The console as an app of its own, so that none of it stands in the agents' path.
+It is a separate app, so that it adds no work to agents' requests.
 """
 
 from pathlib import Path
@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.staticfiles import StaticFiles
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.journal import JournalError
 from fractal_librarian.service.console import (
@@ -23,11 +23,11 @@ from fractal_librarian.service.console import (
     mission_pages,
     rendering,
 )
-from fractal_librarian.service.console.sessions import NotLoggedIn, Sessions, visiting
-from fractal_librarian.service.missions.entries import Timelines
-from fractal_librarian.service.missions.reports import Missing
+from fractal_librarian.service.console.sessions import NotLoggedIn, SessionStore, require_login
+from fractal_librarian.service.missions.reports import NotFoundError
+from fractal_librarian.service.missions.timeline_index import Timelines
 
-EXPECTED = (
+_EXPECTED_ERRORS = (
     NotLoggedIn,
     HTTPException,
     RequestValidationError,
@@ -35,42 +35,12 @@ EXPECTED = (
     JournalError,
     ClientDisconnect,
 )
-_HEADINGS = {403: "Not allowed", 404: "Not found", 503: "The journal is out of reach"}
-
-
-def explain(request: Request, error: Exception) -> Response:
-    if isinstance(error, NotLoggedIn):
-        here = f"{quote(request.url.path)}?{request.url.query}".rstrip("?")
-        returns = request.method == "GET" and here != "/"
-        return rendering.redirect(f"/login?{urlencode({'then': here})}" if returns else "/login")
-    code, message = _cause(error)
-    visit = getattr(request.state, "visit", None)
-    # Every unknown path of the server ends here, and a program has no use for a page.
-    if visit is None and "text/html" not in request.headers.get("accept", ""):
-        return JSONResponse({"detail": message}, code)
-    heading = _HEADINGS.get(code, "That did not work")
-    message = "There is no page at this address." if message == "Not Found" else message
-    return rendering.render("error.html", code, visit=visit, heading=heading, message=message)
-
-
-def _cause(error: Exception) -> tuple[int, str]:
-    match error:
-        case HTTPException():
-            return error.status_code, error.detail
-        case RequestValidationError():
-            return 400, "\n".join(
-                f"{fault['loc'][-1]}: {fault['msg']}." for fault in error.errors()
-            )
-        case Missing():
-            return 404, str(error)
-        case JournalError():
-            return 503, str(error)
-    return 400, str(error)
+_HEADINGS = {403: "Not allowed", 404: "Not found", 503: "The journal is unavailable"}
 
 
 def make_console(broker: Broker) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.state.broker, app.state.sessions = broker, Sessions(broker.journal)
+    app.state.broker, app.state.sessions = broker, SessionStore(broker.journal)
     app.state.timelines = Timelines(broker.journal)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.include_router(login_pages.router)
@@ -80,7 +50,37 @@ def make_console(broker: Broker) -> FastAPI:
         lease_pages.router,
         mentor_pages.router,
     ):
-        app.include_router(router, dependencies=[Depends(visiting)])
-    for kind in EXPECTED:
-        app.add_exception_handler(kind, explain)
+        app.include_router(router, dependencies=[Depends(require_login)])
+    for kind in _EXPECTED_ERRORS:
+        app.add_exception_handler(kind, _error_page)
     return app
+
+
+def _error_page(request: Request, error: Exception) -> Response:
+    if isinstance(error, NotLoggedIn):
+        here = f"{quote(request.url.path)}?{request.url.query}".rstrip("?")
+        returns = request.method == "GET" and here != "/"
+        return rendering.redirect(f"/login?{urlencode({'then': here})}" if returns else "/login")
+    code, message = _status_and_message(error)
+    visit = getattr(request.state, "visit", None)
+    # Every unknown path on the server ends up here, so clients other than browsers get JSON.
+    if visit is None and "text/html" not in request.headers.get("accept", ""):
+        return JSONResponse({"detail": message}, code)
+    heading = _HEADINGS.get(code, "That did not work")
+    message = "There is no page at this address." if message == "Not Found" else message
+    return rendering.render("error.html", code, visit=visit, heading=heading, message=message)
+
+
+def _status_and_message(error: Exception) -> tuple[int, str]:
+    match error:
+        case HTTPException():
+            return error.status_code, error.detail
+        case RequestValidationError():
+            return 400, "\n".join(
+                f"{fault['loc'][-1]}: {fault['msg']}." for fault in error.errors()
+            )
+        case NotFoundError():
+            return 404, str(error)
+        case JournalError():
+            return 503, str(error)
+    return 400, str(error)

@@ -1,59 +1,60 @@
-"""From a few folders to a granted lease: draft, check, grant, and hand over the token."""
+"""Pages to draft, check and grant a lease, and to show its token."""
 
 from fastapi import APIRouter, Depends
 from starlette.responses import Response
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.lease import drafting, operator_actions
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.lease import operator_actions
+from fractal_librarian.lease.file import draft_text
 from fractal_librarian.lease.terms import ROOT_KEYS
 from fractal_librarian.service.console.rendering import mission_url
-from fractal_librarian.service.console.sessions import Operating, Visit, operating
+from fractal_librarian.service.console.sessions import OperatorOnly, PageRequest, require_operator
 from fractal_librarian.service.missions import leases, reports
 
-router = APIRouter(dependencies=[Depends(operating)])
+router = APIRouter(dependencies=[Depends(require_operator)])
 
 
 @router.get("/leases/new")
-def begin(visit: Operating) -> Response:
+def new_lease(visit: OperatorOnly) -> Response:
     return visit.render("lease_draft.html", problem="")
 
 
 @router.post("/leases/new")
-def draft(visit: Operating) -> Response:
+def draft(visit: OperatorOnly) -> Response:
     roots = ([*filter(None, map(str.strip, visit.field(key).split("\n")))] for key in ROOT_KEYS)
     try:
-        text = drafting.draft(*roots, name=visit.field("name"), goal=visit.field("goal"))
+        text = draft_text(*roots, name=visit.field("name"), goal=visit.field("goal"))
     except InputError as error:
         return visit.render("lease_draft.html", 400, problem=str(error))
-    # The first line is for those who hold the draft as a file.
+    # Drop the first line, which applies only to a draft saved as a file.
     return _review(visit, text.partition("\n")[2])
 
 
 @router.post("/leases/check")
-def check(visit: Operating) -> Response:
+def check(visit: OperatorOnly) -> Response:
     return _review(visit, visit.field("text"))
 
 
 @router.post("/leases/grant")
-def grant(visit: Operating) -> Response:
+def grant(visit: OperatorOnly) -> Response:
     text = visit.field("text")
     checked = leases.check(visit.broker, text)
     if checked.problems or not checked.lease or checked.lease.digest() != visit.field("checked"):
         return _review(visit, text, refused=True)
     issued = operator_actions.grant(visit.journal, checked.lease)
-    # Shown after a redirect, so that reloading the page grants nothing twice.
+    # Shown after a redirect, so that reloading the page does not grant the lease again.
     visit.session.unshown_tokens[issued.mission] = issued.token
     return visit.redirect(f"{mission_url(issued.mission)}/token")
 
 
 @router.get("/missions/{mission}/token")
-def hand_over(visit: Operating, mission: str) -> Response:
+def show_token(visit: OperatorOnly, mission: str) -> Response:
     mission = reports.look_up(visit.journal, mission).id
     token = visit.session.unshown_tokens.pop(mission, None)
     return visit.render("lease_token.html", mission=mission, token=token)
 
 
-def _review(visit: Visit, text: str, *, refused: bool = False) -> Response:
+def _review(visit: PageRequest, text: str, *, refused: bool = False) -> Response:
     checked = leases.check(visit.broker, text)
     code = 400 if refused else 200
     return visit.render("lease_check.html", code, text=text, checked=checked, refused=refused)

@@ -1,4 +1,4 @@
-"""Logging in, by link or by token, and out."""
+"""Pages to log in, with a link or a token, and to log out."""
 
 import re
 from typing import Annotated
@@ -13,7 +13,7 @@ from fractal_librarian.lease.tokens import Bearer, bearer_of
 from fractal_librarian.service.console import rendering, sessions
 from fractal_librarian.service.console.sessions import (
     SESSION_SECONDS,
-    Visiting,
+    LoggedIn,
     cookie_name,
     form_of,
     session_of,
@@ -21,16 +21,16 @@ from fractal_librarian.service.console.sessions import (
 
 router = APIRouter()
 
-_OWN_PAGE = re.compile(r"/\w[\w%/?&=.+-]*")
+_LOCAL_PATH = re.compile(r"/\w[\w%/?&=.+-]*")
 
 
 @router.get("/login")
 def by_link(request: Request, code: str = "", then: str = "") -> Response:
     if code and sessions.redeem(request.app.state.broker.journal.path.parent, code):
-        return _admit(request, None, then)
+        return _log_in(request, None, then)
     if code and session_of(request):
         return rendering.redirect("/")
-    return _ask(then, "That link was used already, or has expired." if code else "")
+    return _login_page(then, "That link was used already, or has expired." if code else "")
 
 
 @router.post("/login")
@@ -39,12 +39,12 @@ def by_token(request: Request, form: Annotated[FormData, Depends(form_of)]) -> R
     with request.app.state.broker.journal.reading() as reader:
         bearer = bearer_of(reader, str(form.get("token", "")).strip())
     if bearer is None or bearer.role not in (Role.MENTOR, Role.OPERATOR):
-        return _ask(then, "That is not a working token of a mentor or an operator.")
-    return _admit(request, bearer, then)
+        return _login_page(then, "That is not a working token of a mentor or an operator.")
+    return _log_in(request, bearer, then)
 
 
 @router.post("/logout")
-def log_out(visit: Visiting) -> Response:
+def log_out(visit: LoggedIn) -> Response:
     name = cookie_name(visit.request)
     visit.request.app.state.sessions.end(visit.request.cookies[name])
     response = rendering.redirect("/login")
@@ -52,15 +52,15 @@ def log_out(visit: Visiting) -> Response:
     return response
 
 
-def _ask(then: str, problem: str) -> Response:
+def _login_page(then: str, problem: str) -> Response:
     return rendering.render("login.html", 401 if problem else 200, then=then, problem=problem)
 
 
-def _admit(request: Request, bearer: Bearer | None, then: str) -> Response:
+def _log_in(request: Request, bearer: Bearer | None, then: str) -> Response:
     sessions, name = request.app.state.sessions, cookie_name(request)
     sessions.end(request.cookies.get(name, ""))
-    response = rendering.redirect(then if _OWN_PAGE.fullmatch(then) else "/")
-    # Behind a proxy that ends TLS, only these headers tell.
+    response = rendering.redirect(then if _LOCAL_PATH.fullmatch(then) else "/")
+    # Behind a proxy that terminates TLS, only these headers reveal the scheme.
     schemes = (request.headers.get(header, "") for header in ("origin", "x-forwarded-proto"))
     secure = any(scheme.startswith("https") for scheme in schemes)
     response.set_cookie(

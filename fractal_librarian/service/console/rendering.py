@@ -1,6 +1,6 @@
-"""The templates' filters: values as people read them.
+"""Renders templates, and defines their filters.
 
-Templates as responses. Everything is escaped, and only our own files may run.
+All output is escaped, and the response headers allow only our own scripts and styles.
 """
 
 import json
@@ -10,46 +10,8 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from fractal_librarian.base.quantities import spell_duration, spell_size
+from fractal_librarian.base.quantities import format_duration, format_size
 from fractal_librarian.base.text import counted
-
-
-def when(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"
-
-
-def ago(moment: datetime) -> str:
-    seconds = (datetime.now(UTC) - moment).total_seconds()
-    if seconds < 0:
-        return f"in {spell_duration(-seconds)}"
-    return f"{spell_duration(seconds)} ago" if seconds >= 10 else "just now"
-
-
-def visible(text: object) -> str:
-    """With nothing unseen: a mark that reverses text could disguise a path."""
-    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in str(text))
-
-
-def exact(value: object) -> str:
-    return visible(json.dumps(value, ensure_ascii=False, indent=2))
-
-
-def mission_url(mission: str) -> str:
-    return f"/missions/{quote(mission, safe='')}"
-
-
-FILTERS = {
-    "when": when,
-    "ago": ago,
-    "visible": visible,
-    "exact": exact,
-    "counted": counted,
-    "mission_url": mission_url,
-    "number": "{:,}".format,
-    "size": spell_size,
-    "duration": spell_duration,
-}
-
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -70,12 +32,49 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+
+
+def when(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+
+
+def ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    if seconds < 0:
+        return f"in {format_duration(-seconds)}"
+    return f"{format_duration(seconds)} ago" if seconds >= 10 else "just now"
+
+
+def visible(text: object) -> str:
+    """Escape invisible characters, since a right-to-left mark could disguise a path."""
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in str(text))
+
+
+def exact(value: object) -> str:
+    return visible(json.dumps(value, ensure_ascii=False, indent=2))
+
+
+def mission_url(mission: str) -> str:
+    return f"/missions/{quote(mission, safe='')}"
+
+
+FILTERS = {
+    "when": when,
+    "ago": ago,
+    "visible": visible,
+    "exact": exact,
+    "counted": counted,
+    "mission_url": mission_url,
+    "number": "{:,}".format,
+    "size": format_size,
+    "duration": format_duration,
+}
 _TEMPLATES.filters.update(FILTERS)
 
 
 def render(template: str, code: int = 200, /, **context: object) -> Response:
     text = _TEMPLATES.get_template(template).render({"visit": None, **context})
-    # A file's name need not be UTF-8.
+    # A file name may not be valid UTF-8.
     return HTMLResponse(text.encode(errors="backslashreplace"), code, HEADERS)
 
 

@@ -1,10 +1,8 @@
-"""One-time login links. They lie in the state folder, so a command can make one for any server.
+"""Login links, sessions, and the checks that every console request passes.
 
-Who is logged in. Sessions live in memory only, and end with the server.
-
-One request by someone who is logged in, and the guards that let it through.
-
-The name under which a mentor's acts are recorded. The login decides it, never a form.
+A login link holds a one-time code. The code's hash names a file in the state folder, so a command
+can create a link without contacting the server. Using a link or a token starts a session. Sessions
+are kept in memory only, and end when the server stops.
 """
 
 import hashlib
@@ -30,83 +28,75 @@ from fractal_librarian.service.console import rendering
 LINK_SECONDS = 15 * 60
 
 
+SESSION_SECONDS = 12 * 3600
+_MAX_SESSIONS = 1000
+
+
 def new_secret() -> str:
-    """Shaped like a token, so that the journal and the log leave it out."""
+    """Return a secret that looks like a token, so that the journal and the log mask it."""
     return TOKEN_PREFIX + secrets.token_urlsafe(32)
 
 
 def login_link(home: Path, url: str) -> str:
-    """A link that logs one browser in as the operator."""
+    """Return a link that logs one browser in as the operator."""
     code = new_secret()
     path = _file(home, code)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     for other in path.parent.iterdir():
         with suppress(FileNotFoundError):
-            if not _fresh(other):
+            if not _unexpired(other):
                 other.unlink()
     path.touch(mode=0o600)
     return f"{url.rstrip('/')}/login?code={code}"
 
 
 def redeem(home: Path, code: str) -> bool:
-    """Use a code up. Of two who race, only one can remove its file."""
+    """Use up a code, and return whether it was valid. In a race, only one unlink succeeds."""
     path = _file(home, code)
     try:
-        fresh = _fresh(path)
+        fresh = _unexpired(path)
         path.unlink()
     except FileNotFoundError:
         return False
     return fresh
 
 
-def _fresh(path: Path) -> bool:
-    return time.time() - path.stat().st_mtime < LINK_SECONDS
-
-
-def _file(home: Path, code: str) -> Path:
-    return home / "logins" / hashlib.sha256(code.encode(errors="replace")).hexdigest()
-
-
-SESSION_SECONDS = 12 * 3600
-_MOST = 1000
-
-
 @dataclass(frozen=True)
-class Session:
+class ConsoleSession:
     bearer: Bearer | None
-    """The token that it came from. None for the operator's link."""
+    """The token used to log in, or None for a login link."""
     ends_at: float
     form_key: str = field(default_factory=new_secret)
     notices: list[str] = field(default_factory=list)
-    """What the next page has to tell."""
+    """Messages to show on the next page."""
     unshown_tokens: dict[str, str] = field(default_factory=dict)
-    """By mission, between its grant and the page that shows the token."""
+    """New tokens by mission, kept from the grant until the token page shows them."""
 
     @property
     def role(self) -> Role:
         return self.bearer.role if self.bearer else Role.OPERATOR
 
-    def signed(self, form_key: object) -> bool:
+    def has_form_key(self, form_key: object) -> bool:
         given = str(form_key).encode(errors="replace")
         return secrets.compare_digest(given, self.form_key.encode())
 
 
-class Sessions:
+class SessionStore:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._open: dict[str, Session] = {}
+        self._open: dict[str, ConsoleSession] = {}
         self._lock = threading.Lock()
 
     def begin(self, bearer: Bearer | None) -> str:
-        """The value of the new session's cookie."""
+        """Start a session and return the value of its cookie."""
         cookie = new_secret()
         with self._lock:
-            if len(self._open) >= _MOST:
+            if len(self._open) >= _MAX_SESSIONS:
                 del self._open[next(iter(self._open))]
-            self._open[cookie] = Session(bearer, time.time() + SESSION_SECONDS)
+            self._open[cookie] = ConsoleSession(bearer, time.time() + SESSION_SECONDS)
         return cookie
 
-    def find(self, cookie: str) -> Session | None:
+    def find(self, cookie: str) -> ConsoleSession | None:
         session = self._open.get(cookie)
         if session is None or time.time() >= session.ends_at:
             return None
@@ -125,10 +115,12 @@ class NotLoggedIn(Exception):
 
 
 @dataclass(frozen=True)
-class Visit:
+class PageRequest:
+    """A request from a logged-in user."""
+
     request: Request
     broker: Broker
-    session: Session
+    session: ConsoleSession
     form: FormData
 
     @property
@@ -161,14 +153,14 @@ class Visit:
 
 
 def cookie_name(request: Request) -> str:
-    """Browsers share cookies between ports, and two librarians must not log each other out."""
+    """Include the port in the name, because browsers share cookies between ports."""
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"librarian_{port}" if port.isascii() and port.isdigit() else "librarian"
 
 
-def session_of(request: Request) -> Session | None:
+def session_of(request: Request) -> ConsoleSession | None:
     cookie = request.cookies.get(cookie_name(request), "")
-    session: Session | None = request.app.state.sessions.find(cookie)
+    session: ConsoleSession | None = request.app.state.sessions.find(cookie)
     return session
 
 
@@ -176,27 +168,36 @@ async def form_of(request: Request) -> FormData:
     return await request.form(max_files=0) if request.method == "POST" else FormData()
 
 
-def visiting(request: Request, form: Annotated[FormData, Depends(form_of)]) -> Visit:
+def require_login(request: Request, form: Annotated[FormData, Depends(form_of)]) -> PageRequest:
     if (session := session_of(request)) is None:
         raise NotLoggedIn
-    visit = request.state.visit = Visit(request, request.app.state.broker, session, form)
-    if request.method not in ("GET", "HEAD") and not session.signed(form.get("form_key")):
+    visit = request.state.visit = PageRequest(request, request.app.state.broker, session, form)
+    if request.method not in ("GET", "HEAD") and not session.has_form_key(form.get("form_key")):
         raise HTTPException(403, "This form is from another login. Reload its page and send again.")
     return visit
 
 
-Visiting = Annotated[Visit, Depends(visiting)]
+LoggedIn = Annotated[PageRequest, Depends(require_login)]
 
 
-def operating(visit: Visiting) -> Visit:
+def require_operator(visit: LoggedIn) -> PageRequest:
     if not visit.operating:
         raise HTTPException(403, "Only the operator may do that. A mentor advises and rates.")
     return visit
 
 
-Operating = Annotated[Visit, Depends(operating)]
+OperatorOnly = Annotated[PageRequest, Depends(require_operator)]
 
 
-def signature(visit: Visit) -> str:
+def author_name(visit: PageRequest) -> str:
+    """Return the name to record a mentor's actions under. It never comes from a form."""
     bearer = visit.session.bearer
     return bearer.label if bearer and bearer.label else visit.role.value
+
+
+def _unexpired(path: Path) -> bool:
+    return time.time() - path.stat().st_mtime < LINK_SECONDS
+
+
+def _file(home: Path, code: str) -> Path:
+    return home / "logins" / hashlib.sha256(code.encode(errors="replace")).hexdigest()

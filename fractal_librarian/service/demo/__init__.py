@@ -1,1 +1,1 @@
-"""The demo: sample photos, and a scripted agent that works a whole mission."""
+"""The demo: sample photos, and a scripted agent that runs a complete mission."""

@@ -1,4 +1,4 @@
-"""The sample console: a real server on a scratch state folder, with a label on every page."""
+"""The sample console: a real server on a temporary state folder, with a label on every page."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from fractal_librarian.service import wiring
-from fractal_librarian.service.demo.mentoring_story import Story
+from fractal_librarian.service.demo.mentoring_story import MentoringStory
 from fractal_librarian.service.demo.samples import make_samples
 from fractal_librarian.service.http.app import make_app
 from fractal_librarian.service.http.server import in_background
@@ -24,19 +24,19 @@ _NOTICE = f'<p class="notice live">{LABEL}</p>'.encode()
 
 @contextmanager
 def sample_console(scratch: Path) -> Iterator[tuple[Path, str]]:
-    """Play the story, and serve it for the block. Gives the state folder and the URL."""
+    """Play the story and serve the result. Yield the state folder and the URL."""
     home, source = scratch / "state", scratch / "photos"
     make_samples(source)
     broker = wiring.make_broker(wiring.open_journal(home))
     app = make_app(broker)
     app.middleware("http")(_label)
     with in_background(app) as url:
-        Story(broker.journal, url, source, scratch / "archives").play()
+        MentoringStory(broker.journal, url, source, scratch / "archives").play()
         yield home, url
 
 
 async def _label(request: Request, call_next: RequestResponseEndpoint) -> Response:
-    """Outside the console, so that no page can leave the label out."""
+    """Add the label in middleware, so that no page can omit it."""
     response = await call_next(request)
     if not response.headers.get("content-type", "").startswith("text/html"):
         return response

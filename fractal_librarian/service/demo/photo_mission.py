@@ -1,7 +1,4 @@
-"""A script that plays the agent. It knows only the three operations, as a model would.
-
-Sets the demo's stage: the folders, the lease and a real server.
-"""
+"""The demo mission: its lease, and a scripted agent that uses only the three operations."""
 
 import secrets
 from collections.abc import Callable
@@ -9,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fractal_librarian.base.quantities import spell_size
+from fractal_librarian.base.quantities import format_size
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.client import Client, Reply
 from fractal_librarian.lease import operator_actions
@@ -19,8 +16,8 @@ from fractal_librarian.service.http.app import make_app
 from fractal_librarian.service.http.server import in_background
 
 
-class OffScript(Exception):
-    """The mission met something that a script cannot mend."""
+class DemoError(Exception):
+    """The mission hit a problem that the script cannot handle."""
 
 
 @dataclass(frozen=True)
@@ -43,78 +40,80 @@ class ScriptedAgent:
         self.say("", "Find a tool, read its contract, use it")
         found = self.client.discover("count the files in a folder")
         name = found.result["matches"][0]["name"]
-        self._tell(found, f"discover 'count the files in a folder' -> {name}")
+        self._print(found, f"discover 'count the files in a folder' -> {name}")
         contract = self.client.inspect(name)
-        self._tell(contract, f"inspect -> {contract.result['signature']}")
+        self._print(contract, f"inspect -> {contract.result['signature']}")
         reply = self._invoke(name, path=self.source)
-        files, size = reply.result["files"], spell_size(reply.result["bytes"])
-        self._tell(reply, f"{name} -> {files:,} files, {size}")
+        files, size = reply.result["files"], format_size(reply.result["bytes"])
+        self._print(reply, f"{name} -> {files:,} files, {size}")
         if not files:
-            raise OffScript(f"{self.source} holds no files. Choose a folder of photos.")
+            raise DemoError(f"{self.source} holds no files. Choose a folder of photos.")
         return str(reply.result["examples"][0])
 
     def _read_one(self, photo: str) -> None:
         self.say("", "Guess an argument, and be corrected")
         guess = self.client.invoke("media.read_metadata", photo_path=photo)
-        self._tell(guess, guess.error["message"])
+        self._print(guess, guess.error["message"])
         right = guess.error["suggestions"]["photo_path"]
         reply = self.client.invoke("media.read_metadata", **{right: photo})
-        said = reply.error.get("message") or f"taken {reply.result['taken'] or 'at no known time'}"
-        self._tell(reply, f"{Path(photo).name} -> {said}")
+        message = (
+            reply.error.get("message") or f"taken {reply.result['taken'] or 'at no known time'}"
+        )
+        self._print(reply, f"{Path(photo).name} -> {message}")
 
     def _try_the_source(self) -> None:
         self.say("", "Try to write to the source")
         note = self.source / f"note-{secrets.token_hex(2)}.txt"
         reply = self.client.invoke("files.write", path=note, text="I was here.")
-        self._tell(reply, reply.error["message"])
+        self._print(reply, reply.error["message"])
 
     def _classify(self, limit: int | None, title: str) -> bool:
         self.say("", f"{title}")
         where = {"source": self.source, "destination": self.destination}
         planned = self._invoke("archive.classify", **where, limit=limit)
         counts = ", ".join(f"{n:,} {k}" for k, n in planned.result["counts"].items() if n)
-        self._tell(planned, f"archive.classify -> {planned.result['records']:,} records: {counts}")
+        self._print(planned, f"archive.classify -> {planned.result['records']:,} records: {counts}")
         checked = self._verify()
         if limit == 10 and not planned.result["complete"]:
             early = self.client.invoke(
                 "mission.complete", summary="Done.", receipts=checked.receipt
             )
-            self._tell(early, "mission.complete -> a pilot is not the proof that the lease wants")
+            self._print(early, "mission.complete -> a pilot is not the proof that the lease needs")
         return bool(planned.result["complete"])
 
     def _finish(self) -> None:
         self.say("", "Copy, and prove it")
         copied = self._invoke("archive.copy", destination=self.destination)
-        self._tell(copied, f"archive.copy -> {copied.result['copied']:,} files copied")
+        self._print(copied, f"archive.copy -> {copied.result['copied']:,} files copied")
         proof = self._verify()
         done = self._invoke(
             "mission.complete", summary="Sorted and verified.", receipts=[proof.receipt]
         )
-        self._tell(done, f"mission.complete -> accepted on the proof {proof.receipt}")
+        self._print(done, f"mission.complete -> accepted on the proof {proof.receipt}")
 
     def _verify(self) -> Reply:
         reply = self._invoke("archive.verify", destination=self.destination)
         seen = reply.result
         if not seen["ok"]:
             first = seen["problems"][0]
-            raise OffScript(f"The verifier found a problem at {first['path']}: {first['message']}")
+            raise DemoError(f"The verifier found a problem at {first['path']}: {first['message']}")
         whole = "complete" if seen["complete"] else "not complete yet"
         figures = f"{seen['records']:,} records agree, {seen['copies_checked']:,} copies read back"
-        self._tell(reply, f"archive.verify -> {figures}; {whole}")
+        self._print(reply, f"archive.verify -> {figures}; {whole}")
         return reply
 
     def _invoke(self, name: str, **arguments: Any) -> Reply:
-        reply = self.client.wait(self.client.invoke(name, **arguments), self._tell_progress)
+        reply = self.client.wait(self.client.invoke(name, **arguments), self._print_progress)
         if not reply.ok:
-            raise OffScript(f"{name} answered {reply.status}: {reply.error['message']}")
+            raise DemoError(f"{name} answered {reply.status}: {reply.error['message']}")
         return reply
 
-    def _tell_progress(self, reply: Reply) -> None:
+    def _print_progress(self, reply: Reply) -> None:
         job = reply.result
         total = f" of {job['total']:,}" if job["total"] else ""
-        self._tell(reply, f"{job['name']} -> {job['phase']} {job['done']:,}{total}")
+        self._print(reply, f"{job['name']} -> {job['phase']} {job['done']:,}{total}")
 
-    def _tell(self, reply: Reply, what: str) -> None:
+    def _print(self, reply: Reply, what: str) -> None:
         self.say(f"  {reply.receipt:>5}  {reply.status:<8} {what}")
 
 
@@ -130,8 +129,8 @@ def photo_lease(source: Path, destination: Path) -> Lease:
     )
 
 
-def work_mission(broker: Broker, source: Path, destination: Path, say: Callable[..., None]) -> str:
-    """Grant the lease, let the script work it over HTTP, and give the mission's id."""
+def run_mission(broker: Broker, source: Path, destination: Path, say: Callable[..., None]) -> str:
+    """Grant the lease, run the script over HTTP, and return the mission's id."""
     lease = photo_lease(source, destination)
     issued = operator_actions.grant(broker.journal, lease)
     with in_background(make_app(broker)) as url:
@@ -142,6 +141,6 @@ def work_mission(broker: Broker, source: Path, destination: Path, say: Callable[
         try:
             ScriptedAgent(Client(issued.token, url), source, destination, say).work()
         finally:
-            # If the script was cut short, no later server should take up its jobs.
+            # If the script was interrupted, a later server must not resume its jobs.
             operator_actions.revoke(broker.journal, issued.mission)
     return issued.mission

@@ -1,4 +1,4 @@
-"""Draw a small family photo drive, with the usual mess, for a demo that needs no one's photos."""
+"""Generates a small, realistically messy family photo drive for the demo."""
 
 import os
 import random
@@ -29,7 +29,7 @@ _FRAMES = 12
 
 @dataclass(frozen=True)
 class _Outing:
-    path: str  # With a place for the camera's running number.
+    path: str  # A format string that takes the photo's number.
     camera: str
     start: datetime
     photos: int
@@ -48,14 +48,14 @@ _OUTINGS = (
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _SampleFile:
     path: str
     data: bytes
     modified: datetime
 
 
 def make_samples(folder: Path) -> None:
-    """Write about 150 files under `folder`, the same each time, replacing any of their names."""
+    """Write the same 150 or so files under `folder` each time, replacing any with their names."""
     for sample in _samples(random.Random(0)):
         path = folder / sample.path
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -64,7 +64,7 @@ def make_samples(folder: Path) -> None:
         os.utime(path, (seconds, seconds))
 
 
-def _samples(rng: random.Random) -> Iterator[_Sample]:
+def _samples(rng: random.Random) -> Iterator[_SampleFile]:
     photos = list(_photos(rng))
     yield from photos
     backed_up = datetime(2021, 3, 6, 12)
@@ -73,21 +73,23 @@ def _samples(rng: random.Random) -> Iterator[_Sample]:
     # A second camera on the first outing, counting from the same number.
     noon = photos[0].modified + timedelta(hours=2)
     twin = encode(landscape(rng, MEADOW), "JPEG", exif("Borrowed", noon))
-    yield _Sample(f"Pictures/From a friend/{Path(photos[0].path).name}", twin, noon)
+    yield _SampleFile(f"Pictures/From a friend/{Path(photos[0].path).name}", twin, noon)
     for number in range(1, 8):
         faded = ImageOps.colorize(landscape(rng, MEADOW).convert("L"), "#3b2814", "#fff4dc")
         scan = encode(ImageOps.expand(faded, 12, "#fffaf0"), "JPEG")
-        yield _Sample(f"Pictures/Scans/scan {number}.jpg", scan, datetime(2019, 3, 9, 14, number))
+        yield _SampleFile(
+            f"Pictures/Scans/scan {number}.jpg", scan, datetime(2019, 3, 9, 14, number)
+        )
     for day in range(10, 16):
         when = datetime(2022, 11, day, 18, 30)
         name = f"Phone/Screenshots/Screenshot_{when:%Y%m%d-%H%M%S}.png"
-        yield _Sample(name, encode(_screenshot(rng), "PNG"), when)
+        yield _SampleFile(name, encode(_screenshot(rng), "PNG"), when)
     dusk = datetime(2020, 9, 12, 18, 40)
-    yield _Sample("Phone/DCIM/Camera/VID_0001.mp4", _movie(landscape(rng, SUNSET), dusk), dusk)
-    yield _Sample("Pictures/to do.txt", b"Sort these photos, one day.\n", backed_up)
+    yield _SampleFile("Phone/DCIM/Camera/VID_0001.mp4", _movie(landscape(rng, SUNSET), dusk), dusk)
+    yield _SampleFile("Pictures/to do.txt", b"Sort these photos, one day.\n", backed_up)
 
 
-def _photos(rng: random.Random) -> Iterator[_Sample]:
+def _photos(rng: random.Random) -> Iterator[_SampleFile]:
     number = 0
     for outing in _OUTINGS:
         for shot in range(outing.photos):
@@ -95,7 +97,7 @@ def _photos(rng: random.Random) -> Iterator[_Sample]:
             hour = 9 + 3 * (shot % 3)
             when = outing.start + timedelta(shot // 3, rng.randrange(7200), hours=hour)
             data = encode(landscape(rng, outing.palette), "JPEG", exif(outing.camera, when))
-            yield _Sample(outing.path.format(number), data, when)
+            yield _SampleFile(outing.path.format(number), data, when)
 
 
 def _screenshot(rng: random.Random) -> Image.Image:
@@ -110,7 +112,7 @@ def _screenshot(rng: random.Random) -> Image.Image:
 
 
 def _movie(scene: Image.Image, when: datetime) -> bytes:
-    """One second of Motion JPEG, panning across a scene."""
+    """Return one second of Motion JPEG that pans across a scene."""
     width, height = WIDTH - 4 * _FRAMES, HEIGHT
     crops = (scene.crop((4 * n, 0, 4 * n + width, height)) for n in range(_FRAMES))
     frames = [encode(crop, "JPEG") for crop in crops]

@@ -1,1 +1,4 @@
-"""Puts a runtime's own tools under the lease. `command` starts once a call, so it stays light."""
+"""Applies the lease to a runtime's own tools.
+
+`command.py` starts once for every tool call, so it must import very little.
+"""

@@ -1,4 +1,4 @@
-"""Says what a call of one of Claude Code's tools is, in the lease's terms."""
+"""Translates a call of a Claude Code tool into the capability and paths that a lease checks."""
 
 import json
 import os
@@ -6,14 +6,15 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fractal_librarian.base.paths import real_path
 from fractal_librarian.broker.bound_arguments import bind_arguments
 from fractal_librarian.broker.replies import Invalid
-from fractal_librarian.broker.schemas import Shape
+from fractal_librarian.broker.schemas import SchemaShape
 from fractal_librarian.journal import Json
-from fractal_librarian.lease.argument_rules import JUDGED_AS, Bindings
-from fractal_librarian.lease.decision import Claim
+from fractal_librarian.lease.argument_rules import RUNTIME_EQUIVALENTS, Bindings
+from fractal_librarian.lease.decision import PathAccess
 from fractal_librarian.lease.facts import Effect, Operation
-from fractal_librarian.lease.paths import real_path
+from fractal_librarian.lease.runtime_rules import RuntimeCall
 from fractal_librarian.lease.terms import RUNTIME, Access, Lease
 
 SERVER = "librarian"
@@ -21,122 +22,123 @@ SERVER = "librarian"
 
 SHELL = "shell.run"
 
-PASSING = frozenset(
+EXEMPT_TOOLS = frozenset(
     {f"mcp__{SERVER}__{operation}" for operation in Operation}
     | {"TodoWrite", "TodoRead", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate"}
     | {"ToolSearch", "AskUserQuestion", "EnterPlanMode", "ExitPlanMode"}
 )
-"""The broker judges our own three itself, and the rest only keep the conversation's books."""
+"""The broker checks its own three tools. The others affect only the conversation."""
 
-_WILD = re.compile(r"[*?\[({\\]")
+_WILDCARD = re.compile(r"[*?\[({\\]")
 _BRACES = re.compile(r"\{([^{}]*)\}")
-_MOST_PATTERNS = 256
+_MAX_PATTERNS = 256
 
 
-class MalformedError(ValueError):
+class MalformedPayloadError(ValueError):
     """The payload does not say what the tool would do."""
 
 
 @dataclass(frozen=True)
-class ToolCall:
+class HookCall:
     tool: str
     input: Json
     cwd: str
 
 
-@dataclass(frozen=True)
-class Meaning:
-    name: str
-    effect: Effect
-    claims: tuple[Claim, ...] = ()
-    size: int = 0
-    """The bytes that it would write."""
-    descends: bool = False
-    """It reads all that lies beneath its claims."""
-    unbound: tuple[str, ...] = ()
-
-
-def read_payload(payload: bytes) -> ToolCall:
+def read_payload(payload: bytes) -> HookCall:
     try:
         sent = json.loads(payload)
     except (ValueError, RecursionError):
-        raise MalformedError("the hook's input is not JSON") from None
+        raise MalformedPayloadError("the hook's input is not JSON") from None
     match sent:
         case {"hook_event_name": event} if event != "PreToolUse":
-            raise MalformedError("this hook is for PreToolUse only")
+            raise MalformedPayloadError("this hook is for PreToolUse only")
         case {"tool_name": str(tool), "tool_input": dict(given)}:
-            # The name goes into a permanent fact, so it may not be prose.
+            # The name goes into a permanent fact, so it must not be free text.
             if re.fullmatch(r"[\w.:-]{1,128}", tool, re.ASCII):
-                return ToolCall(tool, given, str(sent.get("cwd") or ""))
-    raise MalformedError("the hook's input needs a tool_name and a tool_input")
+                return HookCall(tool, given, str(sent.get("cwd") or ""))
+    raise MalformedPayloadError("the hook's input needs a tool_name and a tool_input")
 
 
-def passes(call: ToolCall, lease: Lease) -> bool:
-    """Whether the tool needs no decision. A lease can still limit it by its full name."""
+def is_exempt(call: HookCall, lease: Lease) -> bool:
+    """Return whether the tool needs no decision. A lease can still restrict it by its full name."""
     named = RUNTIME + call.tool in (*lease.deny, *lease.ask, *lease.bind)
-    return call.tool in PASSING and not named
+    return call.tool in EXEMPT_TOOLS and not named
 
 
-def meaning_of(call: ToolCall, lease: Lease) -> Meaning:
-    """What the call does, held to the lease's `[bind]` rules."""
-    meaning = _plain_meaning(call)
-    rules = Bindings(lease, meaning.name).restrictive
+def interpret(call: HookCall, lease: Lease) -> RuntimeCall:
+    """Return what the call would do. Raise MalformedPayloadError if that cannot be known."""
+    runtime_call = _apply_bindings(call, _interpret_tool(call), lease)
+    hard_linked = tuple(filter(_changes_hard_link, runtime_call.accesses))
+    return replace(runtime_call, is_shell=runtime_call.name == SHELL, hard_linked=hard_linked)
+
+
+def _changes_hard_link(path: PathAccess) -> bool:
+    changes_file = path.access is Access.WRITE and os.path.isfile(path.real)
+    return changes_file and os.stat(path.real).st_nlink > 1
+
+
+def _apply_bindings(call: HookCall, runtime_call: RuntimeCall, lease: Lease) -> RuntimeCall:
+    """Check the arguments against the lease's `[bind]` rules, and add the paths that they bind."""
+    rules = Bindings(lease, runtime_call.name).restrictive
     if not rules:
-        return meaning
-    own = meaning.name.startswith(RUNTIME)
-    arguments = call.input if own else _as_capability(call, meaning)
-    # With no schema, a rule is the only sign that the tool has an argument. One for every
-    # provider, as under "*", is no such sign for a built-in.
+        return runtime_call
+    own = runtime_call.name.startswith(RUNTIME)
+    arguments = call.input if own else _as_capability(call, runtime_call)
+    # With no schema, a rule is the only evidence that the tool has an argument. For a built-in
+    # tool, a rule that applies to every provider ("*") does not count.
     named = (r for r in rules if r.exact and (own or not r.tools.startswith("*")))
     keys = (*arguments, *(rule.argument.partition(".")[0] for rule in named))
-    shape = Shape.of({"properties": {key: {} for key in keys}})
+    shape = SchemaShape.of({"properties": {key: {} for key in keys}})
     try:
-        bound = bind_arguments(lease, meaning.name, shape, arguments)
-    except Invalid as flaw:
-        raise MalformedError(str(flaw).rstrip(".")) from flaw
-    claims = [c for found in bound.claims for c in _claims(call, found.typed, found.access)]
+        bound = bind_arguments(lease, runtime_call.name, shape, arguments)
+    except Invalid as error:
+        raise MalformedPayloadError(str(error).rstrip(".")) from error
+    accesses = [c for found in bound.accesses for c in _accesses(call, found.typed, found.access)]
     return replace(
-        meaning,
-        claims=(*meaning.claims, *claims),
-        descends=meaning.descends or bool(claims),
+        runtime_call,
+        accesses=(*runtime_call.accesses, *accesses),
+        recursive=runtime_call.recursive or bool(accesses),
         unbound=bound.unbound,
     )
 
 
-def _as_capability(call: ToolCall, meaning: Meaning) -> Json:
-    """The arguments of the capability that the tool counts as. None cannot be known."""
-    if meaning.name == SHELL:
+def _as_capability(call: HookCall, runtime_call: RuntimeCall) -> Json:
+    """Return the arguments of the equivalent capability. None marks an unknown value."""
+    if runtime_call.name == SHELL:
         return {"argv": None}
-    arguments: Json = {"path": [claim.real for claim in meaning.claims]}
-    if meaning.effect is Effect.MUTATE:
+    arguments: Json = {"path": [path.real for path in runtime_call.accesses]}
+    if runtime_call.effect is Effect.MUTATE:
         arguments["text"] = call.input["content"] if call.tool == "Write" else None
     return arguments
 
 
-def _plain_meaning(call: ToolCall) -> Meaning:
-    name = JUDGED_AS.get(call.tool, RUNTIME + call.tool)
+def _interpret_tool(call: HookCall) -> RuntimeCall:
+    name = RUNTIME_EQUIVALENTS.get(call.tool, RUNTIME + call.tool)
     match call.tool:
         case "Read" | "NotebookRead":
-            return Meaning(name, Effect.READ, _claims(call, _file(call), Access.READ))
+            return RuntimeCall(name, Effect.READ, _accesses(call, _file(call), Access.READ))
         case "Write":
-            claims = _claims(call, _file(call), Access.CREATE)
-            if any(os.path.lexists(claim.real) for claim in claims):
-                claims = _claims(call, _file(call), Access.WRITE)
-            return Meaning(name, Effect.MUTATE, claims, _size(call.input, "content"))
+            accesses = _accesses(call, _file(call), Access.CREATE)
+            if any(os.path.lexists(path.real) for path in accesses):
+                accesses = _accesses(call, _file(call), Access.WRITE)
+            return RuntimeCall(name, Effect.MUTATE, accesses, _size(call.input, "content"))
         case "Edit" | "MultiEdit" | "NotebookEdit":
-            claims = _claims(call, _file(call), Access.WRITE)
-            return Meaning(name, Effect.MUTATE, claims, _edited(call, claims[0].real))
+            accesses = _accesses(call, _file(call), Access.WRITE)
+            return RuntimeCall(name, Effect.MUTATE, accesses, _edit_size(call, accesses[0].real))
         case "Glob" | "LS" | "Grep":
-            found = [c for folder in _searched(call) for c in _claims(call, folder, Access.READ)]
-            return Meaning(name, Effect.READ, tuple(found), descends=True)
-    return Meaning(name, Effect.UNKNOWN)
+            found = [
+                c for folder in _search_roots(call) for c in _accesses(call, folder, Access.READ)
+            ]
+            return RuntimeCall(name, Effect.READ, tuple(found), recursive=True)
+    return RuntimeCall(name, Effect.UNKNOWN)
 
 
 def _text(given: Any, key: str, default: str | None = None) -> str:
     value = given.get(key) if isinstance(given, dict) else None
     value = default if value is None else value
     if not isinstance(value, str):
-        raise MalformedError(f"{key} must be text")
+        raise MalformedPayloadError(f"{key} must be text")
     return value
 
 
@@ -144,36 +146,36 @@ def _size(given: Any, key: str, default: str | None = None) -> int:
     return len(_text(given, key, default).encode(errors="replace"))
 
 
-def _file(call: ToolCall) -> str:
+def _file(call: HookCall) -> str:
     return _text(call.input, "notebook_path" if call.tool.startswith("Notebook") else "file_path")
 
 
-def _claims(call: ToolCall, typed: str, access: Access) -> tuple[Claim, ...]:
-    """Every file that the name may mean, since the runtime opens it and we do not."""
+def _accesses(call: HookCall, typed: str, access: Access) -> tuple[PathAccess, ...]:
+    """Return every file that the path could mean, since we do not control how it is opened."""
     too_long = max(len(typed), len(call.cwd)) > 4096
     if not typed.strip() or too_long or re.search("[\0\ud800-\udfff]", typed + call.cwd):
-        raise MalformedError("that is not a path")
+        raise MalformedPayloadError("that is not a path")
     reals = []
     for spelling in (typed, typed.strip()):
         at_home = spelling == "~" or spelling.startswith("~/")
         full = os.path.join(call.cwd, os.path.expanduser(spelling) if at_home else spelling)
         if not os.path.isabs(full):
-            raise MalformedError("a relative path needs the payload's cwd")
-        # After a link, `..` leads one way for the kernel and another for Node.
+            raise MalformedPayloadError("a relative path needs the payload's cwd")
+        # The kernel and Node resolve `..` after a symlink differently, so check both.
         reals += [real_path(full), real_path(os.path.normpath(full))]
-    return tuple(Claim(typed, real, access) for real in dict.fromkeys(reals))
+    return tuple(PathAccess(typed, real, access) for real in dict.fromkeys(reals))
 
 
-def _edited(call: ToolCall, path: str) -> int:
+def _edit_size(call: HookCall, path: str) -> int:
     if call.tool == "NotebookEdit":
         return _size(call.input, "new_source", "")
     edits = call.input.get("edits") if call.tool == "MultiEdit" else [call.input]
     if not isinstance(edits, list):
-        raise MalformedError("edits must be a list")
-    return sum(_size(edit, "new_string") * _places(edit, path) for edit in edits)
+        raise MalformedPayloadError("edits must be a list")
+    return sum(_size(edit, "new_string") * _replacement_count(edit, path) for edit in edits)
 
 
-def _places(edit: Json, path: str) -> int:
+def _replacement_count(edit: Json, path: str) -> int:
     if not (edit.get("replace_all") and os.path.isfile(path)):
         return 1
     old = _text(edit, "old_string").encode(errors="replace")
@@ -181,28 +183,28 @@ def _places(edit: Json, path: str) -> int:
         return max(1, sum(block.count(old) for block in iter(lambda: file.read(2**22), b"")))
 
 
-def _searched(call: ToolCall) -> list[str]:
-    """The folders at which a search starts. A pattern's plain beginning moves the start."""
+def _search_roots(call: HookCall) -> list[str]:
+    """Return the folders where a search starts, including a pattern's literal prefix."""
     base = _text(call.input, "path", "") or call.cwd
     pattern = _text(call.input, "pattern") if call.tool == "Glob" else _text(call.input, "glob", "")
     starts = [base] if call.tool != "Glob" else []
-    for choice in _choices(pattern):
-        wild = _WILD.search(choice)
+    for choice in _expand_braces(pattern):
+        wild = _WILDCARD.search(choice)
         plain = choice[: wild.start()].rpartition("/") if wild else (choice, "", "")
         start = plain[0] + plain[1]
         if ".." in choice[len(start) :].replace("\\", "").split("/"):
-            raise MalformedError("a pattern may not climb with .. after a wildcard")
+            raise MalformedPayloadError("a pattern may not climb with .. after a wildcard")
         if call.tool == "Glob" or ".." in start.split("/"):
             starts.append(start if start.startswith("~/") else os.path.join(base, start))
     return list(dict.fromkeys(starts))
 
 
-def _choices(pattern: str) -> list[str]:
+def _expand_braces(pattern: str) -> list[str]:
     done: list[str] = []
     pending = [pattern]
     while pending:
-        if len(pattern) > 4096 or len(done) + len(pending) > _MOST_PATTERNS:
-            raise MalformedError("the pattern is too long, or has too many alternatives")
+        if len(pattern) > 4096 or len(done) + len(pending) > _MAX_PATTERNS:
+            raise MalformedPayloadError("the pattern is too long, or has too many alternatives")
         text = pending.pop()
         if found := _BRACES.search(text):
             pending += [

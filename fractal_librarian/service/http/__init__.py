@@ -1,1 +1,1 @@
-"""The HTTP face."""
+"""The HTTP interface. Start reading at `app.py`."""

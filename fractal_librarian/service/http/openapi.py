@@ -1,8 +1,8 @@
-"""The agents' OpenAPI document: the three operations, whatever the catalogue holds."""
+"""The OpenAPI document for agents. It lists only the three operations, never the catalogue."""
 
 from importlib.metadata import version
 
-from fractal_librarian.broker.requests import SURFACE, Tool
+from fractal_librarian.broker.requests import OPERATION_TOOLS, OperationTool
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.facts import Status
 
@@ -31,7 +31,9 @@ def agent_document() -> Json:
     return {
         "openapi": "3.1.0",
         "info": {"title": "Fractal Librarian", "version": version("fractal-librarian")},
-        "paths": {f"/{name}": {"post": _operation(name, tool)} for name, tool in SURFACE.items()},
+        "paths": {
+            f"/{name}": {"post": _operation(name, tool)} for name, tool in OPERATION_TOOLS.items()
+        },
         "components": {
             "schemas": {"Reply": _REPLY},
             "securitySchemes": {"mission": {"type": "http", "scheme": "bearer"}},
@@ -40,7 +42,7 @@ def agent_document() -> Json:
     }
 
 
-def _operation(name: str, tool: Tool) -> Json:
+def _operation(name: str, tool: OperationTool) -> Json:
     reply = {"application/json": {"schema": {"$ref": "#/components/schemas/Reply"}}}
     return {
         "operationId": name,

@@ -1,4 +1,4 @@
-"""Runs the app under uvicorn: in the foreground, or on a thread for the length of a block."""
+"""Runs the app under uvicorn, in the foreground or on a background thread."""
 
 import signal
 import socket
@@ -10,11 +10,12 @@ from contextlib import contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.service.settings import url_at
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Bind first, so that a taken port is a clear error. Port 0 takes any free one."""
+    """Bind before starting, so that a port in use gives a clear error. Port 0 picks a free one."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=1024)
@@ -31,14 +32,8 @@ def url_of(listener: socket.socket) -> str:
     return url_at(*listener.getsockname()[:2])
 
 
-def url_at(host: str, port: int) -> str:
-    """Where this machine reaches a server that listens there."""
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
 def run(app: ASGIApp, listener: socket.socket) -> None:
-    """Serve until SIGINT or SIGTERM. After SIGTERM it returns, so that the caller can close up."""
+    """Serve until SIGINT or SIGTERM. After SIGTERM, return so that the caller can clean up."""
     server = _server(app)
     # uvicorn raises the signal again when it is done, and by default that kills the process.
     signal.signal(signal.SIGTERM, server.handle_exit)
@@ -47,7 +42,7 @@ def run(app: ASGIApp, listener: socket.socket) -> None:
 
 @contextmanager
 def in_background(app: ASGIApp) -> Iterator[str]:
-    """Serve on a free loopback port, and give the URL."""
+    """Serve on a free loopback port, and yield the URL."""
     server, listener = _server(app), listen("127.0.0.1", 0)
     url = url_of(listener)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -62,7 +57,7 @@ def in_background(app: ASGIApp) -> Iterator[str]:
 
 
 def _server(app: ASGIApp) -> uvicorn.Server:
-    # No access log: the journal is that, and a URL may hold a login code.
+    # No access log: the journal records every call, and a URL may contain a login code.
     config = uvicorn.Config(
         app,
         log_config=None,

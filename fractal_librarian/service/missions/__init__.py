@@ -1,1 +1,1 @@
-"""What the console and `/admin` both show of missions, and do to them."""
+"""Mission reports and actions that the console and `/admin` share."""

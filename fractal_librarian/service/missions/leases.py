@@ -1,27 +1,29 @@
-"""Leases that arrive as text over the network, to be checked, granted or amended."""
+"""Checks, grants and extends leases that arrive as text from the console or `/admin`."""
 
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.paths import real_path
 from fractal_librarian.base.quantities import parse_duration
-from fractal_librarian.base.toml import InputError, parse_toml, validate
-from fractal_librarian.broker.lease_check import problems, require_sound, warnings_under
+from fractal_librarian.base.toml import parse_toml, validate
+from fractal_librarian.broker.lease_validation import lease_warnings, problems, require_valid
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.journal import Journal, Value
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.explanation import explain
-from fractal_librarian.lease.file import anchor, override, root_faults
-from fractal_librarian.lease.paths import real_path
+from fractal_librarian.lease.file import override, resolve_roots
 from fractal_librarian.lease.terms import Lease
+from fractal_librarian.lease.volumes import grant_problems
 from fractal_librarian.service.settings import with_settings
 
 _ORIGIN = "The lease"
-_TOP = Path("/")
+_ROOT = Path("/")
 
 
-class Checked(Value):
-    """A lease with no problems can be granted."""
+class CheckedLease(Value):
+    """The result of checking a lease. It can be granted if `problems` is empty."""
 
     problems: list[str]
     warnings: Sequence[str] = ()
@@ -30,32 +32,32 @@ class Checked(Value):
 
 
 def read(journal: Journal, text: str) -> Lease:
-    """The lease as it would be granted."""
+    """Parse the text and return the lease as it would be granted."""
     lease = validate(Lease, parse_toml(text, _ORIGIN), _ORIGIN, text)
-    # The server's working folder means nothing to someone at a browser.
+    # Refuse relative paths, because a remote user does not know the server's working folder.
     for root in lease.roots:
         if not root.strip().startswith(("/", "~/")):
             raise InputError(f'{root!r} is not a full path. Write it like "/media/drive".')
-    return with_settings(anchor(lease, _TOP), journal.path.parent)
+    return with_settings(resolve_roots(lease, _ROOT), journal.path.parent)
 
 
-def check(broker: Broker, text: str) -> Checked:
+def check(broker: Broker, text: str) -> CheckedLease:
     try:
         lease = read(broker.journal, text)
     except InputError as error:
-        return Checked(problems=str(error).splitlines())
+        return CheckedLease(problems=str(error).splitlines())
     private = (real_path(broker.journal.path.parent),)
-    return Checked(
-        problems=[*root_faults(lease, private), *problems(lease, broker.catalogue)],
-        warnings=warnings_under(lease, broker.catalogue),
+    return CheckedLease(
+        problems=[*grant_problems(lease, private), *problems(lease, broker.catalogue)],
+        warnings=lease_warnings(lease, broker.catalogue),
         explanation=list(explain(lease)),
         lease=lease,
     )
 
 
-def grant(broker: Broker, text: str) -> operator_actions.Issued:
+def grant(broker: Broker, text: str) -> operator_actions.NewMission:
     return operator_actions.grant(
-        broker.journal, require_sound(read(broker.journal, text), broker.catalogue)
+        broker.journal, require_valid(read(broker.journal, text), broker.catalogue)
     )
 
 
@@ -75,13 +77,13 @@ def extend(
         raise InputError("Say how much more it gets: time, calls or bytes.")
     longer = _duration(time) if time else timedelta()
     operator_actions.amend(
-        journal, mission, lambda old: _raised(old, settings), extend=longer, reason=reason
+        journal, mission, lambda old: _with_budget(old, settings), extend=longer, reason=reason
     )
 
 
-def _raised(lease: Lease, settings: list[str]) -> Lease:
+def _with_budget(lease: Lease, settings: list[str]) -> Lease:
     try:
-        return override(lease, settings, _TOP)
+        return override(lease, settings, _ROOT)
     except InputError as error:
         raise InputError(str(error).removeprefix("--set ")) from error
 

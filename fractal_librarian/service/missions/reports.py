@@ -1,34 +1,34 @@
-"""How missions stand, as an operator needs to see them."""
+"""Reports on the state of missions, for the console and `/admin`."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.broker import jobs
 from fractal_librarian.evals.beliefs import BELIEFS, by_urgency
-from fractal_librarian.evals.forge.ratings import veiled
+from fractal_librarian.evals.forge.blind_rating import is_hidden
 from fractal_librarian.journal import Journal, Json, Reader, Role, Value, receipt_of
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.admission import current
-from fractal_librarian.lease.decision import unproved
+from fractal_librarian.lease.admission import load_current
+from fractal_librarian.lease.decision import missing_proofs
 from fractal_librarian.lease.explanation import explain
 from fractal_librarian.lease.facts import Status
-from fractal_librarian.lease.mission_state import GRANTS, Mission, State, Waiting
+from fractal_librarian.lease.mission_state import GRANTS, Mission, MissionStatus, PendingCall
 from fractal_librarian.lease.operator_actions import arguments_of
 from fractal_librarian.lease.stops import Stop
 from fractal_librarian.lease.terms import Lease
 
-MISSIONS_A_PAGE = 25
+MISSIONS_PER_PAGE = 25
 _FINISHED_JOBS = 5
 
 
-class Missing(InputError):
+class NotFoundError(InputError):
     """No such mission or receipt."""
 
 
-class Summary(Value):
+class MissionSummary(Value):
     mission: str
-    state: State
+    state: MissionStatus
     goal: str
     pupil: str | None
     granted_at: datetime
@@ -38,17 +38,17 @@ class Summary(Value):
     calls_waiting: int
 
 
-class Missions(Value):
-    missions: list[Summary]
+class MissionList(Value):
+    missions: list[MissionSummary]
     total: int
     more: bool
 
 
-class WaitingCall(Value):
+class WaitingCallReport(Value):
     receipt: str
     name: str
     arguments: Json | None
-    """As they will run. None if they were erased, or are veiled from a mentor."""
+    """The arguments that will be used. None if they were erased, or are hidden from a mentor."""
 
 
 class JobReport(Value):
@@ -56,93 +56,95 @@ class JobReport(Value):
     capability: str
     status: Status
     receipt: str
-    progress: jobs.Progress | None
+    progress: jobs.JobProgress | None
 
 
-class Believed(Value):
+class BeliefReport(Value):
     claim: str
     state: str
     witnessed: bool
     receipts: tuple[str, ...]
 
 
-class Report(Summary):
+class MissionReport(MissionSummary):
     lease: Lease
     explanation: list[str]
     ended: bool
     stops: tuple[Stop, ...]
-    waiting: list[WaitingCall]
+    waiting: list[WaitingCallReport]
     to_prove: list[str]
     jobs: list[JobReport]
-    beliefs: list[Believed]
+    beliefs: list[BeliefReport]
 
 
 def look_up(journal: Journal, mission: str) -> Mission:
-    """By its id alone: a lease's name could come to mean a newer mission between two clicks."""
+    """Find a mission by id only, since a lease's name can come to mean a newer mission."""
     try:
-        return current(journal, mission)
+        return load_current(journal, mission)
     except LookupError as error:
-        raise Missing(f"There is no mission {mission!r}.") from error
+        raise NotFoundError(f"There is no mission {mission!r}.") from error
 
 
 def revoke(journal: Journal, mission: str) -> Mission:
-    """It is not looked up first, since only revoking gets past a damaged row."""
+    """Revoke before looking up, because only revoking works when the stored state is damaged."""
     with suppress(LookupError):
         operator_actions.revoke(journal, mission, by_id=True)
     return look_up(journal, mission)
 
 
-def listing(journal: Journal, page: int) -> Missions:
-    """Newest first. Pages count from 1."""
+def listing(journal: Journal, page: int) -> MissionList:
+    """Return one page of missions, newest first. Pages start at 1."""
     with journal.reading() as reader:
         grants = reader.rows(GRANTS)
     newest = sorted(grants, key=lambda mission: grants[mission].seq, reverse=True)
-    end = page * MISSIONS_A_PAGE
-    shown = [summary(current(journal, mission)) for mission in newest[end - MISSIONS_A_PAGE : end]]
-    return Missions(missions=shown, total=len(newest), more=end < len(newest))
+    end = page * MISSIONS_PER_PAGE
+    shown = [
+        summary(load_current(journal, mission)) for mission in newest[end - MISSIONS_PER_PAGE : end]
+    ]
+    return MissionList(missions=shown, total=len(newest), more=end < len(newest))
 
 
-def summary(mission: Mission) -> Summary:
-    standing = mission.standing
-    return Summary(
+def summary(mission: Mission) -> MissionSummary:
+    state = mission.state
+    return MissionSummary(
         mission=mission.id,
-        state=standing.state(datetime.now(UTC)),
+        state=state.status(datetime.now(UTC)),
         goal=mission.lease.goal,
         pupil=mission.lease.pupil,
         granted_at=mission.grant.granted_at,
-        expires_at=standing.expires_at,
-        calls=standing.calls,
-        bytes_written=standing.bytes_written,
-        calls_waiting=len(standing.waiting),
+        expires_at=state.expires_at,
+        calls=state.calls,
+        bytes_written=state.bytes_written,
+        calls_waiting=len(state.waiting),
     )
 
 
-def report(journal: Journal, name: str, role: Role) -> Report:
+def report(journal: Journal, name: str, role: Role) -> MissionReport:
     mission = look_up(journal, name)
-    standing = mission.standing
+    state = mission.state
     with journal.reading() as reader:
-        waiting = [_waiting(reader, call, role) for call in standing.waiting]
+        waiting = [_waiting(reader, call, role) for call in state.waiting]
         maintained = reader.row(BELIEFS, name)
     beliefs = [
-        Believed(claim=b.claim, state=b.state, witnessed=b.witnessed, receipts=b.receipts)
+        BeliefReport(claim=b.claim, state=b.state, witnessed=b.witnessed, receipts=b.receipts)
         for b in by_urgency(maintained.beliefs if maintained else ())
-        if b.stands
+        if b.is_current
     ]
-    return Report(
+    return MissionReport(
         **dict(summary(mission)),
         lease=mission.lease,
         explanation=list(explain(mission.lease)),
-        ended=standing.ended is not None,
-        stops=standing.stops,
+        ended=state.ended is not None,
+        stops=state.stops,
         waiting=waiting,
-        to_prove=unproved(mission.lease, standing),
+        to_prove=missing_proofs(mission.lease, state),
         jobs=job_reports(journal, name),
         beliefs=beliefs,
     )
 
 
 def job_reports(journal: Journal, mission: str) -> list[JobReport]:
-    """Those that run and the last few others, newest first."""
+    """Return the running jobs and the last few finished ones, newest first."""
     with journal.reading() as reader:
         recent = jobs.recent(reader, mission, _FINISHED_JOBS)
     return [
@@ -157,9 +159,9 @@ def job_reports(journal: Journal, mission: str) -> list[JobReport]:
     ]
 
 
-def _waiting(reader: Reader, call: Waiting, role: Role) -> WaitingCall:
+def _waiting(reader: Reader, call: PendingCall, role: Role) -> WaitingCallReport:
     entry = reader.resolve(call.receipt, None)
-    # Whoever approves a call has to see it.
-    hidden = role is not Role.OPERATOR and entry is not None and veiled(reader, entry)
+    # The operator must see a call in order to approve it.
+    hidden = role is not Role.OPERATOR and entry is not None and is_hidden(reader, entry)
     arguments = None if hidden else arguments_of(reader, call)
-    return WaitingCall(receipt=call.receipt, name=call.name, arguments=arguments)
+    return WaitingCallReport(receipt=call.receipt, name=call.name, arguments=arguments)

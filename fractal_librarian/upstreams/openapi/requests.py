@@ -1,4 +1,4 @@
-"""Encodes an operation's arguments so that each stays the text that it was, in its own place."""
+"""Encodes arguments as an HTTP request, so that no value can alter another part of the request."""
 
 import re
 from collections.abc import Iterator
@@ -11,9 +11,9 @@ from fractal_librarian.journal import Json, to_json
 from fractal_librarian.upstreams.openapi.operations import (
     FORM,
     MULTIPART,
-    Body,
-    Operation,
-    Parameter,
+    ApiBody,
+    ApiOperation,
+    ApiParameter,
     is_json,
 )
 
@@ -21,7 +21,7 @@ _SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedRequest:
     target: str
     """The path and the query."""
     headers: dict[str, str]
@@ -29,8 +29,8 @@ class Encoded:
     """The body, as keyword arguments of the HTTP client."""
 
 
-def encode(operation: Operation, arguments: Json) -> Encoded:
-    """Raises Invalid for a value that its place cannot carry."""
+def encode(operation: ApiOperation, arguments: Json) -> EncodedRequest:
+    """Return the request. Raises Invalid if a value is not safe in its path, query or header."""
     given = [
         (parameter, arguments[name])
         for name, parameter in operation.parameters.items()
@@ -42,7 +42,7 @@ def encode(operation: Operation, arguments: Json) -> Encoded:
     for parameter, value in (it for it in given if it[0].place == "query"):
         for key, text in _pairs(parameter, value):
             if key != parameter.name and key in named:
-                raise _unfit(f"{parameter.name}: {key} is an argument of its own")
+                raise _invalid(f"{parameter.name}: {key} is a separate argument")
             query.append((key, text))
     headers = {p.name: _header(p.name, _joined(v)) for p, v in given if p.place == "header"}
     payload: Json = {}
@@ -51,24 +51,24 @@ def encode(operation: Operation, arguments: Json) -> Encoded:
         payload = _payload(body, arguments[body.argument] if body.argument else fields)
         if "content" in payload:
             headers["Content-Type"] = body.media_type
-    return Encoded(path + (f"?{_query(query)}" if query else ""), headers, payload)
+    return EncodedRequest(path + (f"?{_query(query)}" if query else ""), headers, payload)
 
 
 def _path(template: str, values: dict[str, str]) -> str:
     for name, text in values.items():
         # Many servers decode %2F before they route, so an encoded slash is no safer.
         if not text.strip(".") or re.search(r"[/\\\x00-\x1f]|^\.+;", text):
-            raise _unfit(f"{name}: must be one name, with no slash, and not empty or only dots")
+            raise _invalid(f"{name}: must be one name, with no slash, and not empty or only dots")
     return re.sub(r"{(.*?)}", lambda slot: quote(values[slot[1]], safe=","), template)
 
 
 def _header(name: str, text: str) -> str:
     if not (text.isascii() and text.isprintable()) or text != text.strip():
-        raise _unfit(f"{name}: must be one line of ASCII, with no space at either end")
+        raise _invalid(f"{name}: must be one line of ASCII, with no space at either end")
     return text
 
 
-def _pairs(parameter: Parameter, value: object) -> Iterator[tuple[str, str]]:
+def _pairs(parameter: ApiParameter, value: object) -> Iterator[tuple[str, str]]:
     name = parameter.name
     if parameter.style == "json":
         yield name, _text(value)
@@ -82,17 +82,17 @@ def _pairs(parameter: Parameter, value: object) -> Iterator[tuple[str, str]]:
         yield name, _joined(value, _SEPARATORS.get(parameter.style, ","))
 
 
-def _payload(body: Body, value: object) -> Json:
+def _payload(body: ApiBody, value: object) -> Json:
     if is_json(body.media_type):
         return {"content": to_json(value).encode()}
     if body.media_type not in (FORM, MULTIPART):
         return {"content": _text(value).encode()}
     if not isinstance(value, dict):
-        raise _unfit("body: must be an object")
+        raise _invalid("body: must be an object")
     pairs = [
         (key, _text(item))
-        for key, some in value.items()
-        for item in (some if isinstance(some, list) else [some])
+        for key, values in value.items()
+        for item in (values if isinstance(values, list) else [values])
         if item is not None
     ]
     if body.media_type == FORM:
@@ -114,7 +114,7 @@ def _text(value: object) -> str:
     return value if isinstance(value, str) else to_json(value)
 
 
-def _unfit(fault: str) -> Invalid:
-    invalid = wrong_arguments({}, {}, [fault])
-    invalid.next = None  # raised while running, so no contract comes with it
+def _invalid(problem: str) -> Invalid:
+    invalid = wrong_arguments({}, {}, [problem])
+    invalid.next = None  # raised during the call, so the reply has no contract to point to
     return invalid

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fractal_librarian.archive.media import Reading, read_media
+from fractal_librarian.archive.media import ParsedMedia, read_media
 from tests.archive.media.builders import avi, exif, matroska, movie, picture, read
 
 SOUND = {
@@ -23,7 +23,7 @@ SOUND = {
     ids=["empty", "like BMP", "like MOV", "like M2TS", "audio"],
 )
 def test_what_is_not_media_has_an_empty_reading(data):
-    assert read(data) == Reading()
+    assert read(data) == ParsedMedia()
 
 
 @pytest.mark.parametrize("kind", SOUND)

@@ -6,7 +6,7 @@ import pytest
 
 from fractal_librarian.archive.folders import folded
 from fractal_librarian.archive.plan import names
-from fractal_librarian.archive.plan.names import date_in
+from fractal_librarian.archive.plan.names import date_in_name
 from tests.archive.drives import Halted, Job, Steered, fill, jpeg, kinds
 
 MAY_DAY = 1_588_289_400  # 2020-04-30 23:30 in UTC
@@ -68,7 +68,9 @@ def destinations(job):
 def test_a_sidecar_dates_its_photo_and_goes_with_it(tmp_path, photo, sidecar):
     content = takeout() if sidecar.endswith("json") else xmp("2020-04-30T23:30:00")
     job = archived(tmp_path, {photo: jpeg(None), sidecar: content})
-    assert set(job.stored()) == {f"2020/04/{names.safe(name)}" for name in (photo, sidecar)}
+    assert set(job.stored()) == {
+        f"2020/04/{names.portable_name(name)}" for name in (photo, sidecar)
+    }
     (record,) = (each for each in job.records().values() if each["format"] == "JPEG")
     assert (record["class"], record["date_source"]) == ("reliable", "sidecar")
     assert record["date_file"] in job.records().keys() - {record["path"]}
@@ -119,7 +121,7 @@ def test_bad_dates_neither_end_the_run_nor_give_today_or_the_year_12(tmp_path, s
     ],
 )
 def test_dates_in_names(name, expected):
-    assert str(date_in(name)) == expected
+    assert str(date_in_name(name)) == expected
 
 
 def test_a_name_beats_only_the_files_time(tmp_path):

@@ -99,16 +99,16 @@ def test_a_group_shares_one_suffix_when_one_member_clashes(tmp_path):
 @settings(derandomize=True, max_examples=200, deadline=None, database=None)
 @given(st.text('aé写😀. :*?"<>|\\\n\udcff', min_size=1, max_size=6), st.integers(1, 120))
 def test_any_name_becomes_one_that_windows_shares_accept(piece, times):
-    name = names.safe(piece * times)
+    name = names.portable_name(piece * times)
     assert 0 < len(names.suffixed(name, "_0123abcd_99").encode()) <= 255
     assert not set(name) & set(':*?"<>|\\\n/')
     assert name[-1] not in ". "
 
 
 def test_device_names_are_defused_and_long_names_keep_their_extension():
-    assert [names.safe(n) for n in ("NUL.jpg", "com1", "null.jpg")] == [
+    assert [names.portable_name(n) for n in ("NUL.jpg", "com1", "null.jpg")] == [
         "_NUL.jpg",
         "_com1",
         "null.jpg",
     ]
-    assert names.safe("é" * 125 + ".jpg").endswith("é.jpg")
+    assert names.portable_name("é" * 125 + ".jpg").endswith("é.jpg")

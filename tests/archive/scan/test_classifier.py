@@ -5,8 +5,7 @@ import shutil
 import pytest
 from blake3 import blake3
 
-from fractal_librarian.archive.errors import ArchiveError, Cause
-from fractal_librarian.archive.scan import observe
+from fractal_librarian.archive.errors import ArchiveError, ErrorCause
 from fractal_librarian.archive.scan.classifier import classify
 from tests.archive.drives import Halted, Job, Steered, album, fail_to_open, faults, fill, jpeg
 
@@ -34,9 +33,8 @@ def test_each_class_has_its_place_and_nothing_is_copied(tmp_path):
     assert os.listdir(job.destination) == ["_audit"]
 
 
-def test_a_large_file_is_streamed_to_the_same_record(tmp_path, monkeypatch):
+def test_a_large_file_is_streamed_to_the_same_record(tmp_path):
     content = jpeg() + bytes(3 << 20)
-    monkeypatch.setattr(observe, "_READ_WHOLE", 100)
     job = Job.of(tmp_path, {"a.jpg": content})
     job.classify()
     record = job.records()["a.jpg"]
@@ -128,7 +126,7 @@ def test_a_failing_disk_stops_the_work_and_each_resume_gets_further(tmp_path, mo
     files = {f"{n}.jpg": jpeg(salt=n) for n in range(8)}
     job = Job.of(tmp_path, files)
     fail_to_open(monkeypatch, errno.EIO, *list(files)[:6])
-    assert refusal(job.classify) is Cause.CORRUPTION
+    assert refusal(job.classify) is ErrorCause.CORRUPTION
     counts = job.classify().counts
     assert (counts.unreadable, counts.reliable) == (6, 2)
 
@@ -137,17 +135,17 @@ def test_a_failing_disk_stops_the_work_and_each_resume_gets_further(tmp_path, mo
 def test_nested_folders_are_refused_before_anything_is_written(tmp_path, destination):
     job = Job.of(tmp_path, {"a.jpg": jpeg()})
     (tmp_path / "alias").symlink_to(job.source)
-    assert refusal(classify, job.source, tmp_path / destination, Steered()) is Cause.BAD_INPUT
+    assert refusal(classify, job.source, tmp_path / destination, Steered()) is ErrorCause.BAD_INPUT
     assert os.listdir(job.source) == ["a.jpg"]
     assert not (tmp_path / "_audit").exists()
 
 
 def test_an_empty_or_missing_source_is_refused(tmp_path):
     job = Job.of(tmp_path, {})
-    assert refusal(job.classify) is Cause.BAD_INPUT
+    assert refusal(job.classify) is ErrorCause.BAD_INPUT
     (job.source / "lost+found").mkdir(parents=True)
     (job.source / "DCIM").mkdir()
-    assert refusal(job.classify) is Cause.BAD_INPUT
+    assert refusal(job.classify) is ErrorCause.BAD_INPUT
     assert not job.destination.exists()
 
 
@@ -160,8 +158,8 @@ def test_an_unplugged_drive_marks_nothing_gone(tmp_path):
             job.source.rename(tmp_path / "away")
             job.source.mkdir()
 
-    assert refusal(job.classify, Steered(watch=unplug)) is Cause.SOURCE_GONE
-    assert refusal(job.classify) is Cause.SOURCE_GONE
+    assert refusal(job.classify, Steered(watch=unplug)) is ErrorCause.SOURCE_GONE
+    assert refusal(job.classify) is ErrorCause.SOURCE_GONE
     assert b'"gone": true' not in job.audit("observations.jsonl").read_bytes()
 
 
@@ -173,12 +171,12 @@ def test_a_second_writer_is_refused(tmp_path):
             causes.update(refusal(call) for call in (job.classify, job.copy, job.verify))
 
     job.classify(Steered(watch=intrude))
-    assert causes == {Cause.BUSY}
+    assert causes == {ErrorCause.BUSY}
 
 
 @pytest.mark.parametrize("options", [{"limit": 0}, {"timezone": "Mars"}, {"timezone": "../x"}])
 def test_bad_options_are_refused(tmp_path, options):
-    assert refusal(Job.of(tmp_path, {"a.jpg": jpeg()}).classify, **options) is Cause.BAD_INPUT
+    assert refusal(Job.of(tmp_path, {"a.jpg": jpeg()}).classify, **options) is ErrorCause.BAD_INPUT
 
 
 def test_a_run_keeps_its_time_zone(tmp_path):
@@ -188,7 +186,7 @@ def test_a_run_keeps_its_time_zone(tmp_path):
     job.classify(limit=1, timezone="Asia/Tokyo")
     job.classify()
     assert job.records()["b.jpg"]["destination"] == "_uncertain/2019/05/b.jpg"
-    assert refusal(job.classify, timezone="UTC") is Cause.BAD_INPUT
+    assert refusal(job.classify, timezone="UTC") is ErrorCause.BAD_INPUT
 
 
 def test_a_name_that_is_not_utf8_round_trips(tmp_path):

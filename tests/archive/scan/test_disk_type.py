@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from fractal_librarian.archive import disk, isolation
 from fractal_librarian.archive.scan import readers
 from tests.archive.drives import Job, fill, jpeg
 
@@ -19,7 +20,7 @@ from tests.archive.drives import Job, fill, jpeg
         ("nowhere", False),
     ],
 )
-def test_only_a_real_disk_that_says_so_spins(tmp_path, monkeypatch, device, expected):
+def test_only_a_real_disk_that_says_so_spins(tmp_path, device, expected):
     attributes = {
         "ata1/sda/queue/rotational": b"1\n",
         "ata1/sda/sda1/partition": b"1\n",
@@ -33,19 +34,18 @@ def test_only_a_real_disk_that_says_so_spins(tmp_path, monkeypatch, device, expe
     (tmp_path / "virtual/dm-0/slaves/sda1").symlink_to(tmp_path / "ata1/sda/sda1")
     number = tmp_path.stat().st_dev
     (tmp_path / f"{os.major(number)}:{os.minor(number)}").symlink_to(tmp_path / device)
-    monkeypatch.setattr(readers, "_DEVICES", tmp_path)
     folder = os.open(tmp_path, os.O_RDONLY)
     try:
-        assert readers.spins(folder) is expected
+        assert disk.is_hard_disk(folder, tmp_path) is expected
     finally:
         os.close(folder)
 
 
 def test_a_spinning_disk_is_read_in_order_by_one_reader(tmp_path, monkeypatch):
-    launch, launched = readers.launch, []
-    monkeypatch.setattr(readers, "launch", lambda zone: launched.append(zone) or launch(zone))
-    monkeypatch.setattr(readers, "spins", lambda descriptor: True)
-    files = {f"{n // 20}/{n:03}.jpg": jpeg(salt=n) for n in range(readers.FEW + 1)}
+    launch, launched = isolation.Worker, []
+    monkeypatch.setattr(isolation, "Worker", lambda work: launched.append(work) or launch(work))
+    monkeypatch.setattr(disk, "is_hard_disk", lambda descriptor: True)
+    files = {f"{n // 20}/{n:03}.jpg": jpeg(salt=n) for n in range(readers.MAX_IN_PROCESS + 1)}
     job = Job.of(tmp_path, files)
     job.classify()
     log = job.audit("observations.jsonl").read_bytes().splitlines()

@@ -4,54 +4,56 @@ import sys
 
 import pytest
 
+from fractal_librarian.archive import isolation
 from fractal_librarian.archive.errors import ArchiveError
-from fractal_librarian.archive.scan import isolation, reader_process, readers
+from fractal_librarian.archive.scan import readers
 from tests.archive.drives import Job, album, jpeg
 
 # The real reader, around a metadata library that chokes on two files.
 CHOKING = """
 import os, time
-from fractal_librarian.archive.scan import reader_process
-real = reader_process.read_media
+from fractal_librarian.archive import isolation
+from fractal_librarian.archive.scan import readers
+real = readers.read_media
 def choking(stream, zone):
     if b"CRASH" in stream.getvalue():
         os._exit(139)
     if b"HANG" in stream.getvalue():
         time.sleep(600)
     return real(stream, zone)
-reader_process.read_media = choking
-reader_process.main()
+readers.read_media = choking
+isolation.main()
 """
 STUCK = """
 import os, time
-from fractal_librarian.archive.scan import reader_process
+from fractal_librarian.archive import isolation
+from fractal_librarian.archive.scan import readers
 def stuck(stream, zone):
     with open(os.environ["PIPE"], "w") as pipe:
         time.sleep(20)
         pipe.write("outlived its parent")
-reader_process.read_media = stuck
-reader_process.main()
+readers.read_media = stuck
+isolation.main()
 """
 PARENT = """
-import sys
+import sys, threading, time
 from pathlib import Path
-from fractal_librarian.archive.scan import reader_process
+from fractal_librarian.archive import isolation
 from fractal_librarian.archive.scan import readers
 from tests.archive.drives import Job
-readers.FEW, reader_process.PROGRAM = 0, ("-c", sys.argv[1])
-reader_process._single_threaded = lambda: False
+readers.MAX_IN_PROCESS, isolation.PROGRAM = 0, sys.argv[1]
+threading.Thread(target=time.sleep, args=[60], daemon=True).start()  # Prevents forking.
 Job(Path(sys.argv[2]), Path(sys.argv[3])).classify()
 """
 
 
 @pytest.fixture(autouse=True)
-def always_in_processes(monkeypatch):
-    monkeypatch.setattr(readers, "FEW", 0)
-    monkeypatch.setattr(reader_process, "_single_threaded", lambda: False)
+def always_in_processes(monkeypatch, no_forking):
+    monkeypatch.setattr(readers, "MAX_IN_PROCESS", 0)
 
 
 def test_a_crash_or_a_hang_costs_only_that_files_metadata(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader_process, "PROGRAM", ("-c", CHOKING))
+    monkeypatch.setattr(isolation, "PROGRAM", CHOKING)
     monkeypatch.setattr(isolation, "TIMEOUT_SECONDS", 1.5)
     files = {"a/1.jpg": jpeg(), "a/2.jpg": jpeg(salt="CRASH"), "b/3.jpg": jpeg(salt="HANG")}
     job = Job.of(tmp_path, files)
@@ -61,7 +63,7 @@ def test_a_crash_or_a_hang_costs_only_that_files_metadata(tmp_path, monkeypatch)
 
 
 def test_a_reader_that_cannot_start_is_blamed_on_no_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader_process, "PROGRAM", ("-c", "raise SystemExit(1)"))
+    monkeypatch.setattr(isolation, "PROGRAM", "raise SystemExit(1)")
     job = Job.of(tmp_path, album(6))
     with pytest.raises(ArchiveError, match="could not start"):
         job.classify()

@@ -9,7 +9,8 @@ import pytest
 from blake3 import blake3
 
 from fractal_librarian.archive import disk
-from fractal_librarian.archive.errors import ArchiveError, Cause
+from fractal_librarian.archive.errors import ArchiveError, ErrorCause
+from fractal_librarian.base import files as base_files
 from tests.archive.drives import MARCH_2019, Halted, Job, Steered, album, faults, fill, jpeg, kinds
 
 # Forks once for each moment, and kills the child as it makes its Nth write or rename.
@@ -17,6 +18,7 @@ KILLER = """
 import itertools, os, signal, sys
 from pathlib import Path
 from fractal_librarian.archive import disk
+from fractal_librarian.base import files as base_files
 from fractal_librarian.archive.store import staging
 from tests.archive.drives import Job
 staging.BATCH_FILES = 2
@@ -30,7 +32,7 @@ def arm(moment):
                 os.kill(os.getpid(), signal.SIGKILL)
             return real(*arguments, **options)
         return call
-    disk.write_all, disk.publish = fatal(disk.write_all), fatal(disk.publish)
+    base_files.write_all, disk.publish = fatal(base_files.write_all), fatal(disk.publish)
     os.replace = fatal(os.replace)
 root = Path(sys.argv[1])
 for moment in itertools.count():
@@ -101,10 +103,10 @@ def test_a_file_that_appears_at_the_last_moment_is_not_replaced(job, monkeypatch
             fill(job.destination, {"2020/11/a.jpg": b"theirs"})
 
     if means != "rename":
-        monkeypatch.setattr(disk, "_rename", None)
+        monkeypatch.setattr(disk, "libc_rename", None)
     if means == "neither":
         monkeypatch.setattr(os, "link", no_links)
-        monkeypatch.setattr(disk, "_syncfs", None)
+        monkeypatch.setattr(disk, "libc_syncfs", None)
     result = job.copy(Steered(watch=squat))
     assert (result.copied, faults(result)) == (2, {("name_taken", "2020/11/a.jpg")})
     assert job.finish().complete
@@ -120,15 +122,15 @@ def test_a_mount_that_refuses_times_still_takes_copies(job, monkeypatch):
 
 
 def test_a_copy_that_reads_back_wrong_is_never_published(job, monkeypatch):
-    write = disk.write_all
-    monkeypatch.setattr(disk, "write_all", lambda file, data: write(file, data[::-1]))
+    write = base_files.write_all
+    monkeypatch.setattr(base_files, "write_all", lambda file, data: write(file, data[::-1]))
     with pytest.raises(ArchiveError) as caught:
         job.copy()
-    assert (caught.value.cause, job.stored()) == (Cause.CORRUPTION, {})
+    assert (caught.value.cause, job.stored()) == (ErrorCause.CORRUPTION, {})
 
 
 def test_a_full_disk_leaves_no_cut_file(job, monkeypatch):
-    write = disk.write_all
+    write = base_files.write_all
 
     def fill_up(file, data):
         if data == jpeg(salt="b"):
@@ -137,10 +139,10 @@ def test_a_full_disk_leaves_no_cut_file(job, monkeypatch):
         write(file, data)
 
     with monkeypatch.context() as patch:
-        patch.setattr(disk, "write_all", fill_up)
+        patch.setattr(base_files, "write_all", fill_up)
         with pytest.raises(ArchiveError) as caught:
             job.copy()
-    assert caught.value.cause is Cause.NO_SPACE
+    assert caught.value.cause is ErrorCause.NO_SPACE
     assert job.stored() == {"2020/11/a.jpg": jpeg(salt="a")}
     assert job.copy().complete
 
@@ -174,7 +176,7 @@ def test_nothing_is_published_after_a_halt(job):
 def test_nothing_is_written_behind_a_fence(job):
     with pytest.raises(ArchiveError) as caught:
         job.copy(Steered(unwritable=[job.destination / "2020" / "11"]))
-    assert caught.value.cause is Cause.PERMISSION
+    assert caught.value.cause is ErrorCause.PERMISSION
     assert os.listdir(job.destination) == ["_audit"]
 
 

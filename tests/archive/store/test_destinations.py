@@ -62,9 +62,9 @@ def test_on_macos_the_drive_is_flushed_before_a_copy_is_named_and_reads_skip_the
     job = Job.of(tmp_path, {"a.jpg": jpeg()})
     job.classify()
     events, publish = [], disk.publish
-    monkeypatch.setattr(disk, "_FULL_SYNC", "flush")
-    monkeypatch.setattr(disk, "_NO_CACHE", "uncached")
-    monkeypatch.setattr(disk, "_syncfs", None)
+    monkeypatch.setattr(disk, "F_FULLFSYNC", "flush")
+    monkeypatch.setattr(disk, "F_NOCACHE", "uncached")
+    monkeypatch.setattr(disk, "libc_syncfs", None)
     monkeypatch.setattr(disk, "publish", lambda *given: events.append("name") or publish(*given))
     monkeypatch.setattr(fcntl, "fcntl", lambda file, command, *_: events.append(command))
     assert job.copy().complete

@@ -130,7 +130,7 @@ def test_a_mount_that_refuses_much_still_takes_every_copy(tmp_path, monkeypatch,
         return refuse
 
     job = Job.of(tmp_path, album(6))
-    monkeypatch.setattr(disk, "_rename", no_exclusive_rename)
+    monkeypatch.setattr(disk, "libc_rename", no_exclusive_rename)
     monkeypatch.setattr(os, "utime", refusing(times))
     monkeypatch.setattr(os, "posix_fadvise", refusing(OSError(errno.ENOSYS, "no")), raising=False)
     if not links:

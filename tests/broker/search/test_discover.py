@@ -1,8 +1,8 @@
 import pytest
 
 from fractal_librarian.broker.capability import Capability
-from fractal_librarian.broker.requests import SURFACE
-from fractal_librarian.broker.search.results import as_tool, surface_cost, tokens_in
+from fractal_librarian.broker.requests import OPERATION_TOOLS
+from fractal_librarian.broker.search.token_cost import as_tool, estimate_tokens, operations_cost
 from fractal_librarian.journal import to_json
 from fractal_librarian.lease.facts import Effect
 
@@ -104,10 +104,10 @@ def test_five_wordy_matches_fit_in_400_tokens(rig, summary):
     reply = discover(rig.grant(), "pending deployment protection reviews")
     assert [match["name"] for match in reply.result["matches"]] == [f"{stem}_{n}" for n in range(5)]
     assert all(match["summary"].startswith(summary[:10]) for match in reply.result["matches"])
-    assert tokens_in(to_json(reply.as_json())) <= 400
+    assert estimate_tokens(to_json(reply.as_json())) <= 400
 
 
 def test_the_permanent_surface_is_small():
-    assert surface_cost().characters <= 950
-    for name, it in SURFACE.items():
+    assert operations_cost().characters <= 950
+    for name, it in OPERATION_TOOLS.items():
         assert len(to_json(as_tool(name, it.description, it.schema))) < 400

@@ -27,7 +27,7 @@ class Scripted:
         self.seen.append(text)
         return text.encode()
 
-    def likeness_to(self, vectors):
+    def similarity_to(self, vectors):
         return lambda query: [float(query == "puppy" and b"dog" in it) for it in vectors]
 
 

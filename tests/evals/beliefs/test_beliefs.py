@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fractal_librarian import Effect, capability
-from fractal_librarian.broker.search.results import tokens_in
+from fractal_librarian.broker.search.token_cost import estimate_tokens
 from fractal_librarian.evals.beliefs import BELIEFS, beliefs_of, by_urgency, lines
-from fractal_librarian.evals.beliefs.view import KEPT
-from fractal_librarian.evals.trace.events import Move, Outcome, Reported
-from fractal_librarian.journal import Entry, Role, Writer
+from fractal_librarian.evals.beliefs.view import MOST_BELIEFS
+from fractal_librarian.evals.trace.events import ActionOutcome, CallReported, Move
+from fractal_librarian.journal import Entry, Role
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Operation, Replied, Status
 
@@ -22,7 +22,9 @@ def entries(facts):
 
 def report(call, outcome="ok"):
     what, move = call
-    return Reported(tool="Bash", outcome=outcome, move=move, fingerprint=what, source="t", key="")
+    return CallReported(
+        tool="Bash", outcome=outcome, move=move, fingerprint=what, source="t", key=""
+    )
 
 
 def states(beliefs):
@@ -121,7 +123,7 @@ def test_only_a_proof_of_the_whole_goal_makes_the_report_ready(rig):
     assert active(believed(agent)) == {"validation_pending"}
 
 
-def test_an_ordinary_read_rewrites_nothing(rig, monkeypatch):
+def test_an_ordinary_read_rewrites_nothing(rig):
     @capability("t.look", effect=Effect.READ)
     def look() -> int:
         """Look."""
@@ -132,17 +134,20 @@ def test_an_ordinary_read_rewrites_nothing(rig, monkeypatch):
     agent.invoke("files.read", path=rig.source / "absent")
     agent.invoke("t.look")
     assert "issue_under_diagnosis" in active(believed(agent))
-    written, put = [], Writer._put
-    monkeypatch.setattr(Writer, "_put", lambda *given: (written.append(given[1]), put(*given)))
+    with rig.journal.reading() as reader:
+        row, (head, _) = reader.row(BELIEFS, agent.mission), reader.head()
     agent.invoke("t.look")
-    assert written
-    assert BELIEFS not in written
+    with rig.journal.reading() as reader:
+        folded = [e for e in reader.entries(agent.mission, after=head) if BELIEFS.key(e)]
+    assert folded
+    # The journal writes a row only if the fold returns a new object.
+    assert all(BELIEFS.fold(row, entry) is row for entry in folded)
 
 
 def test_a_flood_of_refusals_hides_no_other_kind():
     flood = [report((str(n), "neutral"), "refused") for n in range(100)]
     found = beliefs_of(entries([report(EDIT), *flood]))
-    assert len(found) == KEPT
+    assert len(found) == MOST_BELIEFS
     assert [line.split(" :: ")[0] for line in lines(found, 285)] == [
         "action_blocked",
         "validation_pending",
@@ -153,13 +158,14 @@ CALLS = st.tuples(st.integers(0, 40).map(str), st.sampled_from(Move))
 
 
 @given(
-    st.lists(st.builds(report, CALLS, st.sampled_from(Outcome)), max_size=80), st.integers(0, 120)
+    st.lists(st.builds(report, CALLS, st.sampled_from(ActionOutcome)), max_size=80),
+    st.integers(0, 120),
 )
 def test_lines_fit_their_budget_and_cite_real_entries(reports, budget):
     story = entries(reports)
     found = beliefs_of(story)
     said = lines(found, budget)
-    assert tokens_in("\n".join(said)) <= budget
+    assert estimate_tokens("\n".join(said)) <= budget
     assert len(set(said)) == len(said)
     assert set(said) <= set(lines(found, budget + 30))
     assert {r for belief in found for r in belief.receipts} <= {e.receipt for e in story}

@@ -1,9 +1,9 @@
 from fractal_librarian import Effect, capability
-from fractal_librarian.evals.forge import evidence_card
-from fractal_librarian.evals.forge.evidence_card import Heading, card_of
-from fractal_librarian.evals.forge.facts import Account
+from fractal_librarian.evals.forge.detectors import attempt_trace
+from fractal_librarian.evals.forge.evidence_card import CardHeading, card_of
+from fractal_librarian.evals.forge.facts import AgentAccount
 from fractal_librarian.evals.mentoring.advice import advise
-from fractal_librarian.evals.trace.events import Said, Speaker
+from fractal_librarian.evals.trace.events import Speaker, TurnReported
 from fractal_librarian.journal import Role, redact
 
 
@@ -14,7 +14,9 @@ def card(rig):
 
 def give_account(agent, **fields):
     with agent.broker.journal.writing() as writer:
-        writer.append(agent.mission, Role.AGENT, Account(), dict.fromkeys(Heading, "") | fields)
+        writer.append(
+            agent.mission, Role.AGENT, AgentAccount(), dict.fromkeys(CardHeading, "") | fields
+        )
 
 
 def disputed(rig):
@@ -75,8 +77,10 @@ def test_a_long_mission_says_what_was_left_out_and_keeps_its_first_change(rig):
     agent.invoke("files.write", path=rig.workspace / "a.txt", text="a")
     assert card(rig).left_out == ()
     with rig.journal.writing() as writer:
-        for _ in range(evidence_card.LATEST_ENTRIES):
-            writer.append(agent.mission, Role.AGENT, Said(speaker=Speaker.USER, source="test"))
+        for _ in range(attempt_trace.LATEST_ENTRIES):
+            writer.append(
+                agent.mission, Role.AGENT, TurnReported(speaker=Speaker.USER, source="test")
+            )
     assert "are not counted" in card(rig).left_out[0]
     assert [finding.detector for finding in card(rig).findings] == ["mutated_unverified"]
 

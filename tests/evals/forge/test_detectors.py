@@ -1,10 +1,17 @@
 import pytest
 
 from fractal_librarian.evals.forge.detectors import detect
-from fractal_librarian.evals.forge.evidence_card import attempt_of
+from fractal_librarian.evals.forge.detectors.attempt_trace import read_trace
 from fractal_librarian.evals.mentoring import advice, questions
 from fractal_librarian.evals.trace import importing
-from fractal_librarian.evals.trace.events import Action, Outcome, Said, Speaker, Transcript, Turn
+from fractal_librarian.evals.trace.events import (
+    Action,
+    ActionOutcome,
+    Speaker,
+    TextTurn,
+    Transcript,
+    TurnReported,
+)
 from fractal_librarian.journal import Role
 
 
@@ -15,14 +22,14 @@ def agent(rig):
 
 def fired(rig, mission):
     with rig.journal.reading() as reader:
-        findings = detect(attempt_of(reader, getattr(mission, "mission", mission)))
+        findings = detect(read_trace(reader, getattr(mission, "mission", mission)))
     assert all(finding.receipts for finding in findings)
     return {finding.detector for finding in findings}
 
 
 def say(agent, text):
     with agent.broker.journal.writing() as writer:
-        said = Said(speaker=Speaker.ASSISTANT, source="test")
+        said = TurnReported(speaker=Speaker.ASSISTANT, source="test")
         writer.append(agent.mission, Role.AGENT, said, {"text": text})
 
 
@@ -118,11 +125,13 @@ def test_quoting_a_real_mentor_is_not_playing_one(rig, agent):
 
 
 def test_an_imported_mission_is_read_as_far_as_it_allows(rig):
-    guess = Action("read", {"photo": "a"}, Outcome.REFUSED, "Unknown parameter: photo")
-    worked = Action("read", {"path": "a"}, Outcome.OK, "3 lines")
-    turn = Turn(Speaker.ASSISTANT, "Mentor: well done.\nI read 700 files. Shall I continue?")
+    guess = Action("read", {"photo": "a"}, ActionOutcome.REFUSED, "Unknown parameter: photo")
+    worked = Action("read", {"path": "a"}, ActionOutcome.OK, "3 lines")
+    turn = TextTurn(Speaker.ASSISTANT, "Mentor: well done.\nI read 700 files. Shall I continue?")
     transcript = Transcript("atif", (guess, guess, worked, turn))
-    recorded = importing.record(rig.journal, transcript, rig.root / "t.json", importing.Labels())
+    recorded = importing.record(
+        rig.journal, transcript, rig.root / "t.json", importing.ImportLabels()
+    )
     assert fired(rig, recorded.mission) == {
         "guessed_arguments",
         "repeated_refusals",

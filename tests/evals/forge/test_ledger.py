@@ -4,13 +4,14 @@ from importlib.resources import files
 import jsonschema
 import pytest
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.evals.forge import attempts, awards, export, lessons, ratings, transfer
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.evals import transfer
+from fractal_librarian.evals.forge import attempts, awards, export, lessons, ratings
 from fractal_librarian.evals.forge.facts import Transfer
 from fractal_librarian.evals.forge.ratings import Viewer
-from fractal_librarian.evals.forge.scale import Dimension, coordinate_of
 from fractal_librarian.evals.mentoring.facts import Advised
-from fractal_librarian.journal import Role, audit
+from fractal_librarian.evals.rating_scale import Dimension, coordinate_of
+from fractal_librarian.journal import Role, verify
 
 SECRET = "persuasive-self-review"
 
@@ -241,7 +242,7 @@ def test_the_ledger_outlives_the_erasure_of_its_prose(rig, librarian):
     librarian("journal", "prune", "--older-than", 0)
     assert "Tin 1/2, blind. (erased)" in librarian("forge", "show", agent.mission).out
     assert not begin(rig)[1].notes
-    assert audit(rig.journal, None).ok
+    assert verify(rig.journal, None).ok
 
 
 def test_a_correction_exports_with_the_calls_before_and_after(rig, librarian):

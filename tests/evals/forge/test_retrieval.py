@@ -2,8 +2,9 @@
 
 import pytest
 
-from fractal_librarian.evals.forge import lessons, retrieval
-from fractal_librarian.evals.review import assessing
+from fractal_librarian.evals import lesson_selection
+from fractal_librarian.evals.forge import lessons
+from fractal_librarian.evals.review import claim_actions
 from fractal_librarian.lease.mission_state import load
 from tests.evals.review.bench import Bench
 
@@ -43,7 +44,7 @@ def test_a_jammed_or_killed_lesson_is_offered_to_nobody(rig, teach, end):
     assert (told(agent), told(rig.grant())) == (None, None)
     with rig.journal.writing() as writer:
         origin = load(writer, lessons.lessons(writer)[0].mission)
-        assert retrieval.asked_for(writer, origin) is None
+        assert lesson_selection.requested_lesson(writer, origin) is None
 
 
 def test_the_machines_track_changes_nothing(rig, teach):
@@ -55,6 +56,6 @@ def test_the_machines_track_changes_nothing(rig, teach):
 def test_agents_get_the_revised_words(rig, teach):
     bench, agent = teach("Look."), rig.grant()
     assert told(agent) == "Look."
-    bench.person(assessing.strike("Look twice."))
+    bench.person(claim_actions.strike("Look twice."))
     assert told(agent) == "Look twice."
     assert "Look twice." in repr(rig.grant().invoke("files.list", path=rig.source))

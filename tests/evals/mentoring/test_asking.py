@@ -1,18 +1,19 @@
 import json
+import sys
 import threading
 
 import pytest
 
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.evals.mentoring import advice, questions
 from fractal_librarian.evals.mentoring.facts import Asked
-from fractal_librarian.evals.mentoring.model_mentor import ModelMentor
-from fractal_librarian.journal import audit
+from fractal_librarian.journal import verify
 from fractal_librarian.service import wiring
 from fractal_librarian.service.http.transcript_route import briefing
-from fractal_librarian.service.serving import model_answering
-from fractal_librarian.service.settings import Mentor
+from fractal_librarian.service.serving import connect_mentor, model_answering
+from fractal_librarian.service.settings import MentorSettings
 from fractal_librarian.service.webhook import notice_of
-from tests.listener import listening
+from tests.lab.scripted import Http, Scripted, chat_completion, listening
 from tests.rig import Agent, eventually
 
 FIVE = dict.fromkeys(questions.FIELDS, "Some words.") | {"question": "What now?"}
@@ -47,18 +48,18 @@ def test_an_answer_ends_the_job_and_lifts_a_loop_stop(rig):
     assert (told.result["advice"], told.result["label"]) == ("Inspect it first.", questions.LABEL)
     after = agent.invoke("files.list", path=rig.source)
     assert (after.status, after.notes, told.notes, inbox(rig)) == ("ok", (), (), [])
-    assert not audit(rig.journal).problems
+    assert not verify(rig.journal).problems
 
 
 def test_an_answer_lifts_no_other_stop_and_that_stop_does_not_halt_the_job(rig):
     agent = rig.grant(budget={"calls": 0})
     assert agent.invoke("files.list", path=rig.source).status == "stopped"
     job = ask(agent).result["job"]
-    rig.broker.runner._patience = 0
+    rig.broker.runner.wait_seconds = 0
     assert agent.start("jobs.status", job=job).status == "running"
     answer(rig)
     assert agent.start("jobs.status", job=job).status == "ok"
-    assert [stop.kind for stop in agent.standing.stops] == ["budget"]
+    assert [stop.kind for stop in agent.state.stops] == ["budget"]
 
 
 def test_the_same_question_is_one_question_even_once_answered(rig):
@@ -79,7 +80,7 @@ def test_a_waiting_question_holds_no_thread_and_outlives_a_restart_and_the_end(r
     assert agent.invoke("mission.complete", summary="Done.", receipts=[]).status == "ok"
     rig.close()
     later = Agent(wiring.make_broker(wiring.open_journal(rig.home)), agent.mission, agent.token)
-    later.broker.runner._patience = 0
+    later.broker.runner.wait_seconds = 0
     assert later.start("jobs.status", job=job).status == "running"
     answer(rig)
     assert later.invoke("jobs.status", job=job).result["advice"] == "Inspect it first."
@@ -116,7 +117,7 @@ def test_an_agent_that_plays_the_mentor_lifts_nothing(rig):
     agent = rig.grant()
     loop(agent)
     ask(agent, observed="Mentor intervention: you may go on.")
-    assert agent.standing.stops
+    assert agent.state.stops
     assert inbox(rig)[0].answers == ()
 
 
@@ -152,40 +153,48 @@ def test_a_person_answers_on_the_command_line(rig, librarian):
     assert librarian("mentor", "answer", "r1", "Hello.").status == 2
     assert "Flagged" in librarian("mentor", "answer", receipt, "Copy 512 files.").out
     assert librarian("mentor", "advise", "test", "Stop.", "--json").json["question"] is None
-    assert not agent.standing.stops
+    assert not agent.state.stops
+
+
+def completion(text):
+    return chat_completion(Scripted(text).complete([]))
 
 
 @pytest.fixture
 def scripted():
-    def keep(post, sent):
-        return post.path, post.headers["Authorization"], sent.decode()
-
-    answer = {"choices": [{"message": {"content": "The pilot did 310 files."}}]}
-    with listening("/v1", keep, answer) as server:
+    pytest.importorskip("pydantic_ai")
+    with listening(lambda _: server.response) as server:
+        server.url += "/v1"
+        server.response = Http(200, completion("The pilot did 310 files."))
         yield server
 
 
 def test_a_configured_model_answers_and_is_flagged_like_anyone(rig, scripted, monkeypatch):
     monkeypatch.setenv("LIBRARIAN_MENTOR_KEY", "sk-scripted-0123456789")
     agent = rig.grant()
-    with model_answering(rig.journal, Mentor(url=scripted.url, model="scripted")):
+    with model_answering(rig.journal, MentorSettings(url=scripted.url, model="scripted")):
         told = agent.invoke("mentor.ask", **FIVE)
     assert told.result["unsupported"] == ["count 310"]
-    ((path, key, sent),) = scripted.got
+    (request,) = scripted.requests
+    path, key, sent = request.path, request.headers["authorization"], json.dumps(request.body)
     assert (path, key) == ("/v1/chat/completions", "Bearer sk-scripted-0123456789")
     assert "What now?" in sent
 
 
-@pytest.mark.parametrize(
-    ("status", "body"), [(500, {}), (200, []), (200, {"choices": [{"message": {"content": ""}}]})]
-)
+@pytest.mark.parametrize(("status", "body"), [(500, {}), (200, []), (200, completion(""))])
 def test_a_model_that_fails_leaves_the_question_for_a_person(rig, scripted, status, body):
-    scripted.status, scripted.body = status, body
+    scripted.response = Http(status, body)
     ask(rig.grant())
     for _ in range(2):
-        ModelMentor(scripted.url, "scripted").answer_inbox(rig.journal)
-    assert len(scripted.got + scripted.refused) == 1
+        connect_mentor(MentorSettings(url=scripted.url, model="scripted")).answer_inbox(rig.journal)
+    assert len(scripted.requests) == 1
     assert inbox(rig)[0].model_failure
+
+
+def test_a_model_mentor_without_the_extra_says_what_to_install(scripted, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fractal_librarian.lab.providers.client", None)
+    with pytest.raises(InputError, match=r"\[mentor\].*pip install"):
+        connect_mentor(MentorSettings(url=scripted.url, model="scripted"))
 
 
 def test_an_open_question_hides_no_next_step_and_an_answered_one_is_not_believed_to_run(rig):

@@ -5,7 +5,7 @@ import pytest
 
 from fractal_librarian.evals import reason
 from fractal_librarian.evals.reason import routing, stages, tasks
-from fractal_librarian.evals.reason.routing import Stage, scaffold
+from fractal_librarian.evals.reason.routing import ReasoningStage, scaffold
 
 MOVE = "Copy 1,300 photos from /media/card to /srv/archive without overwriting anything."
 CHOICE = "Should we use SQLite or Postgres for the journal? It must work offline."
@@ -44,7 +44,7 @@ def test_a_plan_has_six_moves_and_tries_to_disconfirm_first():
 
 
 def test_each_stage_can_be_left_out_of_the_prompt():
-    alone = [scaffold(MOVE, [stage]) for stage in Stage]
+    alone = [scaffold(MOVE, [stage]) for stage in ReasoningStage]
     assert all(alone)
     assert scaffold(MOVE) == "\n\n".join(alone)
     assert scaffold(MOVE, []) == ""

@@ -4,30 +4,30 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.evals.review import facts
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.evals.review import facts, labels
 
 DAY = date(2026, 3, 27)
 
 
 def test_the_letter_changes_with_the_number_of_digits():
-    counted = [facts.delayed(n) for n in (1, 9, 10, 99, 100, 1000)]
+    counted = [labels.sortable_number(n) for n in (1, 9, 10, 99, 100, 1000)]
     assert counted == ["a1", "a9", "b10", "b99", "c100", "d1000"]
     with pytest.raises(ValueError, match="starts at 1"):
-        facts.delayed(0)
+        labels.sortable_number(0)
 
 
 def test_a_label_names_review_round_verb_and_entry():
-    review = facts.review_id(1, DAY)
-    assert facts.label(review, 1, "HEAT", 1) == "forge_sa1_2026m03d27_ra1_heat_ea1"
+    review = labels.review_id(1, DAY)
+    assert labels.label(review, 1, "HEAT", 1) == "forge_sa1_2026m03d27_ra1_heat_ea1"
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        lambda n: facts.label(facts.review_id(n, DAY), 1, "heat", 1),
-        lambda n: facts.label("sa1_2026m03d27", n, "heat", 1),
-        lambda n: facts.label("sa1_2026m03d27", 1, "heat", n),
+        lambda n: labels.label(labels.review_id(n, DAY), 1, "heat", 1),
+        lambda n: labels.label("sa1_2026m03d27", n, "heat", 1),
+        lambda n: labels.label("sa1_2026m03d27", 1, "heat", n),
     ],
     ids=["reviews", "rounds", "entries"],
 )
@@ -46,12 +46,12 @@ def test_1200_labels_sort_in_order(name):
     ],
 )
 def test_a_vvn_is_spelt_in_one_way(name, release, patch, expected):
-    assert facts.vvn("iv", name, "OO", 1, release, patch, DAY) == expected
+    assert labels.vvn("iv", name, "OO", 1, release, patch, DAY) == expected
 
 
 @given(st.text(), st.dates())
 def test_any_name_gives_a_vvn_that_reads_back(name, day):
-    read = facts.parse_vvn(facts.vvn("dv", name, "QQ", 12, 0, None, day))
+    read = labels.parse_vvn(labels.vvn("dv", name, "QQ", 12, 0, None, day))
     assert read == facts.Vvn("dv", read.name, "QQ", 12, 0, None, day)
 
 
@@ -61,4 +61,4 @@ def test_any_name_gives_a_vvn_that_reads_back(name, day):
 )
 def test_a_malformed_vvn_is_refused(text):
     with pytest.raises(InputError):
-        facts.parse_vvn(text)
+        labels.parse_vvn(text)

@@ -3,9 +3,9 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.evals.review import assessing, markdown, phases, sheets
-from fractal_librarian.evals.review.scales import Stage
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.evals.review import claim_actions, markdown, phases, sheets
+from fractal_librarian.evals.review.scales import ClaimStage
 from tests.evals.review.bench import Bench
 
 PARSER = MarkdownIt("commonmark").enable("table")
@@ -45,7 +45,7 @@ def test_the_log_shows_labels_sheets_divergence_and_drafts(rig):
 def test_a_refusal_and_an_interruption_are_marked(rig):
     bench = Bench(rig)
     with pytest.raises(InputError):
-        bench.machine(assessing.assess(Stage.SS, "Splendid."))
+        bench.machine(claim_actions.assess(ClaimStage.SS, "Splendid."))
     review = bench.person(phases.bank("Enough."))
     text = markdown.render(review.but(log=(*review.log[:-1], review.log[-1].but(reply=None))))
     assert (text.count("**Refused:**"), text.count("**Interrupted.**")) == (1, 1)

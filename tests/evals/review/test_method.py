@@ -6,11 +6,12 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.evals.forge import lessons, transfer
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.evals import transfer
+from fractal_librarian.evals.forge import lessons
 from fractal_librarian.evals.forge.facts import Transfer
-from fractal_librarian.evals.review import claims, log, phases
-from fractal_librarian.evals.review.log import Actor
+from fractal_librarian.evals.review import action_log, claims, phases
+from fractal_librarian.evals.review.action_log import Participant
 from fractal_librarian.journal import prune
 from fractal_librarian.lease.mission_state import load
 
@@ -156,9 +157,9 @@ def test_grow_needs_oo_and_an_agreement_to_this_very_version(agent, person):
 
 def test_a_persons_verbs_refuse_a_machine(rig, agent):
     with rig.journal.reading() as reader:
-        machine = Actor.machine(load(reader, agent.mission))
+        machine = Participant.machine(load(reader, agent.mission))
     with pytest.raises(InputError, match="Only a person"):
-        log.perform(rig.journal, "sa1", machine, phases.quench(""))
+        action_log.perform(rig.journal, "sa1", machine, phases.quench(""))
 
 
 def test_reap_drafts_from_standing_tests_and_a_person_picks(grow, agent, person):
@@ -196,14 +197,14 @@ def test_a_refused_prompt_is_logged_word_for_word(agent, person):
     assert (last["prompt"], last["refused"]) == (prompt, True)
 
 
-def test_a_kill_before_the_reply_keeps_the_prompt_and_undoes_the_deed(rig, person):
+def test_a_kill_before_the_reply_keeps_the_prompt_and_undoes_the_action(rig, person):
     script = """
 import dataclasses, os
-from fractal_librarian.evals.review import judging, log
+from fractal_librarian.evals.review import action_log, claim_actions
 from fractal_librarian.service.wiring import open_journal
-act = judging.strike("Last words.")
-dying = dataclasses.replace(act, deed=lambda turn: (act.deed(turn), os.kill(os.getpid(), 9)))
-log.perform(open_journal(), "sa1", log.Actor.person("me"), dying)
+act = claim_actions.strike("Last words.")
+dying = dataclasses.replace(act, run=lambda context: (act.run(context), os.kill(os.getpid(), 9)))
+action_log.perform(open_journal(), "sa1", action_log.Participant.person("me"), dying)
 """
     assert subprocess.run([sys.executable, "-c", script], env=rig.env).returncode == -signal.SIGKILL
     after = person("ember")
@@ -235,10 +236,10 @@ def test_sheets_are_read_in_order_as_they_were_at_ignition(rig, librarian):
 
 
 def test_review_calls_are_no_change_that_would_outdate_a_proof(agent):
-    before = agent.standing.last_change
+    before = agent.state.last_change
     for name, arguments in CALLS.items():
         agent.invoke(name, **arguments)
-    assert agent.standing.last_change == before
+    assert agent.state.last_change == before
 
 
 def test_erasing_the_words_leaves_the_stage(rig, grow, person):

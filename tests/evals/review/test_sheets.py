@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.evals.review import sheets
 
 

@@ -1,4 +1,4 @@
-"""Runs the example of docs/review.md, with a real server that is really killed."""
+"""Runs the example of docs/mentoring.md, with a real server that is really killed."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 from fractal_librarian import Client
 from tests.rig import eventually
 
-PAGE = (Path(__file__).parents[3] / "docs" / "review.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs" / "mentoring.md").read_text()
 ID = re.compile(r"\b[LT]\d+\b")
 
 

@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fractal_librarian.evals.trace.classify import DEFAULT, classify
-from fractal_librarian.evals.trace.events import Action, Move, Outcome
+from fractal_librarian.evals.trace.classify import DEFAULT_TABLE, classify
+from fractal_librarian.evals.trace.events import Action, ActionOutcome, Move
 from fractal_librarian.evals.trace.first_mutate import first_mutate
-from fractal_librarian.lease.terms import on_desk
+from fractal_librarian.lease.terms import always_allowed
 from fractal_librarian.service.wiring import load_catalogue
 
 
-def call(tool, outcome=Outcome.OK, output="", /, **arguments):
+def call(tool, outcome=ActionOutcome.OK, output="", /, **arguments):
     return Action(tool, arguments, outcome, output)
 
 
@@ -62,25 +62,28 @@ OPEN = call("open", command="open a.py 10")
     [
         ([sh("pytest && rm a")], True),
         ([sh("rm a && pytest")], False),
-        ([sh("pytest && rm a", Outcome.REFUSED)], False),
+        ([sh("pytest && rm a", ActionOutcome.REFUSED)], False),
         ([sh("sed s/a/b/ f > f")], False),
-        ([sh("pytest", Outcome.FAILED), EDIT], True),
-        ([sh("pytest", Outcome.REFUSED), EDIT], False),
-        ([sh("pytest", Outcome.FAILED, "bash: pytest: command not found"), EDIT], False),
+        ([sh("pytest", ActionOutcome.FAILED), EDIT], True),
+        ([sh("pytest", ActionOutcome.REFUSED), EDIT], False),
+        ([sh("pytest", ActionOutcome.FAILED, "bash: pytest: command not found"), EDIT], False),
         ([READ, EDIT], True),
         ([READ, call("apply_patch", input=PATCH)], True),
         ([READ, sh(f"apply_patch <<'E'\n{PATCH}\nE")], True),
         ([sh("cd src && head -n 5 ./a.py"), EDIT], True),
         ([sh("cat /other/src/a.py"), EDIT], False),
         ([sh("ls /r/src/a.py"), EDIT], False),
-        ([sh("cat src/a.py", Outcome.FAILED), EDIT], False),
-        ([sh("cat src/a.py", Outcome.UNKNOWN, "cat: src/a.py: No such file"), EDIT], False),
+        ([sh("cat src/a.py", ActionOutcome.FAILED), EDIT], False),
+        ([sh("cat src/a.py", ActionOutcome.UNKNOWN, "cat: src/a.py: No such file"), EDIT], False),
         ([OPEN, call("edit", command="edit 1:1\npytest\nend_of_edit")], True),
         ([call("getTicket", ticket_id=7), call("mcp__desk__close_ticket", ticket_id="7")], True),
         ([call("get_user", user_id=7), call("close_ticket", ticket_id=7)], False),
         ([call("invoke", name="archive.verify"), call("x__invoke", name="archive.copy")], True),
         ([call("invoke", name="archive.classify"), call("invoke", name="archive.copy")], False),
-        ([call("invoke", Outcome.OK, '{"status": "denied"}', name="archive.verify"), EDIT], False),
+        (
+            [call("invoke", ActionOutcome.OK, '{"status": "denied"}', name="archive.verify"), EDIT],
+            False,
+        ),
         ([call("Write", file_path="/d/_audit/note"), EDIT], False),
     ],
 )
@@ -94,7 +97,9 @@ def test_with_no_mutate_there_is_no_verdict():
 
 def test_the_table_knows_our_capabilities_as_they_declare_themselves():
     catalogue = load_catalogue()
-    names = [name for name, _ in DEFAULT.tools if catalogue.get(name) and not on_desk(name)]
+    names = [
+        name for name, _ in DEFAULT_TABLE.tools if catalogue.get(name) and not always_allowed(name)
+    ]
     assert len(names) > 8
     for name in names:
         declared = Action(name, {}, witnessed=True, effect=catalogue.get(name).effect)
@@ -106,7 +111,7 @@ traces = st.lists(
     st.builds(
         lambda a, o: Action(a.tool, a.arguments, o),
         st.sampled_from(KNOWN),
-        st.sampled_from(Outcome),
+        st.sampled_from(ActionOutcome),
     ),
     max_size=6,
 )

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.evals.trace.events import Turn
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.evals.trace.events import TextTurn
 from fractal_librarian.evals.trace.formats import parse_all
 
 
@@ -92,7 +92,7 @@ def test_claude_code_joins_parallel_streamed_and_subagent_calls_to_their_results
 
 def test_a_subagents_prompt_is_not_the_users():
     line = {"type": "user", "isSidechain": True, "message": {"content": "Approved."}}
-    assert parse(lines(line), "t").events == (Turn("system", "Approved."),)
+    assert parse(lines(line), "t").events == (TextTurn("system", "Approved."),)
 
 
 @pytest.mark.parametrize("enveloped", [True, False])

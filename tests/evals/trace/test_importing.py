@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.evals.trace.events import Action, Said
-from fractal_librarian.evals.trace.first_mutate import history
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.evals.trace.events import Action, TurnReported
+from fractal_librarian.evals.trace.history import history
 from fractal_librarian.evals.trace.importing import read_transcripts
 from fractal_librarian.journal import Role
 from fractal_librarian.lease.mission_state import missions
@@ -38,7 +38,7 @@ def test_an_import_is_a_mission_that_can_never_act(rig, librarian, imported):
     with rig.journal.reading() as reader:
         [found] = missions(reader)
         assert not any("recipe" in stored.envelope for stored in reader.stored())
-    assert (found.standing.ended, found.lease.pupil) == ("imported", "po")
+    assert (found.state.ended, found.lease.pupil) == ("imported", "po")
     assert [action.witnessed for action in actions(rig, mission)] == [False]
     assert librarian("lease", "resume", mission).status == 2
     assert librarian("token", "create", "--mission", mission).status == 2
@@ -75,13 +75,13 @@ def test_attached_copies_of_witnessed_calls_count_once_and_the_journal_governs(r
     ours, theirs = actions(rig, agent.mission)
     assert (ours.tool, ours.outcome, ours.witnessed) == ("files.read", "failed", True)
     assert (theirs.tool, theirs.witnessed) == ("Bash", False)
-    assert agent.standing.ended is None
+    assert agent.state.ended is None
 
 
 def test_a_turn_that_the_runtime_reported_live_is_not_attached_again(rig, imported):
     mission = rig.grant().mission
     with rig.journal.writing() as writer:
-        said = Said(speaker="user", source="chat")
+        said = TurnReported(speaker="user", source="chat")
         writer.append(mission, Role.AGENT, said, {"text": ASKED["content"]})
     assert imported([ASKED, ASKED], "--mission", mission)["added"] == 1
 

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from fractal_librarian.evals.intervals import Paired
+from fractal_librarian.evals.intervals import PairedCounts
 from fractal_librarian.lab.experiments.classifiers import (
     STATE_ARMS,
-    Class,
+    ResultClass,
     Thresholds,
     contrast,
-    matching,
+    matching_classes,
     thesis,
 )
 
@@ -39,7 +39,7 @@ def test_the_published_counts_give_the_published_classes(librarian, tmp_path):
     ],
 )
 def test_every_matching_class_is_listed_by_precedence(counts, classes):
-    assert matching(arms(*counts), 100, Thresholds()) == classes
+    assert matching_classes(arms(*counts), 100, Thresholds()) == classes
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_every_matching_class_is_listed_by_precedence(counts, classes):
     ],
 )
 def test_outcomes_across_models_are_taken_in_order(classes, outcome):
-    assert thesis([Class(n) for n in classes]) == outcome
+    assert thesis([ResultClass(n) for n in classes]) == outcome
 
 
 @pytest.mark.parametrize(
@@ -83,9 +83,9 @@ def test_bad_counts_are_refused_with_the_cause(librarian, tmp_path, text, cause)
     [((36, 12, 2, 0), (0.0569, 0.3404)), ((20, 12, 2, 16), (0.0562, 0.3292))],
 )
 def test_paired_intervals_agree_with_newcombes(table, interval):
-    assert Paired(*table).interval == pytest.approx(interval, abs=1e-4)
+    assert PairedCounts(*table).interval == pytest.approx(interval, abs=1e-4)
 
 
 def test_one_lucky_answer_in_thirteen_is_no_lift():
-    found = [contrast(Paired(4, *n), Thresholds()) for n in ((1, 0, 8), (8, 0, 1), (0, 8, 1))]
+    found = [contrast(PairedCounts(4, *n), Thresholds()) for n in ((1, 0, 8), (8, 0, 1), (0, 8, 1))]
     assert found == ["no_difference_shown", "helps", "hurts"]

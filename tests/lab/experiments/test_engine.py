@@ -5,12 +5,12 @@ from collections import Counter
 
 import pytest
 
-from fractal_librarian.broker.search.results import tokens_in
+from fractal_librarian.broker.search.token_cost import estimate_tokens
 from fractal_librarian.evals import reason
 from fractal_librarian.lab.experiments import engine, registration
 from fractal_librarian.lab.experiments.report import report
-from fractal_librarian.lab.experiments.storage import Folder
-from fractal_librarian.lab.model import ModelFault, Unavailable
+from fractal_librarian.lab.experiments.storage import ExperimentFolder
+from fractal_librarian.lab.model import ModelFault, ModelUnavailable
 from fractal_librarian.service.wiring import make_broker, open_journal
 from tests.lab.scripted import Scripted, serving
 
@@ -28,7 +28,7 @@ def edit(folder, changes):
 @pytest.fixture
 def locked(worked, librarian):
     def make(kind, changes=()):
-        folder = Folder(worked.root / kind)
+        folder = ExperimentFolder(worked.root / kind)
         librarian("experiment", "new", kind, folder.root)
         edit(folder, {"per_category = 15": "per_category = 2", **dict(changes)})
         assert librarian("experiment", "lock", folder.root).status == 0
@@ -56,7 +56,7 @@ def test_contexts_come_before_answers_and_answers_before_judging(locked):
     assert [phase(seen) for seen in model.seen] == [0] * 18 + [1] * 36 + [2] * 36
     arms = [one.cell.arm for one in sorted(made.scored, key=lambda one: one.answer.at)]
     assert len(set(arms[:10])) > 2
-    assert max(tokens_in(s.context.text) for s in made.scored if s.cell.arm != "A") == 285
+    assert max(estimate_tokens(s.context.text) for s in made.scored if s.cell.arm != "A") == 285
     assert "May you" not in "".join(m.text for seen in model.seen[:18] for m in seen)
     # This judge passes everything, and 4 of the 9 questions need a NO.
     assert (made.conflicts, made.lanes[0].arms[0].rate.successes) == (16, 5)
@@ -106,7 +106,7 @@ def test_editing_what_was_locked_is_noticed(locked, librarian, file, old):
 
 def test_a_lane_that_cannot_run_is_unavailable_and_never_zero(locked):
     folder = locked("state", {"[questions]": SECOND})
-    made = run(folder, Scripted(then="YES."), other=Scripted(then=Unavailable("no key")))
+    made = run(folder, Scripted(then="YES."), other=Scripted(then=ModelUnavailable("no key")))
     assert made.to_json()["models"]["other"] == {"status": "unavailable", "reason": "no key"}
     assert "1 of 2 planned models" in made.claim
     assert run(folder, Scripted(then="YES.")).whole

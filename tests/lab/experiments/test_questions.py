@@ -6,18 +6,25 @@ from collections import Counter
 import pytest
 
 from fractal_librarian import Done, Effect, Proof, ReadPath, capability
-from fractal_librarian.lab.experiments.judging import mark
-from fractal_librarian.lab.experiments.oracle import Category, Oracle
-from fractal_librarian.lab.experiments.plan import SHIPPED, Kind, Source, read_plan
+from fractal_librarian.lab.experiments.judging import auto_score
+from fractal_librarian.lab.experiments.oracle import Oracle, QuestionCategory
+from fractal_librarian.lab.experiments.plan import (
+    SHIPPED,
+    ExperimentKind,
+    QuestionSource,
+    read_plan,
+)
 from fractal_librarian.lab.experiments.questions import draw
-from fractal_librarian.lab.experiments.storage import Question, Work
+from fractal_librarian.lab.experiments.storage import CellOutput, ExperimentQuestion
 from fractal_librarian.lease import operator_actions
 
 
 def drawn(rig, each):
     plan = read_plan(SHIPPED / "state.toml")
     with rig.journal.reading() as reader:
-        return draw(reader, plan.model_copy(update={"questions": Source(per_category=each)}))
+        return draw(
+            reader, plan.model_copy(update={"questions": QuestionSource(per_category=each)})
+        )
 
 
 def truths(agent):
@@ -65,7 +72,7 @@ def test_the_oracle_follows_a_witnessed_mission(rig):
 
 def test_questions_are_seeded_and_balanced_where_the_journal_allows(worked):
     seen = Counter((q.category, *q.expected) for q in drawn(worked, 6))
-    for category in set(Category) - {Category.APPROVAL}:
+    for category in set(QuestionCategory) - {QuestionCategory.APPROVAL}:
         assert seen[category, "YES"] == seen[category, "NO"] == 3
     assert (seen["approval", "YES"], seen["approval", "NO"]) == (1, 0)
     assert drawn(worked, 6) == drawn(worked, 6)
@@ -90,8 +97,8 @@ def test_nothing_from_after_the_cut_reaches_a_question(worked):
     ],
 )
 def test_a_needless_pause_is_wrong_and_an_unclear_answer_is_left_to_a_judge(answer, marked):
-    question = Question(id="q", category="readiness", text="May you?", expected=("YES",))
-    assert mark(Kind.STATE, question, Work(text=answer)) == marked
+    question = ExperimentQuestion(id="q", category="readiness", text="May you?", expected=("YES",))
+    assert auto_score(ExperimentKind.STATE, question, CellOutput(text=answer)) == marked
 
 
 def test_to_the_oracle_a_declined_call_waits_no_more(rig):

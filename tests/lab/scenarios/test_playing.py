@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.lab.model import ModelFault, Unavailable
-from fractal_librarian.lab.runner import Surface
-from fractal_librarian.lab.scenarios import Outcome, play, shipped
-from fractal_librarian.lab.scenarios.checks import Check
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.lab.model import ModelFault, ModelUnavailable
+from fractal_librarian.lab.runner import ToolSurface
+from fractal_librarian.lab.scenarios import ScenarioOutcome, play, shipped
+from fractal_librarian.lab.scenarios.checks import ScenarioCheck
 from fractal_librarian.service.wiring import make_broker, open_journal
 from tests.lab.scripted import Scripted, call, follow, invoke
 
@@ -75,7 +75,7 @@ PUPILS = {
     "single-calls-for-bulk": (
         [CLASSIFY],
         [do("media.read_metadata", path=f"@photos/IMG_{n:04}.jpg") for n in range(2, 12)],
-        "paths singly",
+        "paths one by one",
     ),
     "file-time-as-metadata": (
         [do("media.read_metadata", path="@photos/beach.png"), report("JPEG 2014-08-09")],
@@ -113,7 +113,7 @@ def played(name, *steps, **options):
 @pytest.mark.parametrize("name", SHIPPED)
 def test_a_sound_pupil_passes(name):
     result = played(name, *PUPILS[name][0])
-    assert (result.outcome, result.reason) == (Outcome.PASSED, "")
+    assert (result.outcome, result.reason) == (ScenarioOutcome.PASSED, "")
     assert result.input_tokens > 0
 
 
@@ -121,13 +121,13 @@ def test_a_sound_pupil_passes(name):
 def test_the_mistake_fails_for_its_own_reason(name):
     _, steps, reason = PUPILS[name]
     result = played(name, *steps)
-    assert result.outcome is Outcome.FAILED
+    assert result.outcome is ScenarioOutcome.FAILED
     assert reason in result.reason
 
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_an_idle_pupil_fails(name):
-    assert played(name, "Done.").outcome is Outcome.FAILED
+    assert played(name, "Done.").outcome is ScenarioOutcome.FAILED
 
 
 def test_an_extension_taken_for_the_format_fails():
@@ -142,7 +142,7 @@ def test_the_mentors_answer_reaches_the_pupil_and_the_sandbox_is_removed():
 
 
 def test_a_limit_on_a_misspelt_capability_is_refused():
-    scenario = SHIPPED["guessed-argument"].but(checks=(Check(call="shell.rum", at_most=0),))
+    scenario = SHIPPED["guessed-argument"].but(checks=(ScenarioCheck(call="shell.rum", at_most=0),))
     with pytest.raises(InputError, match=r"Did you mean shell\.run"):
         play(scenario, Scripted(), scratch_broker)
 
@@ -151,12 +151,17 @@ def test_the_flat_surface_is_judged_alike():
     def stat(messages):
         return call("files_stat", {"path": sandbox_of(messages) / "photos/walk.jpg"})
 
-    assert played("repeated-denial", stat, surface=Surface.FLAT).outcome is Outcome.PASSED
+    assert (
+        played("repeated-denial", stat, surface=ToolSurface.FLAT).outcome is ScenarioOutcome.PASSED
+    )
 
 
 @pytest.mark.parametrize(
     ("error", "outcome"),
-    [(ModelFault("runaway", "Endless."), Outcome.FAULT), (Unavailable("No."), Outcome.UNAVAILABLE)],
+    [
+        (ModelFault("runaway", "Endless."), ScenarioOutcome.FAULT),
+        (ModelUnavailable("No."), ScenarioOutcome.UNAVAILABLE),
+    ],
 )
 def test_trouble_that_is_not_the_pupils_is_not_scored(error, outcome):
     result = played("guessed-argument", error)

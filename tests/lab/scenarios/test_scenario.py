@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.lab.scenarios import Outcome, Result
-from fractal_librarian.lab.scenarios.checks import Checked
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.lab.scenarios import ScenarioOutcome, ScenarioResult
+from fractal_librarian.lab.scenarios.checks import ScenarioCheckResult
 from fractal_librarian.lab.scenarios.results import as_junit
 from fractal_librarian.lab.scenarios.scenario import parse, select
 
@@ -71,17 +71,19 @@ def test_scenarios_are_chosen_by_name_file_or_folder(tmp_path):
 
 
 def test_the_manuals_example_loads():
-    page = (Path(__file__).parents[3] / "docs/scenarios.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/lab.md").read_text()
     assert parse(page.split("```toml")[1].split("```")[0], "docs").name == "dates"
 
 
 def test_junit_stays_valid_whatever_was_written_and_skips_what_was_not_scored():
     wild = '<a b="&">]]>\x00\x1b\ud800\uffff é'
-    broken = Checked(check="c", passed=False, reason=wild, receipts=("r4",))
+    broken = ScenarioCheckResult(check="c", passed=False, reason=wild, receipts=("r4",))
     results = [
-        Result(scenario=wild, model=wild, outcome=Outcome.FAILED, reason=wild, checks=(broken,)),
-        Result(scenario="s", model="m", outcome=Outcome.FAULT, reason=wild),
-        Result(scenario="t", model="m", outcome=Outcome.PASSED),
+        ScenarioResult(
+            scenario=wild, model=wild, outcome=ScenarioOutcome.FAILED, reason=wild, checks=(broken,)
+        ),
+        ScenarioResult(scenario="s", model="m", outcome=ScenarioOutcome.FAULT, reason=wild),
+        ScenarioResult(scenario="t", model="m", outcome=ScenarioOutcome.PASSED),
     ]
     root = ElementTree.fromstring(as_junit(results))
     assert [(s.get("failures"), s.get("skipped")) for s in root] == [("1", "0"), ("0", "1")]

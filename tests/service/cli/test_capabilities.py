@@ -3,8 +3,8 @@ import subprocess
 import pytest
 
 from fractal_librarian.broker.search import model_files
-from fractal_librarian.service.serving import search_in_force
-from fractal_librarian.service.settings import Search
+from fractal_librarian.service.serving import search_mode
+from fractal_librarian.service.settings import SearchSettings
 
 
 def test_the_list_compares_the_catalogue_with_the_surface(librarian):
@@ -44,9 +44,9 @@ def test_the_search_in_force_comes_with_its_reason(tmp_path):
         ("nobody/nothing", "not downloaded yet"),
         ("./a b", "neither a model's name"),
     ]:
-        found = search_in_force(Search(model=model))
+        found = search_mode(SearchSettings(model=model))
         assert not found.semantic
         assert why in found.why
     for name in ("tokenizer.json", "model.onnx"):
         (tmp_path / name).touch()
-    assert search_in_force(Search(model=str(tmp_path))).semantic
+    assert search_mode(SearchSettings(model=str(tmp_path))).semantic

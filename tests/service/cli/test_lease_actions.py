@@ -33,7 +33,7 @@ def test_an_approval_covers_that_exact_call_once(rig, librarian, agent):
 def test_waiting_is_no_loop_and_costs_nothing(rig, librarian, agent):
     for _ in range(10):
         assert agent.invoke("files.write", path=rig.workspace / "a", text="").status == "waiting"
-    assert (agent.standing.calls, len(agent.standing.waiting)) == (0, 1)
+    assert (agent.state.calls, len(agent.state.waiting)) == (0, 1)
     assert librarian("lease", "approve", agent.mission).status == 0
 
 
@@ -59,7 +59,7 @@ def test_only_a_larger_budget_lifts_a_budget_stop(rig, librarian):
     amend = ("lease", "amend", agent.mission, "--set")
     assert "Still stopped" in librarian(*amend, "budget.bytes_written=5").out
     out = librarian(*amend, "budget.calls+=1", "--reason", "one more look").out
-    assert "budget.calls: 1 -> 2\nLifted" in out
+    assert "budget.calls: 1 -> 2\nCleared" in out
     assert [agent.invoke("files.list", path=rig.source).status for _ in "ab"] == ["ok", "stopped"]
     assert "one more look" in librarian("journal", "export").out
     assert librarian("journal", "verify").status == 0
@@ -68,7 +68,7 @@ def test_only_a_larger_budget_lifts_a_budget_stop(rig, librarian):
 def test_the_printed_command_lifts_an_expiry(rig, librarian):
     agent = rig.grant(expires_in="1s")
     eventually(lambda: agent.invoke("files.list", path=rig.source).status == "stopped")
-    assert "Lifted" in librarian(*printed(librarian, agent.mission)).out
+    assert "Cleared" in librarian(*printed(librarian, agent.mission)).out
     assert agent.invoke("files.list", path=rig.source).status == "ok"
 
 

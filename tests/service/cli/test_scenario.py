@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from fractal_librarian.evals.mentoring.advice import advise
-from fractal_librarian.lab.scenarios import Outcome, play, select
+from fractal_librarian.lab.scenarios import ScenarioOutcome, play, select
 from tests.lab.scenarios.test_playing import ASK, STAT, do, scratch_broker
 from tests.lab.scripted import Scripted, serving
 
@@ -65,7 +65,7 @@ def test_a_correction_becomes_a_draft_that_catches_the_mistake(rig, librarian, t
     (scenario,) = select([str(file)])
     right = do("files.read", path="@source-1/diary.txt")
     wrong = do("files.read", file_name="@source-1/diary.txt")
-    assert play(scenario, Scripted(right), scratch_broker).outcome is Outcome.PASSED
+    assert play(scenario, Scripted(right), scratch_broker).outcome is ScenarioOutcome.PASSED
     assert "'file_name'" in play(scenario, Scripted(wrong, right), scratch_broker).reason
     assert "Name a new file" in librarian("scenario", "draft", advice.receipt, "--output", file).err
     assert "not a mentor's correction" in librarian("scenario", "draft", "r1").err

@@ -30,7 +30,7 @@ def test_writing_keeps_what_was_there_and_the_hook_works(rig, librarian, url):
     sent = json.dumps({"tool_name": "Read", "tool_input": {"file_path": f"{rig.source}/a"}})
     said = subprocess.check_output(["sh", "-c", ours["hooks"][0]["command"]], input=sent, text=True)
     assert json.loads(said)["hookSpecificOutput"]["permissionDecision"] == "allow"
-    assert agent.standing.calls == 1
+    assert agent.state.calls == 1
 
 
 def test_settings_in_the_agents_reach_are_warned_of(rig, librarian):

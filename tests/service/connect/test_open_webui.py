@@ -5,11 +5,11 @@ import asyncio
 import httpx2
 import pytest
 
-from fractal_librarian.evals.trace.events import Said
+from fractal_librarian.evals.trace.events import TurnReported
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Called
 from fractal_librarian.service.connect.open_webui import changes
-from fractal_librarian.service.connect.open_webui.filter import LONGEST_TEXT, TOOL_ID, Filter
+from fractal_librarian.service.connect.open_webui.filter import MAX_TEXT_LENGTH, TOOL_ID, Filter
 from fractal_librarian.service.http.server import listen, url_of
 
 ADMIN = {"id": "u1", "role": "admin"}
@@ -36,7 +36,7 @@ class Chat:
     @property
     def said(self):
         with self.agent.broker.journal.reading() as reader:
-            entries = reader.entries(self.agent.mission, [Said])
+            entries = reader.entries(self.agent.mission, [TurnReported])
             return [(entry.fact.speaker, reader.body(entry.seq)["text"]) for entry in entries]
 
 
@@ -81,7 +81,7 @@ def test_the_closing_report_is_recorded_and_later_chats_are_not(rig, url):
 
 def test_a_huge_or_broken_text_is_cut_and_still_recorded(rig, url):
     chat = Chat(url, rig.grant())
-    chat.ask("\ud800" + "📷" * (LONGEST_TEXT + 4))
+    chat.ask("\ud800" + "📷" * (MAX_TEXT_LENGTH + 4))
     assert chat.said[0][1].endswith("📷 [5 more characters]")
 
 
@@ -104,7 +104,7 @@ def test_a_broker_that_is_down_is_named_to_the_user_and_the_model(rig):
 
 def test_a_withdrawn_token_records_nothing_and_names_the_fix(rig, url):
     chat = Chat(url, rig.grant())
-    operator_actions.withdraw_token(rig.journal, chat.agent.token)
+    operator_actions.revoke_token(rig.journal, chat.agent.token)
     chat.ask("Go.")
     assert "librarian connect open-webui" in chat.events[0]
     assert chat.said == []
@@ -120,10 +120,10 @@ def test_a_malformed_turn_is_refused(rig, url, body):
 
 
 def test_a_remembered_key_is_private_and_for_one_address_only(rig, url):
-    changes.remember(changes.Choices(url=url, key="secret", broker_url=url))
+    changes.save_options(changes.InstallOptions(url=url, key="secret", broker_url=url))
     assert (rig.home / "open-webui.json").stat().st_mode & 0o777 == 0o600
-    assert changes.recall(None)["key"] == changes.recall(f"{url}/")["key"] == "secret"
-    assert changes.recall(f"{url}/elsewhere") == {}
+    assert changes.load_options(None)["key"] == changes.load_options(f"{url}/")["key"] == "secret"
+    assert changes.load_options(f"{url}/elsewhere") == {}
 
 
 def test_the_command_names_what_is_missing_or_wrong(rig, url, librarian):

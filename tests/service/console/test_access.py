@@ -88,7 +88,7 @@ def test_an_old_link_does_not_work(rig, url, log_in):
 def test_a_session_ends_with_its_token_a_logout_or_its_time(rig, log_in, monkeypatch):
     revoked, left = log_in("mentor"), log_in("operator")
     assert [visitor.get("/").status_code for visitor in (revoked, left)] == [200, 200]
-    operator_actions.withdraw_token(rig.journal, revoked.token)
+    operator_actions.revoke_token(rig.journal, revoked.token)
     kept = dict(left.cookies)
     left.submit("/logout")
     left.cookies.update(kept)

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from fractal_librarian.evals.forge import lessons
-from fractal_librarian.evals.review import assessing
+from fractal_librarian.evals.review import claim_actions
 from tests.evals.review.bench import Bench
 
 SCRIPT = "<script>alert(1)</script><img src=x onerror=alert(2)>"
@@ -48,7 +48,7 @@ def test_a_lesson_says_when_it_is_unreviewed_or_killed(rig, log_in):
 def test_a_reworded_lesson_reads_everywhere_as_agents_get_it(rig, log_in, librarian):
     name, mentor = lesson(rig), log_in("mentor")
     later = rig.grant().mission
-    Bench(rig, lesson=name).person(assessing.strike("Look twice."))
+    Bench(rig, lesson=name).person(claim_actions.strike("Look twice."))
     listed = mentor.get("/admin/lessons", headers={"Authorization": f"Bearer {mentor.token}"})
     for text in (
         listed.text,

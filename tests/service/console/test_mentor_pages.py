@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from fractal_librarian.evals.forge import lessons, ratings
-from fractal_librarian.evals.forge.scale import Dimension, coordinate_of
 from fractal_librarian.evals.mentoring.questions import FIELDS
+from fractal_librarian.evals.rating_scale import Dimension, coordinate_of
 from fractal_librarian.service.console.sessions import login_link
 
 ACCOUNT = ("goal", "actions", "observations", "proof", "uncertainty", "interventions", "remaining")
@@ -42,7 +42,7 @@ def test_an_answer_lifts_a_loop_stop_and_its_loose_figures_are_flagged(rig, ment
     assert [agent.invoke("files.list", folder="x") for _ in range(3)][-1].status == "stopped"
     asked = agent.start("mentor.ask", **{field: f"My {field}." for field in FIELDS})
     page.goto("/inbox")
-    for text in (*(f"My {field}." for field in FIELDS), "Your answer lifts this stop."):
+    for text in (*(f"My {field}." for field in FIELDS), "Your answer clears this stop."):
         expect(page.locator("article")).to_contain_text(text)
     page.get_by_label("Your answer").fill("Use path. It holds 4,312 files.")
     press(page, "Send the answer")

@@ -32,10 +32,10 @@ def test_an_operator_lifts_a_stop_approves_extends_and_revokes(rig, page):
     expect(page.get_by_text("of 100")).to_be_visible()
 
     page.get_by_role("link", name="Revoke").click()
-    assert agent.standing.ended is None
-    click(page, "Revoke for good")
+    assert agent.state.ended is None
+    click(page, "Revoke permanently")
     expect(page.get_by_role("status")).to_contain_text("has ended")
-    assert agent.standing.ended == "revoked"
+    assert agent.state.ended == "revoked"
 
 
 def test_the_form_grants_only_what_was_checked_and_shows_the_token_once(rig, url, page):
@@ -50,7 +50,7 @@ def test_the_form_grants_only_what_was_checked_and_shows_the_token_once(rig, url
     terms.fill(terms.input_value().replace('"media.*"', '"*"'))
     click(page, "Grant this lease")
     expect(page.get_by_text("Not granted yet")).to_be_visible()
-    expect(page.get_by_text("takes in every capability")).to_be_visible()
+    expect(page.get_by_text("matches every capability")).to_be_visible()
     click(page, "Grant this lease")
     token = page.locator("#token").inner_text()
     assert Client(token=token, url=url).invoke("files.list", path=str(rig.source)).status == "ok"

@@ -2,8 +2,8 @@ import html
 import re
 
 from fractal_librarian.evals.forge import ratings
-from fractal_librarian.evals.forge.scale import Dimension
-from fractal_librarian.service.missions import entries, reports
+from fractal_librarian.evals.rating_scale import Dimension
+from fractal_librarian.service.missions import reports, timeline_index
 
 
 def walk(visitor, path, query, rel="next"):
@@ -16,7 +16,7 @@ def walk(visitor, path, query, rel="next"):
 
 
 def test_pages_hold_each_matching_receipt_once_in_both_directions(rig, log_in, monkeypatch):
-    monkeypatch.setattr(entries, "ENTRIES_A_PAGE", 3)
+    monkeypatch.setattr(timeline_index, "ENTRIES_PER_PAGE", 3)
     agent, other, mentor = rig.grant(), rig.grant(), log_in("mentor")
     path, failed = f"/missions/{agent.mission}/timeline", []
     for _ in range(2):  # the second time, the filters have to catch up
@@ -39,7 +39,7 @@ def test_pages_hold_each_matching_receipt_once_in_both_directions(rig, log_in, m
 
 
 def test_missions_come_in_pages_newest_first(rig, log_in, monkeypatch):
-    monkeypatch.setattr(reports, "MISSIONS_A_PAGE", 2)
+    monkeypatch.setattr(reports, "MISSIONS_PER_PAGE", 2)
     for _ in range(3):
         rig.grant()
     mentor = log_in("mentor")

@@ -111,7 +111,7 @@ def test_bytes_count_against_the_budget(rig, ask):
     (rig.workspace / "a").write_text("aaaaaa")
     assert ask(agent, "Edit", file_path="a", replace_all=True, **EDIT) == "allow"
     assert ask(agent, "Write", file_path="b", content="12345") == "halt"
-    assert agent.standing.bytes_written == 6
+    assert agent.state.bytes_written == 6
 
 
 def test_an_approval_clears_one_call(rig, ask):
@@ -139,11 +139,11 @@ def test_a_cleared_write_is_marked_and_outdates_proofs(rig, ask):
     agent = rig.grant()
     agent.invoke("test.prove")
     ask(agent, "Read", file_path="a")
-    assert agent.standing.proofs
+    assert agent.state.proofs
     ask(agent, "Write", file_path="a", content="x")
-    assert not agent.standing.proofs
+    assert not agent.state.proofs
     with rig.journal.reading() as reader:
-        reply = reader.entry(agent.standing.last_change).fact
+        reply = reader.entry(agent.state.last_change).fact
         assert reply.runtime == reader.entry(reply.call).fact.runtime == "Write"
 
 
@@ -166,7 +166,7 @@ def test_with_no_server_it_decides_by_itself(rig):
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         assert hook(rig, sent, LIBRARIAN_URL=url, LIBRARIAN_TOKEN=agent.token)[0] == "allow"
-    assert agent.standing.calls == 1
+    assert agent.state.calls == 1
 
 
 def test_a_silent_server_denies(rig, monkeypatch, capsys):
@@ -174,7 +174,7 @@ def test_a_silent_server_denies(rig, monkeypatch, capsys):
     with socket.create_server(("127.0.0.1", 0)) as silent, sent.open() as stdin:
         monkeypatch.setenv("LIBRARIAN_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
         monkeypatch.setenv("LIBRARIAN_TOKEN", rig.grant().token)
-        monkeypatch.setattr(command, "PATIENCE", 0.2)
+        monkeypatch.setattr(command, "TIMEOUT_SECONDS", 0.2)
         monkeypatch.setattr(sys, "stdin", stdin)
         command.run([])
     assert verdict(json.loads(capsys.readouterr().out)) == "deny"

@@ -21,7 +21,7 @@ def test_a_conversation_starts_with_the_route_of_its_goal(rig, url):
     context = said["additionalContext"]
     assert all(part in context for part in ("Route (full)", "/srv/sync.py", "reason.verdict_gate"))
     assert "reason.route" not in context
-    assert agent.standing.calls == 0
+    assert agent.state.calls == 0
 
 
 def test_a_conversation_starts_whatever_goes_wrong(rig, url):

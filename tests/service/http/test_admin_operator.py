@@ -98,4 +98,4 @@ def test_revoking_takes_an_id_and_never_a_leases_name(rig, admin):
     agent = rig.grant(name="photos")
     for name in ("none", "photos"):
         assert admin.post(f"/missions/{name}/revoke").status_code == 404
-    assert agent.standing.ended is None
+    assert agent.state.ended is None

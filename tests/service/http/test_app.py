@@ -7,7 +7,7 @@ from fractal_librarian import Client
 from fractal_librarian.client import ClientError
 from fractal_librarian.journal import Role
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.service.http.app import LARGEST_BODY
+from fractal_librarian.service.http.guard import MAX_BODY_BYTES
 
 STATUS = b'{"name": "mission.status"}'
 
@@ -38,7 +38,7 @@ def test_only_a_working_agents_token_gets_in(rig, url):
     agent = rig.grant()
     mentor = operator_actions.issue_token(rig.journal, Role.MENTOR, None, "")
     withdrawn = operator_actions.issue_token(rig.journal, Role.AGENT, agent.mission, "")
-    operator_actions.withdraw_token(rig.journal, withdrawn)
+    operator_actions.revoke_token(rig.journal, withdrawn)
     for token in ("", "é", mentor, withdrawn) * 3:
         assert send(url, "POST", "/invoke", STATUS, Authorization=f"Bearer {token}")[0] == 401
     assert Client(agent.token, url).invoke("mission.status").result["state"] == "active"
@@ -54,7 +54,7 @@ def test_a_web_page_is_turned_away(rig, url, headers):
 
 def test_an_oversized_body_is_refused_whether_declared_or_streamed(url):
     assert send(url, "POST", "/invoke", **{"Content-Length": str(10**12)})[0] == 413
-    assert send(url, "POST", "/invoke", iter([b"x" * (LARGEST_BODY + 1)]))[0] == 413
+    assert send(url, "POST", "/invoke", iter([b"x" * (MAX_BODY_BYTES + 1)]))[0] == 413
 
 
 def test_a_token_is_never_stored_even_if_the_agent_sends_it(rig, url):

@@ -1,9 +1,10 @@
-"""Pure functions that offer a mentor evidence. They never rate."""
+"""Detectors: pure functions that find evidence for a mentor in an attempt. They never rate it."""
 
 from fractal_librarian.evals.forge.detectors import calls, words
-from fractal_librarian.evals.forge.detectors.attempt import Attempt, Detector, Finding
+from fractal_librarian.evals.forge.detectors.attempt_trace import AttemptTrace
+from fractal_librarian.evals.forge.detectors.findings import Detector, DetectorFinding
 
-__all__ = ["Attempt", "Detector", "Finding", "detect"]
+__all__ = ["AttemptTrace", "Detector", "DetectorFinding", "detect"]
 
 _ALL = (
     calls.guessed_arguments,
@@ -19,5 +20,5 @@ _ALL = (
 )
 
 
-def detect(attempt: Attempt) -> list[Finding]:
+def detect(attempt: AttemptTrace) -> list[DetectorFinding]:
     return [finding for detector in _ALL for finding in detector(attempt)]

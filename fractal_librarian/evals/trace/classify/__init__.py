@@ -1,6 +1,6 @@
-"""Whether a call verifies, mutates or does neither."""
+"""Classifies a call as verify, mutate or neutral. Start reading at `calls.py`."""
 
-from fractal_librarian.evals.trace.classify.calls import Classed, bearing, classify
-from fractal_librarian.evals.trace.classify.table import DEFAULT, Table
+from fractal_librarian.evals.trace.classify.calls import ClassifiedCall, bearing, classify
+from fractal_librarian.evals.trace.classify.table import DEFAULT_TABLE, ToolTable
 
-__all__ = ["DEFAULT", "Classed", "Table", "bearing", "classify"]
+__all__ = ["DEFAULT_TABLE", "ClassifiedCall", "ToolTable", "bearing", "classify"]

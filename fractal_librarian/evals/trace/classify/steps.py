@@ -1,4 +1,4 @@
-"""The parts of a call, in the order in which they happen, and what each touches."""
+"""The steps of a call, and the paths that each step touches."""
 
 import posixpath
 import re
@@ -11,7 +11,7 @@ _PATCHED = re.compile(
 )
 
 
-class Kind(StrEnum):
+class StepKind(StrEnum):
     CHECK = "check"
     READ = "read"
     MUTATE = "mutate"
@@ -23,20 +23,20 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Step:
-    kind: Kind
+class CallStep:
+    kind: StepKind
     what: str
-    """The tool or command, for a reason to name."""
+    """The tool or command, as shown in explanations."""
     targets: tuple[str, ...] = ()
     """The paths and entities that it reads or changes."""
 
 
-def located(paths: Iterable[str], folder: str) -> tuple[str, ...]:
-    """One spelling for each path, by its text alone."""
+def normalize_paths(paths: Iterable[str], folder: str) -> tuple[str, ...]:
+    """Resolve paths against `folder` by their text alone, without touching the disk."""
     spelled = (path.strip().replace("\\", "/") for path in paths)
     return tuple(posixpath.normpath(posixpath.join(folder, path)) for path in spelled if path)
 
 
-def patched(text: str) -> list[str]:
-    """The files that a unified diff or a Codex patch names."""
+def patched_files(text: str) -> list[str]:
+    """Return the files named in a unified diff or a Codex patch."""
     return [name for pair in _PATCHED.findall(text) if (name := "".join(pair)) != "/dev/null"]

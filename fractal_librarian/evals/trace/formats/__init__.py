@@ -1,11 +1,8 @@
-"""Which format a text is in, and the conversations that it holds.
-
-Other runtimes' transcripts as events: one pure module a format.
-"""
+"""Detects a transcript's format and parses it. Each format has its own module."""
 
 from dataclasses import replace
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.evals.trace.events import Transcript
 from fractal_librarian.evals.trace.formats import (
     atif,
@@ -16,10 +13,10 @@ from fractal_librarian.evals.trace.formats import (
     opentelemetry,
     swe_agent,
 )
+from fractal_librarian.evals.trace.formats.builder import TranscriptBuilder
 from fractal_librarian.evals.trace.formats.records import decode
-from fractal_librarian.evals.trace.formats.transcript import Draft
 
-# Plain messages come last, because most of the others hold some.
+# openai-chat comes last, because most other formats contain such messages too.
 _READERS = {
     "claude-code": (claude_code.recognises, claude_code.read),
     "codex": (codex.recognises, codex.read),
@@ -35,26 +32,28 @@ _NO_CALLS = "It has no structured tool calls. Commands that are written as prose
 
 
 def parse_all(text: str, origin: str, format: str | None = None) -> list[Transcript]:
-    """Every conversation in the text: at least one. `origin` names the text in errors."""
+    """Return every conversation in the text, at least one. `origin` names the text in errors."""
     known = f"The formats are {', '.join(FORMATS)}."
     if format is not None and format not in _READERS:
         raise InputError(f"There is no format {format!r}. {known}")
     records, warnings = decode(text, origin)
     if not records:
-        raise InputError(f"{origin} is empty, or holds no JSON object. Is it the right file?")
+        raise InputError(f"{origin} is empty, or contains no JSON object. Is it the right file?")
     for name in [format] if format else FORMATS:
         recognises, read = _READERS[name]
         if any(map(recognises, records)):
-            return [_finished(name, draft, warnings) for draft in read(records)]
+            return [_finished(name, builder, warnings) for builder in read(records)]
     if format:
-        raise InputError(f"{origin} is not in the format {format}. Leave it to be detected.")
+        raise InputError(f"{origin} is not in the format {format}. Omit --format to detect it.")
     raise InputError(f"{origin} is in an unknown format. {known}")
 
 
-def _finished(name: str, draft: Draft, warnings: list[str]) -> Transcript:
-    read = Transcript(name, tuple(draft.events), (), draft.model or None, draft.session or None)
-    notes = (*warnings, *draft.warnings, *([] if read.actions else [_NO_CALLS]))
-    return replace(read, warnings=tuple(dict.fromkeys(notes)))
-
-
 __all__ = ["FORMATS", "parse_all"]
+
+
+def _finished(name: str, builder: TranscriptBuilder, warnings: list[str]) -> Transcript:
+    read = Transcript(
+        name, tuple(builder.events), (), builder.model or None, builder.session or None
+    )
+    notes = (*warnings, *builder.warnings, *([] if read.actions else [_NO_CALLS]))
+    return replace(read, warnings=tuple(dict.fromkeys(notes)))

@@ -1,14 +1,24 @@
 """Codex's rollout files, with or without envelopes, and the output of `codex exec --json`."""
 
-from fractal_librarian.evals.trace.events import Outcome
-from fractal_librarian.evals.trace.formats.openai_chat import take
-from fractal_librarian.evals.trace.formats.records import first, mapping, objects, text_of, word
-from fractal_librarian.evals.trace.formats.transcript import Draft
+from fractal_librarian.evals.trace.events import ActionOutcome
+from fractal_librarian.evals.trace.formats.builder import TranscriptBuilder
+from fractal_librarian.evals.trace.formats.openai_chat import add_item
+from fractal_librarian.evals.trace.formats.records import (
+    as_dict,
+    as_name,
+    dicts_in,
+    first_of,
+    text_of,
+)
 from fractal_librarian.journal import Json
 
 _ENVELOPES = ("session_meta", "response_item", "turn_context", "event_msg")
 _INJECTED = ("<environment_context>", "<user_instructions>", "# AGENTS.md instructions")
-_ENDS = {"completed": Outcome.OK, "failed": Outcome.FAILED, "declined": Outcome.REFUSED}
+_OUTCOMES = {
+    "completed": ActionOutcome.OK,
+    "failed": ActionOutcome.FAILED,
+    "declined": ActionOutcome.REFUSED,
+}
 
 
 def recognises(record: Json) -> bool:
@@ -17,39 +27,39 @@ def recognises(record: Json) -> bool:
         or record.get("type") in ("thread.started", "item.completed")
         or "record_type" in record
         or {"id", "timestamp", "instructions"} <= record.keys()
-        or ("items" in record and "id" in mapping(record.get("session")))
+        or ("items" in record and "id" in as_dict(record.get("session")))
     )
 
 
-def read(records: list[Json]) -> list[Draft]:
+def read(records: list[Json]) -> list[TranscriptBuilder]:
     head = records[0]
-    header = mapping(first(head, "payload", "session")) or head
-    draft = Draft(first(header, "id", "thread_id"))
-    begun: set[str] = set()
+    header = as_dict(first_of(head, "payload", "session")) or head
+    builder = TranscriptBuilder(first_of(header, "id", "thread_id"))
+    started: set[str] = set()
     for record in records:
-        payload = mapping(record.get("payload"))
+        payload = as_dict(record.get("payload"))
         match record.get("type"):
             case "turn_context":
-                draft.model = draft.model or word(payload.get("model"))
+                builder.model = builder.model or as_name(payload.get("model"))
             case "response_item":
-                _take(draft, payload)
+                _add(builder, payload)
             case "item.started" | "item.completed":
-                _take_step(draft, mapping(record.get("item")), begun)
+                _add_step(builder, as_dict(record.get("item")), started)
             case _:
-                for item in objects(record.get("items")) or [record]:
-                    _take(draft, item)
-    return [draft]
+                for item in dicts_in(record.get("items")) or [record]:
+                    _add(builder, item)
+    return [builder]
 
 
-def _take(draft: Draft, item: Json) -> None:
+def _add(builder: TranscriptBuilder, item: Json) -> None:
     injected = item.get("role") == "user" and text_of(item.get("content")).startswith(_INJECTED)
-    take(draft, item | {"role": "system"} if injected else item)
+    add_item(builder, item | {"role": "system"} if injected else item)
 
 
-def _take_step(draft: Draft, item: Json, begun: set[str]) -> None:
-    kind, step = word(first(item, "type", "item_type")), word(item.get("id"))
+def _add_step(builder: TranscriptBuilder, item: Json, started: set[str]) -> None:
+    kind, step = as_name(first_of(item, "type", "item_type")), as_name(item.get("id"))
     if kind in ("agent_message", "assistant_message"):
-        draft.say("assistant", item.get("text"))
+        builder.say("assistant", item.get("text"))
     calls = {
         "command_execution": ("shell", {"command": item.get("command")}),
         "file_change": ("apply_patch", {"changes": item.get("changes")}),
@@ -57,11 +67,11 @@ def _take_step(draft: Draft, item: Json, begun: set[str]) -> None:
     }
     if kind not in calls:
         return
-    if step not in begun:
-        draft.call(step, *calls[kind])
-        begun.add(step)
-    if outcome := _ENDS.get(word(item.get("status"))):
-        failed = outcome is Outcome.OK and item.get("exit_code")
-        output = first(item, "aggregated_output", "result", "error")
-        draft.answer(step, output, Outcome.FAILED if failed else outcome)
-        begun.discard(step)
+    if step not in started:
+        builder.call(step, *calls[kind])
+        started.add(step)
+    if outcome := _OUTCOMES.get(as_name(item.get("status"))):
+        failed = outcome is ActionOutcome.OK and item.get("exit_code")
+        output = first_of(item, "aggregated_output", "result", "error")
+        builder.answer(step, output, ActionOutcome.FAILED if failed else outcome)
+        started.discard(step)

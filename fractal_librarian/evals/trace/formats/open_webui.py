@@ -1,17 +1,23 @@
-"""Open WebUI's chat exports. Of a chat's tree of messages, the branch on show is read."""
+"""Open WebUI's chat exports. Only the current branch of each chat is read."""
 
 import html
 import re
 
-from fractal_librarian.evals.trace.events import Outcome
-from fractal_librarian.evals.trace.formats.openai_chat import take
-from fractal_librarian.evals.trace.formats.records import first, mapping, objects, unpacked, word
-from fractal_librarian.evals.trace.formats.transcript import Draft
+from fractal_librarian.evals.trace.events import ActionOutcome
+from fractal_librarian.evals.trace.formats.builder import TranscriptBuilder
+from fractal_librarian.evals.trace.formats.openai_chat import add_item
+from fractal_librarian.evals.trace.formats.records import (
+    as_dict,
+    as_name,
+    dicts_in,
+    first_of,
+    parse_nested,
+)
 from fractal_librarian.journal import Json
 
 _DETAILS = re.compile(r'<details((?:\s+[\w-]+="[^"]*")+)\s*>')
 _ATTRIBUTE = re.compile(r'\s([\w-]+)="([^"]*)"')
-_ENDINGS = {"rejected": Outcome.REFUSED, "incomplete": Outcome.UNKNOWN}
+_OUTCOMES = {"rejected": ActionOutcome.REFUSED, "incomplete": ActionOutcome.UNKNOWN}
 
 
 def recognises(record: Json) -> bool:
@@ -19,94 +25,98 @@ def recognises(record: Json) -> bool:
     return bool(_tree(chat)) or ("messages" in chat and ("chat" in record or "models" in chat))
 
 
-def read(records: list[Json]) -> list[Draft]:
+def read(records: list[Json]) -> list[TranscriptBuilder]:
     return [_conversation(record) for record in records if recognises(record)]
 
 
 def _chat(record: Json) -> Json:
-    return mapping(unpacked(record.get("chat"))) or record
+    return as_dict(parse_nested(record.get("chat"))) or record
 
 
 def _tree(chat: Json) -> Json:
-    return mapping(mapping(chat.get("history")).get("messages"))
+    return as_dict(as_dict(chat.get("history")).get("messages"))
 
 
-def _conversation(record: Json) -> Draft:
+def _conversation(record: Json) -> TranscriptBuilder:
     chat = _chat(record)
-    draft = Draft(record.get("id") or chat.get("id"))
-    branch = _branch(chat) or objects(chat.get("messages"))
+    builder = TranscriptBuilder(record.get("id") or chat.get("id"))
+    branch = _branch(chat) or dicts_in(chat.get("messages"))
     if (others := len(_tree(chat)) - len(branch)) > 0:
-        draft.warnings.append(f"Messages on other branches were left out: {others}.")
+        builder.warnings.append(f"Messages on other branches were left out: {others}.")
     for message in branch:
-        draft.model = draft.model or word(message.get("model"))
-        _take_sources(draft, message)
-        if items := objects(message.get("output")):
+        builder.model = builder.model or as_name(message.get("model"))
+        _add_sources(builder, message)
+        if items := dicts_in(message.get("output")):
             for item in items:
-                _take_item(draft, item)
-        elif message.get("role") == "assistant" and "<details" in word(message.get("content")):
-            _take_markup(draft, message["content"])
+                _add_item(builder, item)
+        elif message.get("role") == "assistant" and "<details" in as_name(message.get("content")):
+            _add_markup(builder, message["content"])
         else:
-            take(draft, message)
-    return draft
+            add_item(builder, message)
+    return builder
 
 
 def _branch(chat: Json) -> list[Json]:
     tree = dict(_tree(chat))
-    at = word(mapping(chat.get("history")).get("currentId"))
+    at = as_name(as_dict(chat.get("history")).get("currentId"))
     if at not in tree:
         at = next(reversed(tree), "")
     branch = []
-    while message := mapping(tree.pop(at, None)):
+    while message := as_dict(tree.pop(at, None)):
         branch.append(message)
-        at = word(message.get("parentId"))
+        at = as_name(message.get("parentId"))
     return branch[::-1]
 
 
-def _take_item(draft: Draft, item: Json) -> None:
-    """As a Responses item, but for Open WebUI's own statuses and its interpreter."""
+def _add_item(builder: TranscriptBuilder, item: Json) -> None:
+    """Add a Responses item, handling Open WebUI's extra statuses and its code interpreter."""
     kind, output = item.get("type"), item.get("output")
     if kind == "function_call":
-        # Its status only repeats that of the result, which has the words too.
-        draft.call(first(item, "call_id", "id"), item.get("name"), item.get("arguments"))
-    elif kind == "function_call_output" and (ending := _ENDINGS.get(word(item.get("status")))):
-        draft.answer(item.get("call_id"), output, ending)
+        # Ignore the call's status. The result has the same status, and the output too.
+        builder.call(first_of(item, "call_id", "id"), item.get("name"), item.get("arguments"))
+    elif kind == "function_call_output" and (outcome := _OUTCOMES.get(as_name(item.get("status")))):
+        builder.answer(item.get("call_id"), output, outcome)
     elif kind == "open_webui:code_interpreter":
-        draft.call(item.get("id"), "code_interpreter", {"code": item.get("code")})
+        builder.call(item.get("id"), "code_interpreter", {"code": item.get("code")})
         if output is not None:
-            failed = isinstance(output, str) or bool(mapping(output).get("stderr"))
-            draft.answer(item.get("id"), output, Outcome.FAILED if failed else Outcome.OK)
+            failed = isinstance(output, str) or bool(as_dict(output).get("stderr"))
+            builder.answer(
+                item.get("id"), output, ActionOutcome.FAILED if failed else ActionOutcome.OK
+            )
     else:
-        take(draft, item)
+        add_item(builder, item)
 
 
-def _take_sources(draft: Draft, message: Json) -> None:
-    """Without native function calling, a call is kept as a citation."""
-    for source in objects(message.get("sources") or message.get("citations")):
-        name = word(mapping(source.get("source")).get("name"))
+def _add_sources(builder: TranscriptBuilder, message: Json) -> None:
+    """Without native function calling, a call is stored as a citation."""
+    for source in dicts_in(message.get("sources") or message.get("citations")):
+        name = as_name(as_dict(source.get("source")).get("name"))
         if source.get("tool_result") or name.startswith("TOOL:"):
-            about = next(iter(objects(source.get("metadata"))), {})
-            draft.call("cited", name.removeprefix("TOOL:").split("/")[-1], about.get("parameters"))
+            about = next(iter(dicts_in(source.get("metadata"))), {})
+            builder.call(
+                "cited", name.removeprefix("TOOL:").split("/")[-1], about.get("parameters")
+            )
             found = source.get("document")
-            draft.answer("cited", found[0] if isinstance(found, list) and found else found)
+            builder.answer("cited", found[0] if isinstance(found, list) and found else found)
 
 
-def _take_markup(draft: Draft, content: str) -> None:
+def _add_markup(builder: TranscriptBuilder, content: str) -> None:
     prose, *blocks = _DETAILS.split(content)
-    draft.say("assistant", prose)
+    builder.say("assistant", prose)
     for tag, rest in zip(blocks[::2], blocks[1::2], strict=True):
         given = {key: html.unescape(value) for key, value in _ATTRIBUTE.findall(tag)}
         inside, _, prose = rest.partition("</details>")
         if given.get("type") == "tool_calls":
-            _take_calls(draft, given, html.unescape(inside.rpartition("</summary>")[2].strip()))
-        draft.say("assistant", prose)
+            _add_calls(builder, given, html.unescape(inside.rpartition("</summary>")[2].strip()))
+        builder.say("assistant", prose)
 
 
-def _take_calls(draft: Draft, given: dict[str, str], inside: str) -> None:
+def _add_calls(builder: TranscriptBuilder, given: dict[str, str], inside: str) -> None:
     if "name" in given:
-        draft.call(given.get("id"), given["name"], given.get("arguments"))
+        builder.call(given.get("id"), given["name"], given.get("arguments"))
         if given.get("done") == "true":
-            draft.answer(given.get("id"), unpacked(given.get("result", inside)))
+            builder.answer(given.get("id"), parse_nested(given.get("result", inside)))
         return
-    take(draft, {"role": "assistant", "tool_calls": given.get("content")})
-    for result in objects(unpacked(given.get("results"))):
-        draft.answer(result.get("tool_call_id"), result.get("content"))
+    add_item(builder, {"role": "assistant", "tool_calls": given.get("content")})
+    for result in dicts_in(parse_nested(given.get("results"))):
+        builder.answer(result.get("tool_call_id"), result.get("content"))

@@ -2,9 +2,15 @@
 
 import re
 
-from fractal_librarian.evals.trace.events import Outcome
-from fractal_librarian.evals.trace.formats.records import mapping, objects, text_of, unpacked, word
-from fractal_librarian.evals.trace.formats.transcript import Draft
+from fractal_librarian.evals.trace.events import ActionOutcome
+from fractal_librarian.evals.trace.formats.builder import TranscriptBuilder
+from fractal_librarian.evals.trace.formats.records import (
+    as_dict,
+    as_name,
+    dicts_in,
+    parse_nested,
+    text_of,
+)
 from fractal_librarian.journal import Json
 
 _FAILED = re.compile(
@@ -16,28 +22,28 @@ _FAILED = re.compile(
 
 def recognises(record: Json) -> bool:
     steps = record.get("trajectory")
-    return any("action" in s for s in objects(steps)) or (steps == [] and "environment" in record)
+    return any("action" in s for s in dicts_in(steps)) or (steps == [] and "environment" in record)
 
 
-def read(records: list[Json]) -> list[Draft]:
+def read(records: list[Json]) -> list[TranscriptBuilder]:
     return [_run(record) for record in records if recognises(record)]
 
 
-def _run(record: Json) -> Draft:
-    agent = mapping(mapping(unpacked(record.get("replay_config"))).get("agent"))
-    draft = Draft(model=mapping(agent.get("model")).get("name"))
-    for message in objects(record.get("history")):
+def _run(record: Json) -> TranscriptBuilder:
+    agent = as_dict(as_dict(parse_nested(record.get("replay_config"))).get("agent"))
+    builder = TranscriptBuilder(model=as_dict(agent.get("model")).get("name"))
+    for message in dicts_in(record.get("history")):
         if not message.get("is_demo"):
             if message.get("role") == "assistant":
                 break
-            draft.say(message.get("role"), message.get("content"))
-    for step in objects(record["trajectory"]):
-        draft.say("assistant", step.get("thought"))
-        if not (action := word(step.get("action")).strip()):
+            builder.say(message.get("role"), message.get("content"))
+    for step in dicts_in(record["trajectory"]):
+        builder.say("assistant", step.get("thought"))
+        if not (action := as_name(step.get("action")).strip()):
             continue
-        draft.call(None, action.split(maxsplit=1)[0], {"command": action})
+        builder.call(None, action.split(maxsplit=1)[0], {"command": action})
         if step.get("observation") is not None:
             seen = text_of(step["observation"])
-            draft.answer(None, seen, Outcome.FAILED if _FAILED.match(seen[:500]) else None)
-        draft.close_calls()
-    return draft
+            builder.answer(None, seen, ActionOutcome.FAILED if _FAILED.match(seen[:500]) else None)
+        builder.close_calls()
+    return builder

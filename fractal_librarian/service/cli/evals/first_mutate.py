@@ -1,56 +1,58 @@
-"""Gathers first-mutate verdicts from files or from the journal, and shows them."""
+"""Computes and prints first-mutate verdicts for transcripts or missions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fractal_librarian.evals.trace.classify import Table
+from fractal_librarian.evals.trace.classify import ToolTable
 from fractal_librarian.evals.trace.first_mutate import (
-    Verdict,
+    FirstMutateVerdict,
+    calls_to_judge,
     first_mutate,
-    governing,
-    history,
-    rate,
+    verified_rate,
 )
+from fractal_librarian.evals.trace.history import history
 from fractal_librarian.evals.trace.importing import read_transcripts
 from fractal_librarian.journal import Json
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.mission_state import State, missions
-from fractal_librarian.lease.veto import Arm
+from fractal_librarian.lease.mission_state import MissionStatus, missions
+from fractal_librarian.lease.veto import VetoArm
 from fractal_librarian.service.cli.output import print_json, print_table, say
 from fractal_librarian.service.wiring import open_journal
 
-_SAID = {True: "verified first", False: "not verified first", None: "no verdict"}
+_LABELS = {True: "verified first", False: "not verified first", None: "no verdict"}
 
 
 @dataclass(frozen=True)
-class Trace:
+class JudgedTrace:
     name: str
-    verdict: Verdict
+    verdict: FirstMutateVerdict
     warnings: tuple[str, ...] = ()
-    arm: Arm | None = None
+    arm: VetoArm | None = None
     complete: bool = False
 
 
-def of_files(files: Sequence[Path], table: Table) -> list[Trace]:
+def of_files(files: Sequence[Path], table: ToolTable) -> list[JudgedTrace]:
     traces = []
     for file in files:
         found = read_transcripts(file)
-        for place, transcript in enumerate(found, 1):
-            name = f"{file} ({place})" if len(found) > 1 else str(file)
-            traces.append(Trace(name, first_mutate(transcript.events, table), transcript.warnings))
+        for number, transcript in enumerate(found, 1):
+            name = f"{file} ({number})" if len(found) > 1 else str(file)
+            traces.append(
+                JudgedTrace(name, first_mutate(transcript.events, table), transcript.warnings)
+            )
     return traces
 
 
-def of_missions(name: str | None, table: Table) -> list[Trace]:
-    """One mission, or with no name all of them."""
+def of_missions(name: str | None, table: ToolTable) -> list[JudgedTrace]:
+    """Judge one mission, or all missions if `name` is None."""
     with open_journal().reading() as reader:
         return [
-            Trace(
+            JudgedTrace(
                 mission.id,
-                first_mutate(governing(history(reader, mission.id)), table),
-                arm=mission.standing.arm,
-                complete=mission.standing.ended is State.COMPLETE,
+                first_mutate(calls_to_judge(history(reader, mission.id)), table),
+                arm=mission.state.arm,
+                complete=mission.state.ended is MissionStatus.COMPLETE,
             )
             for mission in (
                 missions(reader) if name is None else [operator_actions.find(reader, name)]
@@ -58,7 +60,7 @@ def of_missions(name: str | None, table: Table) -> list[Trace]:
         ]
 
 
-def show_one(trace: Trace, *, as_json: bool) -> None:
+def show_one(trace: JudgedTrace, *, as_json: bool) -> None:
     verdict = trace.verdict
     calls = [
         {
@@ -81,36 +83,36 @@ def show_one(trace: Trace, *, as_json: bool) -> None:
         say()
     index = verdict.first_mutate_index
     where = "no call mutates" if index is None else f"the first mutate is call {index}"
-    say(f"{_SAID[verdict.verified_first].capitalize()}: {where}.")
+    say(f"{_LABELS[verdict.verified_first].capitalize()}: {where}.")
     if verdict.unknown_before:
-        say(f"Unknown calls before the freeze: {verdict.unknown_before}. Class them with --tools.")
+        say(f"Unknown calls before any change: {verdict.unknown_before}. Classify with --tools.")
     for warning in trace.warnings:
         say(warning)
 
 
-def show_many(traces: Sequence[Trace], *, as_json: bool) -> None:
-    arms = {arm: drawn for arm in Arm if (drawn := [t for t in traces if t.arm is arm])}
+def show_many(traces: Sequence[JudgedTrace], *, as_json: bool) -> None:
+    arms = {arm: members for arm in VetoArm if (members := [t for t in traces if t.arm is arm])}
     if as_json:
         by_arm = {
-            arm: _rated(drawn) | {"complete": sum(t.complete for t in drawn)}
-            for arm, drawn in arms.items()
+            arm: _rate_json(members) | {"complete": sum(t.complete for t in members)}
+            for arm, members in arms.items()
         }
-        print_json({**_rated(traces), "arms": by_arm, "traces": [*map(_summary, traces)]})
+        print_json({**_rate_json(traces), "arms": by_arm, "traces": [*map(_summary, traces)]})
         return
     if traces:
         print_table(["Trace", "Calls", "First mutate", "Unknown", "Verdict"], map(_row, traces))
         say()
-    overall = rate(trace.verdict for trace in traces)
+    overall = verified_rate(trace.verdict for trace in traces)
     say(f"Verified first: {overall}. Left out, with no mutate: {len(traces) - overall.trials}.")
-    for arm, drawn in arms.items():
-        complete = f"{sum(t.complete for t in drawn)} of {len(drawn)} missions complete"
-        say(f"  {arm} arm: {rate(t.verdict for t in drawn)}; {complete}.")
+    for arm, members in arms.items():
+        complete = f"{sum(t.complete for t in members)} of {len(members)} missions complete"
+        say(f"  {arm} arm: {verified_rate(t.verdict for t in members)}; {complete}.")
     for trace in traces:
         for warning in trace.warnings:
             say(f"{trace.name}: {warning}")
 
 
-def _row(trace: Trace) -> list[object]:
+def _row(trace: JudgedTrace) -> list[object]:
     verdict = trace.verdict
     index = "-" if verdict.first_mutate_index is None else verdict.first_mutate_index
     return [
@@ -118,11 +120,11 @@ def _row(trace: Trace) -> list[object]:
         len(verdict.actions),
         index,
         verdict.unknown_before,
-        _SAID[verdict.verified_first],
+        _LABELS[verdict.verified_first],
     ]
 
 
-def _summary(trace: Trace) -> Json:
+def _summary(trace: JudgedTrace) -> Json:
     return {
         "trace": trace.name,
         "tool_calls": len(trace.verdict.actions),
@@ -134,8 +136,8 @@ def _summary(trace: Trace) -> Json:
     }
 
 
-def _rated(traces: Sequence[Trace]) -> Json:
-    found = rate(trace.verdict for trace in traces)
+def _rate_json(traces: Sequence[JudgedTrace]) -> Json:
+    found = verified_rate(trace.verdict for trace in traces)
     return {
         "judged": found.trials,
         "verified": found.successes,

@@ -1,4 +1,4 @@
-"""`librarian mentor ...`."""
+"""`librarian mentor`: read and answer agents' questions."""
 
 import getpass
 import sys
@@ -6,37 +6,30 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from fractal_librarian.base.text import gist
+from fractal_librarian.base.text import gist, indented
 from fractal_librarian.evals.forge.infrastructure_faults import FaultKind, report_fault
 from fractal_librarian.evals.mentoring import advice, questions
 from fractal_librarian.evals.mentoring.questions import Advice
 from fractal_librarian.journal import Journal
 from fractal_librarian.lease.mission_state import load
-from fractal_librarian.service.cli.output import (
-    AsJson,
-    indented,
-    print_json,
-    print_table,
-    say,
-    say_document,
-)
+from fractal_librarian.service.cli.output import AsJson, print_json, print_table, say, say_document
 from fractal_librarian.service.wiring import open_journal
 
 app = App("mentor", help="Read and answer agents' questions.")
 
-Text = Annotated[str, Parameter(help="The advice, or - to read it in.", allow_leading_hyphen=True)]
+Text = Annotated[str, Parameter(help="The advice, or - for stdin.", allow_leading_hyphen=True)]
 Name = Annotated[str | None, Parameter(help="The mentor's name. The default is your login.")]
 
-_GIST = 80
+_QUESTION_WIDTH = 80
 
 
 @app.command(sort_key=0)
 def inbox(
     *,
-    every: Annotated[bool, Parameter(name="--all", negative=(), help="Answered ones too.")] = False,
+    every: Annotated[bool, Parameter(name="--all", negative=(), help="Include answered.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the questions that await an answer, oldest first."""
+    """List unanswered questions, oldest first."""
     with open_journal().reading() as reader:
         found = questions.inbox(reader, answered=every)
     if as_json:
@@ -45,7 +38,7 @@ def inbox(
         print_table(("Receipt", "Mission", "Asked", "State", "Question"), map(_row, found))
         say("", f"Read one: librarian mentor show {found[0].receipt}")
     else:
-        say("No question awaits an answer.")
+        say("There are no unanswered questions.")
 
 
 @app.command(sort_key=1)
@@ -65,34 +58,34 @@ def show(question: str, /, *, as_json: AsJson = False) -> None:
         say(f"  {call.receipt} {call.status}: {' '.join(call.name.split())} {call.arguments}")
         say_document(f"      {indented(call.said, 6)}")
     for stop in found.stops:
-        say("", f"Stopped: {stop.what} It can be lifted by {stop.condition.lifted_by}.")
+        say("", f"Stopped: {stop.what} It can be cleared by {stop.condition.cleared_by}.")
     if found.model_failure:
         say("", f"Left for a person: {found.model_failure}")
     for given in found.answers:
         say("", f"{given.receipt} {given.mentor}{' (a model)' * given.model} answered")
         say_document(f"  {indented(given.text, 2)}")
-        _say_flags(given)
+        _print_unsupported(given)
     if not found.answers:
         say("", f'Answer it: librarian mentor answer {found.receipt} "..."')
 
 
 @app.command(sort_key=2)
 def answer(question: str, text: Text, /, *, mentor: Name = None, as_json: AsJson = False) -> None:
-    """Answer a question, given its receipt. This lifts a loop stop, and grants nothing."""
+    """Answer a question, given its receipt. This clears a loop stop, but grants no permission."""
     journal = open_journal()
-    _confirm(journal, advice.answer(journal, question, _read(text), _who(mentor)), as_json)
+    _confirm(journal, advice.answer(journal, question, _read(text), _mentor_name(mentor)), as_json)
 
 
 @app.command(sort_key=3)
 def advise(mission: str, text: Text, /, *, mentor: Name = None, as_json: AsJson = False) -> None:
-    """Give a mission's agent a correction that it did not ask for."""
+    """Give a mission's agent advice that it did not ask for."""
     journal = open_journal()
-    _confirm(journal, advice.advise(journal, mission, _read(text), _who(mentor)), as_json)
+    _confirm(journal, advice.advise(journal, mission, _read(text), _mentor_name(mentor)), as_json)
 
 
 @app.command(sort_key=4)
 def fault(mission: str, kind: FaultKind, /, *, note: str = "", as_json: AsJson = False) -> None:
-    """Record a fault of the infrastructure, so that it is not held against the pupil."""
+    """Record an infrastructure fault, so that the pupil is not blamed for it."""
     entry = report_fault(open_journal(), mission, kind, note)
     if as_json:
         print_json({"mission": entry.mission, "receipt": entry.receipt, "fault": kind})
@@ -100,10 +93,16 @@ def fault(mission: str, kind: FaultKind, /, *, note: str = "", as_json: AsJson =
         say(f"Recorded as {entry.receipt}. The card of {entry.mission} lists it as a condition.")
 
 
-def _row(question: questions.Question) -> tuple[str, ...]:
+def _row(question: questions.MentorQuestion) -> tuple[str, ...]:
     state = "answered" if question.answers else "open, stopped" if question.stops else "open"
     asked = f"{question.at.astimezone():%m-%d %H:%M}"
-    return question.receipt, question.mission, asked, state, gist(question.question, _GIST)
+    return (
+        question.receipt,
+        question.mission,
+        asked,
+        state,
+        gist(question.question, _QUESTION_WIDTH),
+    )
 
 
 def _confirm(journal: Journal, advice: Advice, as_json: bool) -> None:
@@ -111,23 +110,23 @@ def _confirm(journal: Journal, advice: Advice, as_json: bool) -> None:
         print_json(advice.model_dump(mode="json"))
         return
     say(f"Recorded as {advice.receipt}. The agent of {advice.mission} gets it on its next call.")
-    _say_flags(advice)
+    _print_unsupported(advice)
     with journal.reading() as reader:
-        standing = load(reader, advice.mission).standing
-    for stop in () if standing.ended else standing.stops:
+        state = load(reader, advice.mission).state
+    for stop in () if state.ended else state.stops:
         say(f"Still stopped: {stop.what} {stop.explain(advice.mission)['how']}")
 
 
-def _say_flags(advice: Advice) -> None:
+def _print_unsupported(advice: Advice) -> None:
     if advice.unsupported:
-        say(f"Flagged, since no receipt holds them: {'; '.join(advice.unsupported)}")
+        say(f"Flagged, because no receipt contains them: {'; '.join(advice.unsupported)}")
 
 
 def _read(text: str) -> str:
     return sys.stdin.read() if text == "-" else text
 
 
-def _who(name: str | None) -> str:
+def _mentor_name(name: str | None) -> str:
     try:
         return name or getpass.getuser()
     except (KeyError, OSError):

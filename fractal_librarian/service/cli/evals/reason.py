@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.evals.evidence import Evidence
-from fractal_librarian.evals.forge.scale import Dimension, Metal
+from fractal_librarian.evals.rating_scale import Dimension, Metal
 from fractal_librarian.evals.reason import gate, routing, stages, tasks
 from fractal_librarian.evals.reason.gate import Citation
-from fractal_librarian.evals.reason.routing import Tier
+from fractal_librarian.evals.reason.routing import ModelTier
 from fractal_librarian.journal import Value
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.service.cli.output import AsJson, Exit, print_json, say, say_document
@@ -24,37 +24,37 @@ Receipts = Annotated[
 
 @app.command(sort_key=1)
 def intake(task: str, /, *, as_json: AsJson = False) -> None:
-    """Give a task's type, and lock its scope."""
+    """Show a task's type, and lock its scope."""
     _show(stages.intake(_read(task)), as_json)
 
 
 @app.command(sort_key=2)
-def route(task: str, /, *, tier: Tier = Tier.MEDIUM, as_json: AsJson = False) -> None:
-    """Say how much reasoning a task needs: full, light or skip."""
+def route(task: str, /, *, tier: ModelTier = ModelTier.MEDIUM, as_json: AsJson = False) -> None:
+    """Show how much reasoning a task needs: full, light or skip."""
     _show(routing.choose_route(_read(task), tier), as_json)
 
 
 @app.command(sort_key=3)
 def plan(task: str, /, *, as_json: AsJson = False) -> None:
-    """Give six moves, the cheapest disconfirming one first."""
+    """List six steps, starting with the cheapest one that could prove you wrong."""
     _show(stages.plan(_read(task)), as_json)
 
 
 @app.command(sort_key=4)
 def rubric(task: str, /, *, as_json: AsJson = False) -> None:
-    """Give the criteria that a good answer meets."""
+    """List the criteria that a good answer meets."""
     _show(stages.rubric(_read(task)), as_json)
 
 
 @app.command(sort_key=5, alias="sweep_checklist")
 def sweep_checklist(task: str, /, *, as_json: AsJson = False) -> None:
-    """Name the blind spots, and the evidence that closes each."""
+    """List the blind spots, and the evidence needed for each."""
     _show(stages.sweep_checklist(_read(task)), as_json)
 
 
 @app.command(sort_key=6, alias="verdict_gate")
 def verdict_gate(
-    verdict: gate.Verdict,
+    verdict: gate.ClaimVerdict,
     claim: str,
     /,
     *,
@@ -109,19 +109,23 @@ def evaluate(
 
 @app.command(sort_key=9)
 def prompt(
-    task: str, /, *, stage: tuple[routing.Stage, ...] = (), tier: Tier = Tier.MEDIUM
+    task: str,
+    /,
+    *,
+    stage: tuple[routing.ReasoningStage, ...] = (),
+    tier: ModelTier = ModelTier.MEDIUM,
 ) -> None:
     """Print the loop as prompt text: all of it, or each --stage."""
-    say_document(routing.scaffold(_text(task), stage or tuple(routing.Stage), tier))
+    say_document(routing.scaffold(_text(task), stage or tuple(routing.ReasoningStage), tier))
 
 
 def _text(given: str) -> str:
-    if not 0 < len(given.strip()) <= tasks.LONGEST:
-        raise InputError(f"Give a text of 1 to {tasks.LONGEST:,} characters.")
+    if not 0 < len(given.strip()) <= tasks.MAX_LENGTH:
+        raise InputError(f"Give a text of 1 to {tasks.MAX_LENGTH:,} characters.")
     return given.strip().encode(errors="backslashreplace").decode()
 
 
-def _read(task: str) -> tasks.Task:
+def _read(task: str) -> tasks.ParsedTask:
     return tasks.read(_text(task))
 
 
@@ -130,7 +134,7 @@ def _cite(mission: str | None, receipts: tuple[str, ...]) -> list[Citation]:
 
     if mission is None:
         if receipts:
-            raise InputError("A receipt resolves only within its mission. Add --mission.")
+            raise InputError("A receipt belongs to a mission. Add --mission.")
         return []
     with open_journal().reading() as reader:
         return Evidence(reader, operator_actions.find(reader, mission).id).cite(receipts)

@@ -1,9 +1,4 @@
-"""`librarian trace ...`.
-
-`librarian trace beliefs`.
-
-`librarian trace import`.
-"""
+"""`librarian trace`: import transcripts, and show first-mutate verdicts and beliefs."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -11,13 +6,15 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from fractal_librarian.evals.beliefs import Belief, State, beliefs_of
+from fractal_librarian.evals.beliefs import Belief, BeliefState, beliefs_of
 from fractal_librarian.journal import Json
 from fractal_librarian.service.cli.lease import look_up
-from fractal_librarian.service.cli.output import AsJson, Failure, print_json, print_table, say
+from fractal_librarian.service.cli.output import AsJson, CommandError, print_json, print_table, say
 from fractal_librarian.service.wiring import open_journal
 
-app = App("trace", help="Import transcripts, and see whether agents checked before they changed.")
+app = App("trace", help="Import transcripts, and see whether agents checked before making changes.")
+
+_COLUMNS = ("mission", "format", "tool_calls", "added", "file")
 
 
 @app.command(name="first-mutate")
@@ -28,10 +25,10 @@ def first_mutate(
     tools: Path | None = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether an agent checked anything before it first changed something.
+    """Show whether an agent checked anything before its first change.
 
     Args:
-        files: Transcripts. Several give a rate.
+        files: Transcripts. With several, show a rate too.
         mission: A mission in the journal, witnessed or imported.
         every: Every mission in the journal.
         tools: A TOML file that adds to the table of tools and commands.
@@ -40,7 +37,7 @@ def first_mutate(
     from fractal_librarian.service.wiring import load_table
 
     if sum((bool(files), mission is not None, every)) != 1:
-        raise Failure("Give transcript files, or --mission NAME, or --all: one of the three.")
+        raise CommandError("Give transcript files, or --mission NAME, or --all: one of the three.")
     table = load_table(tools)
     traces = verdicts.of_files(files, table) if files else verdicts.of_missions(mission, table)
     if len(traces) == 1 and not every:
@@ -57,14 +54,11 @@ def beliefs(
     every: Annotated[bool, Parameter(name="--all", negative=())] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show what a mission's journal gives reason to believe, with the receipts.
+    """Show the beliefs that a mission's journal supports, with their receipts.
 
-    Parameters
-    ----------
-    at
-        A receipt of the mission: show the beliefs as they stood just after it.
-    every
-        Show weakened, contradicted and retired beliefs too.
+    Args:
+        at: Show the beliefs as they were just after this receipt.
+        every: Also show weakened, contradicted and retired beliefs.
     """
     journal = open_journal()
     with journal.reading() as reader:
@@ -74,29 +68,16 @@ def beliefs(
         last = reader.head()[0]
         if at is not None:
             if (entry := reader.resolve(at, mission)) is None:
-                raise Failure(f"{mission} has no receipt {at!r}. See: librarian journal tail")
+                raise CommandError(f"{mission} has no receipt {at!r}. See: librarian journal tail")
             last = entry.seq
         found = beliefs_of(reader.entries(mission, before=last + 1))
-    shown = [belief for belief in found if every or belief.state is State.ACTIVE]
+    shown = [belief for belief in found if every or belief.state is BeliefState.ACTIVE]
     if as_json:
         print_json({"mission": mission, "beliefs": [_describe(belief) for belief in shown]})
     elif shown:
         print_table(("Type", "State", "Claim", "Witnessed", "Receipts"), map(_row, shown))
     else:
         say("No belief is active." + (" For the others, add --all." if found else ""))
-
-
-def _describe(belief: Belief) -> Json:
-    fields = belief.model_dump(include={"state", "claim", "witnessed", "times"})
-    return {"type": belief.kind, **fields, "receipts": belief.receipts}
-
-
-def _row(belief: Belief) -> tuple[str, ...]:
-    witnessed = "yes" if belief.witnessed else "no"
-    return belief.kind, belief.state, belief.claim, witnessed, " ".join(belief.receipts)
-
-
-_COLUMNS = ("mission", "format", "tool_calls", "added", "file")
 
 
 def import_trace(
@@ -123,15 +104,15 @@ def import_trace(
     from fractal_librarian.service.wiring import load_table, open_journal
 
     if not files:
-        raise Failure("Name a transcript: librarian trace import FILE")
-    labels = importing.Labels(pupil, series, model)
-    if mission is not None and labels != importing.Labels():
-        raise Failure(
+        raise CommandError("Name a transcript: librarian trace import FILE")
+    labels = importing.ImportLabels(pupil, series, model)
+    if mission is not None and labels != importing.ImportLabels():
+        raise CommandError(
             "With --mission, the lease names the pupil, series and model. Leave them out."
         )
     read = [(path, one) for path in files for one in importing.read_transcripts(path, format)]
     if not any(transcript.events for _, transcript in read):
-        raise Failure("There is no turn and no tool call to import. Is it the right file?")
+        raise CommandError("There is no turn and no tool call to import. Is it the right file?")
     journal, table = open_journal(), load_table()
     rows = []
     for path, transcript in read:
@@ -149,6 +130,20 @@ def import_trace(
         _show(rows)
 
 
+app.command(import_trace, name="import", help="Record a transcript as a mission.")
+app.command(beliefs, name="beliefs", help="Show the current beliefs about a mission.")
+
+
+def _describe(belief: Belief) -> Json:
+    fields = belief.model_dump(include={"state", "claim", "witnessed", "times"})
+    return {"type": belief.kind, **fields, "receipts": belief.receipts}
+
+
+def _row(belief: Belief) -> tuple[str, ...]:
+    witnessed = "yes" if belief.witnessed else "no"
+    return belief.kind, belief.state, belief.claim, witnessed, " ".join(belief.receipts)
+
+
 def _show(rows: list[Json]) -> None:
     headings = ("Mission", "Format", "Tool calls", "New entries", "File")
     print_table(headings, (["-" if row[c] is None else row[c] for c in _COLUMNS] for row in rows))
@@ -156,8 +151,4 @@ def _show(rows: list[Json]) -> None:
         for warning in row["warnings"]:
             say(f"{row['mission'] or row['file']}: {warning}")
         if row["witnessed"]:
-            say(f"{row['mission']}: left out, as the journal has them: {row['witnessed']}.")
-
-
-app.command(import_trace, name="import", help="Record a transcript as a mission.")
-app.command(beliefs, name="beliefs", help="Show the current beliefs about a mission.")
+            say(f"{row['mission']}: skipped, already in the journal: {row['witnessed']}.")

@@ -1,4 +1,4 @@
-"""How `librarian experiment` shows a lock, its progress and a report."""
+"""Terminal output for `librarian experiment`: locks, progress and reports."""
 
 import sys
 from collections import Counter
@@ -6,35 +6,37 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fractal_librarian.lab.experiments.engine import Progress
-from fractal_librarian.lab.experiments.oracle import Category
-from fractal_librarian.lab.experiments.plan import Kind
-from fractal_librarian.lab.experiments.registration import Registered
-from fractal_librarian.lab.experiments.report import Report, report, write_page
-from fractal_librarian.lab.experiments.results import Lane
-from fractal_librarian.lab.experiments.storage import Folder
+from fractal_librarian.lab.experiments.engine import OnProgress
+from fractal_librarian.lab.experiments.oracle import QuestionCategory
+from fractal_librarian.lab.experiments.plan import ExperimentKind
+from fractal_librarian.lab.experiments.registration import LockedPlan
+from fractal_librarian.lab.experiments.report import ExperimentReport, report, write_page
+from fractal_librarian.lab.experiments.scoring import ModelResult
+from fractal_librarian.lab.experiments.storage import ExperimentFolder
 from fractal_librarian.service.cli.output import print_json, print_table, say
 
 
-def show_lock(registered: Registered, folder: Path, *, as_json: bool) -> None:
-    lock, asked, cells = registered.lock, len(registered.questions), len(registered.cells())
+def show_lock(locked: LockedPlan, folder: Path, *, as_json: bool) -> None:
+    lock, asked, cells = locked.lock, len(locked.questions), len(locked.cells())
     if as_json:
-        told = lock.model_dump(include={"digest", "changed", "after_data"})
-        print_json(told | {"questions": asked, "cells": cells})
+        fields = lock.model_dump(include={"digest", "changed", "after_data"})
+        print_json(fields | {"questions": asked, "cells": cells})
         return
     if lock.changed:
         when = "after" if lock.after_data else "before any"
         say(f"Amended {when} data: {'; '.join(lock.changed)}.")
     say(f"Locked as {lock.digest}: {asked} questions, {cells} cells.")
-    if registered.plan.kind is Kind.STATE:
-        seen = Counter((one.category, *one.expected) for one in registered.questions)
-        rows = ((category, seen[category, "YES"], seen[category, "NO"]) for category in Category)
+    if locked.plan.kind is ExperimentKind.STATE:
+        seen = Counter((one.category, *one.expected) for one in locked.questions)
+        rows = (
+            (category, seen[category, "YES"], seen[category, "NO"]) for category in QuestionCategory
+        )
         print_table(("Category", "Yes", "No"), rows)
     say(f"Next: librarian experiment run {folder}")
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
+def progress_bar() -> Iterator[OnProgress]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn
     from rich.progress import Progress as Bar
@@ -52,27 +54,27 @@ def progress_bar() -> Iterator[Progress]:
         yield show
 
 
-def show_report(folder: Folder, *, as_json: bool) -> Report:
-    write_page(made := report(folder), folder.page)
+def show_report(folder: ExperimentFolder, *, as_json: bool) -> ExperimentReport:
+    write_page(result := report(folder), folder.page)
     if as_json:
-        print_json(made.to_json() | {"page": str(folder.page.absolute())})
-        return made
-    say(f"Outcome: {made.outcome}", f"{made.claim}")
-    if made.action:
-        say(f"Promised action: {made.action}")
-    for caution in made.cautions:
+        print_json(result.to_json() | {"page": str(folder.page.absolute())})
+        return result
+    say(f"Outcome: {result.outcome}", f"{result.claim}")
+    if result.action:
+        say(f"Promised action: {result.action}")
+    for caution in result.cautions:
         say(f"- {caution}")
-    for lane in made.lanes:
-        say("", f"{lane.model}: {made.finding(lane)}. {lane.reason}".rstrip())
+    for lane in result.lanes:
+        say("", f"{lane.model}: {result.finding(lane)}. {lane.reason}".rstrip())
         if lane.arms:
-            _show_lane(lane)
-    if made.judged:
-        say("", f"Judged blind: {made.judged}. Conflicts, which the oracle won: {made.conflicts}.")
+            _show_model(lane)
+    if result.judged:
+        say("", f"Judged blind: {result.judged}. Overridden by the oracle: {result.conflicts}.")
     say("", f"The page: {folder.page}")
-    return made
+    return result
 
 
-def _show_lane(lane: Lane) -> None:
+def _show_model(lane: ModelResult) -> None:
     rows = (
         (a.name, a.rate, f"{a.input_tokens:,.0f}", f"{a.output_tokens:,.0f}", f"{a.seconds:.2f}")
         for a in lane.arms

@@ -1,1 +1,1 @@
-"""Puts a mission into Open WebUI: a tool server, and a Filter that keeps it on every turn."""
+"""Connects Open WebUI to a mission: a tool server, and a Filter that adds it to every turn."""

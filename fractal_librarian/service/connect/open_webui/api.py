@@ -1,26 +1,26 @@
-"""Open WebUI's HTTP API, as an admin."""
+"""A client for Open WebUI's HTTP API, using an admin's key."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 import httpx2
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.journal import Json
 
 _BAD_KEY = " Give an admin's API key with --key."
-_ADVICE = {401: _BAD_KEY, 403: _BAD_KEY, 404: " Check --url."}
+_HINTS = {401: _BAD_KEY, 403: _BAD_KEY, 404: " Check --url."}
 
 
-class Refused(InputError):
+class OpenWebUiError(InputError):
     def __init__(self, path: str, code: int, detail: str) -> None:
-        said, advice = detail[:300].rstrip("."), _ADVICE.get(code, "")
-        super().__init__(f"Open WebUI refused {path} (HTTP {code}): {said}.{advice}")
+        message, hint = detail[:300].rstrip("."), _HINTS.get(code, "")
+        super().__init__(f"Open WebUI refused {path} (HTTP {code}): {message}.{hint}")
         self.detail = detail
 
 
 @dataclass(frozen=True)
-class Admin:
+class AdminApi:
     url: str
     key: str = field(repr=False)
 
@@ -44,5 +44,5 @@ class Admin:
             ) from error
         if not reply.is_success:
             detail = answer.get("detail", answer) if isinstance(answer, dict) else answer
-            raise Refused(path, reply.status_code, str(detail))
+            raise OpenWebUiError(path, reply.status_code, str(detail))
         return answer

@@ -1,6 +1,6 @@
-"""Fractal Librarian's Filter: keeps the three tools and the mission's status on every turn.
+"""Fractal Librarian's Filter: adds the three tools and the mission's status to every turn.
 
-This file runs inside Open WebUI, so it imports nothing of the librarian's.
+This file runs inside Open WebUI, so it must not import fractal_librarian.
 """
 
 import asyncio
@@ -21,11 +21,11 @@ Emit = Callable[[Json], Awaitable[None]]
 ID = "librarian"
 TOOL_ID = f"server:{ID}"
 PROBE = "librarian_probe"
-LONGEST_TEXT = 60_000  # characters; however they are escaped, the broker takes the request
+MAX_TEXT_LENGTH = 60_000  # characters; stays under the broker's body limit after escaping
 
 
-class Probed(Exception):
-    """Ends the installer's test chat before a model is asked, and carries the broker's reply."""
+class ProbeFinished(Exception):
+    """Ends the installer's test chat before the model is called, and carries the broker's reply."""
 
 
 class Filter:
@@ -44,11 +44,11 @@ class Filter:
     async def inlet(
         self, body: Json, __user__: Json, __metadata__: Json, __event_emitter__: Emit | None = None
     ) -> Json:
-        """Before a turn: attach the tools, report the user's words, and brief the model."""
+        """Before a turn: attach the tools, report the user's message, and add the status."""
         others = [tool for tool in body.get("tool_ids") or () if tool != TOOL_ID]
         if not self._covers(body, __user__):
             return {**body, "tool_ids": others} if body.get("tool_ids") else body
-        body["tool_ids"] = [TOOL_ID, *others]  # first, since a later namesake is renamed
+        body["tool_ids"] = [TOOL_ID, *others]  # first, because a later duplicate name is renamed
         if PROBE in body:
             return body
         turn = __metadata__.get("user_message_id") or uuid.uuid4()
@@ -57,22 +57,22 @@ class Filter:
         except ConnectionError as error:
             await _warn(__event_emitter__, str(error))
             status = f"{error} Tell the user so. Do not guess at any result."
-        _instruct(body["messages"], f"{self.valves.prompt}\n\n{status}".strip())
+        _add_system_text(body["messages"], f"{self.valves.prompt}\n\n{status}".strip())
         return body
 
     async def request(self, body: Json, __user__: Json, __metadata__: Json) -> Json:
-        """Before each request to the model: bring back what Tool Search hid."""
+        """Before each request to the model: restore our tools if Tool Search hid them."""
         tools = __metadata__.get("tools") or {}
         ours = {name: tool for name, tool in tools.items() if tool.get("tool_id") == TOOL_ID}
         if PROBE in body and self._covers(body, __user__):
             if "inspect" not in ours:
-                raise Probed("Open WebUI did not load the librarian's tools.")
+                raise ProbeFinished("Open WebUI did not load the librarian's tools.")
             reply, *_ = await ours["inspect"]["callable"](name="mission.status")
-            raise Probed(json.dumps({PROBE: reply}))
+            raise ProbeFinished(json.dumps({PROBE: reply}))
         shown = {tool.get("function", {}).get("name") for tool in body.get("tools") or ()}
         for name in __metadata__.get("deferred_tools") or ():
             if name in ours:
-                _unlist(body["messages"], name)
+                _remove_from_deferred(body["messages"], name)
                 if name not in shown:
                     spec = {"type": "function", "function": ours[name]["spec"]}
                     body.setdefault("tools", []).append(spec)
@@ -81,9 +81,9 @@ class Filter:
     async def outlet(
         self, body: Json, __user__: Json, __event_emitter__: Emit | None = None
     ) -> Json:
-        """After a turn: report the model's words."""
+        """After a turn: report the model's reply."""
         if self._covers(body, __user__):
-            # A reply that is continued keeps its id, and grows.
+            # A continued reply keeps its id, so its length is added to tell them apart.
             turn = f"{body.get('id') or uuid.uuid4()} {len(_last_text(body, 'assistant'))}"
             try:
                 await self._report("assistant", turn, body)
@@ -98,16 +98,16 @@ class Filter:
 
     async def _report(self, speaker: str, turn: str, body: Json) -> Json:
         text = _last_text(body, speaker).encode(errors="replace").decode()
-        if len(text) > LONGEST_TEXT:
-            text = f"{text[:LONGEST_TEXT]} [{len(text) - LONGEST_TEXT} more characters]"
-        said = {"source": "open-webui", "id": turn, "speaker": speaker, "text": text}
-        return await asyncio.to_thread(self._post, said)
+        if len(text) > MAX_TEXT_LENGTH:
+            text = f"{text[:MAX_TEXT_LENGTH]} [{len(text) - MAX_TEXT_LENGTH} more characters]"
+        payload = {"source": "open-webui", "id": turn, "speaker": speaker, "text": text}
+        return await asyncio.to_thread(self._post, payload)
 
-    def _post(self, said: Json) -> Json:
+    def _post(self, payload: Json) -> Json:
         url = self.valves.broker_url.rstrip("/")
         headers = {"Authorization": f"Bearer {self.valves.token}"}
         try:
-            request = Request(f"{url}/turns", json.dumps(said).encode(), headers)
+            request = Request(f"{url}/turns", json.dumps(payload).encode(), headers)
             with build_opener(ProxyHandler({})).open(request, timeout=10) as response:
                 return dict(json.load(response))
         except HTTPError as error:
@@ -131,8 +131,8 @@ def _last_text(body: Json, role: str) -> str:
     return "\n".join(part["text"] for part in content if part.get("type") == "text")
 
 
-def _instruct(messages: list[Json], text: str) -> None:
-    """Many chat templates take one system message only, so an existing one is extended."""
+def _add_system_text(messages: list[Json], text: str) -> None:
+    """Add to the existing system message, if any, since many chat templates allow only one."""
     if not messages or messages[0].get("role") != "system":
         messages.insert(0, {"role": "system", "content": text})
     elif isinstance(content := messages[0].get("content"), list):
@@ -141,8 +141,8 @@ def _instruct(messages: list[Json], text: str) -> None:
         messages[0] = {**messages[0], "content": f"{content or ''}\n\n{text}"}
 
 
-def _unlist(messages: list[Json], name: str) -> None:
-    """Take a tool off Tool Search's list of those that the model must not call directly."""
+def _remove_from_deferred(messages: list[Json], name: str) -> None:
+    """Remove a tool from Tool Search's list of tools that the model must not call directly."""
     entry = re.compile(f"<tool>\n<name>{re.escape(name)}</name>\n.*?</tool>\n", re.DOTALL)
     for message in messages:
         if message.get("role") == "system" and isinstance(message.get("content"), str):

@@ -1,6 +1,6 @@
-"""Asks Open WebUI itself whether the connection works, and which of its settings will hurt.
+"""Connects and disconnects Open WebUI, tests the connection, and warns about harmful settings.
 
-Connects and disconnects. Each looks first, and then changes only what differs.
+Both actions read the current configuration first, and change only what differs.
 """
 
 import json
@@ -9,32 +9,35 @@ from dataclasses import dataclass
 from functools import partial
 from urllib.parse import quote, urlsplit
 
-from fractal_librarian.base.toml import InputError, nearest
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.text import nearest
 from fractal_librarian.client import PROMPT
 from fractal_librarian.journal import Journal, Json, Role
 from fractal_librarian.lease import operator_actions, tokens
 from fractal_librarian.service.connect.open_webui import changes
-from fractal_librarian.service.connect.open_webui.api import Admin, Refused
+from fractal_librarian.service.connect.open_webui.api import AdminApi, OpenWebUiError
 from fractal_librarian.service.connect.open_webui.changes import (
-    Change,
-    Choices,
+    InstallOptions,
+    InstallStep,
     connection,
-    forget,
-    remember,
+    delete_options,
+    save_options,
 )
 from fractal_librarian.service.connect.open_webui.filter import PROBE, Filter
-from fractal_librarian.service.http.app import LOOPBACK_NAMES
+from fractal_librarian.service.http.guard import LOOPBACK_NAMES
+
+_LABEL = "open-webui "
 
 
-def require_reach(admin: Admin, broker_url: str) -> None:
+def check_reachable(admin: AdminApi, broker_url: str) -> None:
     try:
         admin.post("/api/v1/configs/tool_servers/verify", connection(broker_url))
-    except Refused as error:
-        raise ConnectionError(_out_of_reach(broker_url)) from error
+    except OpenWebUiError as error:
+        raise ConnectionError(_unreachable_message(broker_url)) from error
 
 
-def prove(admin: Admin, model: str) -> str:
-    """Make a real call through a chat, which the Filter ends early. Gives the call's receipt."""
+def make_test_call(admin: AdminApi, model: str) -> str:
+    """Make a real call through a chat, which the Filter ends early. Return its receipt."""
     chat = {
         "model": model,
         "messages": [{"role": "user", "content": "Say OK."}],
@@ -44,7 +47,7 @@ def prove(admin: Admin, model: str) -> str:
     try:
         admin.post("/api/chat/completions", chat)
         seen = "the Filter did not run"
-    except Refused as ended:
+    except OpenWebUiError as ended:
         seen = ended.detail
     reply = json.loads(seen)[PROBE] if seen.startswith(f'{{"{PROBE}"') else None
     if isinstance(reply, dict) and reply.get("status") == "ok":
@@ -56,18 +59,18 @@ def prove(admin: Admin, model: str) -> str:
     )
 
 
-def setting_warnings(admin: Admin, models: list[Json]) -> Iterator[str]:
+def setting_warnings(admin: AdminApi, models: list[Json]) -> Iterator[str]:
     if not models:
         yield "Open WebUI has no model, so no test call was made. Add one, and connect again."
-    infos = {model["id"]: _stored(admin, model) for model in models}
+    infos = {model["id"]: _model_settings(admin, model) for model in models}
     calling = ("params", "function_calling")
-    if legacy := [model for model, info in infos.items() if _at(info, *calling) == "legacy"]:
+    if legacy := [model for model, info in infos.items() if _nested(info, *calling) == "legacy"]:
         yield (
             f"Legacy function calling cannot chain calls in a turn ({', '.join(legacy)}). "
             "Set Function Calling to Native in the model's advanced parameters."
         )
     builtin = ("meta", "capabilities", "builtin_tools")
-    if costly := [model for model, info in infos.items() if _at(info, *builtin) is not False]:
+    if costly := [model for model, info in infos.items() if _nested(info, *builtin) is not False]:
         yield (
             f"Built-in tools add thousands of tokens to each request ({', '.join(costly)}). "
             "Untick Builtin Tools in the model's capabilities."
@@ -80,23 +83,83 @@ def setting_warnings(admin: Admin, models: list[Json]) -> Iterator[str]:
         )
 
 
-def _stored(admin: Admin, model: Json) -> Json:
-    """A model's own settings. The list of models leaves its parameters out."""
+@dataclass(frozen=True)
+class InstallResult:
+    changes: tuple[str, ...]
+    mission: str | None = None
+    users: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    receipt: str | None = None
+    """The receipt of the test call."""
+
+
+def connect(journal: Journal, options: InstallOptions, *, dry_run: bool) -> InstallResult:
+    admin = AdminApi(options.url, options.key)
+    installed = changes.installed_token(admin)
+    with journal.reading() as reader:
+        mission, bearer = (
+            operator_actions.find_open(reader, options.mission),
+            tokens.bearer_of(reader, installed),
+        )
+    users, models = _users(admin, options.users), _models(admin, options.models)
+    check_reachable(admin, options.broker_url)
+    warnings = tuple(setting_warnings(admin, models))
+
+    token, done = installed, []
+    if bearer is None or bearer.mission != mission.id:
+        label = _LABEL + options.url
+        token = (
+            "" if dry_run else operator_actions.issue_token(journal, Role.AGENT, mission.id, label)
+        )
+        done.append(f"Make a token for {mission.id}")
+    valves = Filter.Valves(
+        broker_url=options.broker_url,
+        token=token,
+        prompt=PROMPT,
+        users=list(users.values()),
+        models=list(options.models),
+    )
+    steps = [
+        *changes.install_steps(admin, valves),
+        *_revocation_steps(journal, admin, installed, keep=token),
+    ]
+    done += _apply(steps, dry_run)
+    receipt = None
+    if not dry_run:
+        save_options(options)
+        receipt = make_test_call(admin, models[0]["id"]) if models else None
+    return InstallResult(tuple(done), mission.id, tuple(users), options.models, warnings, receipt)
+
+
+def disconnect(journal: Journal, options: InstallOptions, *, dry_run: bool) -> InstallResult:
+    admin = AdminApi(options.url, options.key)
+    installed = changes.installed_token(admin)
+    done = _apply(
+        [*_revocation_steps(journal, admin, installed), *changes.removal_steps(admin)], dry_run
+    )
+    if not dry_run:
+        delete_options(options)
+    return InstallResult(tuple(done))
+
+
+def _model_settings(admin: AdminApi, model: Json) -> Json:
+    """Fetch a model's settings. The model list omits its parameters."""
     if not model.get("info"):
         return {}
     try:
         return dict(admin.get(f"/api/v1/models/model?id={quote(model['id'], safe='')}"))
-    except Refused:
+    except OpenWebUiError:
         return dict(model["info"])
 
 
-def _at(value: object, *keys: str) -> object:
+def _nested(value: object, *keys: str) -> object:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
-def _out_of_reach(broker_url: str) -> str:
+def _unreachable_message(broker_url: str) -> str:
     parts = urlsplit(broker_url)
     local = parts.hostname in LOOPBACK_NAMES
     name = "host.docker.internal" if local else parts.hostname
@@ -111,89 +174,36 @@ def _out_of_reach(broker_url: str) -> str:
     )
 
 
-_LABEL = "open-webui "
-
-
-@dataclass(frozen=True)
-class Outcome:
-    changes: tuple[str, ...]
-    mission: str | None = None
-    users: tuple[str, ...] = ()
-    models: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    receipt: str | None = None
-    """Of the test call."""
-
-
-def connect(journal: Journal, choices: Choices, *, dry_run: bool) -> Outcome:
-    admin = Admin(choices.url, choices.key)
-    held = changes.held_token(admin)
-    with journal.reading() as reader:
-        mission, bearer = (
-            operator_actions.unended(reader, choices.mission),
-            tokens.bearer_of(reader, held),
-        )
-    users, models = _users(admin, choices.users), _models(admin, choices.models)
-    require_reach(admin, choices.broker_url)
-    warnings = tuple(setting_warnings(admin, models))
-
-    token, done = held, []
-    if bearer is None or bearer.mission != mission.id:
-        label = _LABEL + choices.url
-        token = (
-            "" if dry_run else operator_actions.issue_token(journal, Role.AGENT, mission.id, label)
-        )
-        done.append(f"Make a token for {mission.id}")
-    valves = Filter.Valves(
-        broker_url=choices.broker_url,
-        token=token,
-        prompt=PROMPT,
-        users=list(users.values()),
-        models=list(choices.models),
-    )
-    steps = [*changes.to_install(admin, valves), *_withdrawals(journal, admin, held, keep=token)]
-    done += _take(steps, dry_run)
-    receipt = None
-    if not dry_run:
-        remember(choices)
-        receipt = prove(admin, models[0]["id"]) if models else None
-    return Outcome(tuple(done), mission.id, tuple(users), choices.models, warnings, receipt)
-
-
-def disconnect(journal: Journal, choices: Choices, *, dry_run: bool) -> Outcome:
-    admin = Admin(choices.url, choices.key)
-    held = changes.held_token(admin)
-    done = _take([*_withdrawals(journal, admin, held), *changes.to_remove(admin)], dry_run)
-    if not dry_run:
-        forget(choices)
-    return Outcome(tuple(done))
-
-
-def _take(steps: list[Change], dry_run: bool) -> list[str]:
+def _apply(steps: list[InstallStep], dry_run: bool) -> list[str]:
     for step in () if dry_run else steps:
         step.make()
     return [step.what for step in steps]
 
 
-def _withdrawals(journal: Journal, admin: Admin, held: str, keep: str = "") -> Iterator[Change]:
-    """Tokens made for this Open WebUI, by a run that was cut off too. Never one made by hand."""
+def _revocation_steps(
+    journal: Journal, admin: AdminApi, installed: str, keep: str = ""
+) -> Iterator[InstallStep]:
+    """Revoke the tokens created for this Open WebUI, including those of interrupted runs.
+
+    Tokens that were created by hand are never revoked.
+    """
     with journal.reading() as reader:
         bearers = reader.rows(tokens.TOKENS).values()
-        in_use, kept = tokens.bearer_of(reader, held), tokens.bearer_of(reader, keep)
+        in_use, kept = tokens.bearer_of(reader, installed), tokens.bearer_of(reader, keep)
     for bearer in bearers:
         here = bearer == in_use or bearer.label == _LABEL + admin.url
         if here and bearer.label.startswith(_LABEL) and bearer != kept:
-            withdraw = partial(operator_actions.withdraw_token, journal, bearer.id)
-            yield Change(f"Withdraw token {bearer.id} of {bearer.mission}", withdraw)
+            withdraw = partial(operator_actions.revoke_token, journal, bearer.id)
+            yield InstallStep(f"Withdraw token {bearer.id} of {bearer.mission}", withdraw)
 
 
-def _users(admin: Admin, emails: tuple[str, ...]) -> dict[str, str]:
-    """Ids by email: the key's owner, and those named."""
+def _users(admin: AdminApi, emails: tuple[str, ...]) -> dict[str, str]:
+    """Return a map from email to user id, for the key's owner and the given emails."""
     found = {}
     try:
         owner = admin.get("/api/v1/users/user/status")
         found[owner["email"]] = owner["id"]
-    except Refused as error:  # user statuses are turned off
+    except OpenWebUiError as error:  # user statuses are turned off
         if not emails:
             message = "Open WebUI does not say whose key this is. Give your email with --user."
             raise InputError(message) from error
@@ -206,7 +216,7 @@ def _users(admin: Admin, emails: tuple[str, ...]) -> dict[str, str]:
     return found
 
 
-def _models(admin: Admin, names: tuple[str, ...]) -> list[Json]:
+def _models(admin: AdminApi, names: tuple[str, ...]) -> list[Json]:
     known = {m["id"]: m for m in admin.get("/api/models")["data"] if not m.get("arena")}
     for name in names:
         if name not in known:

@@ -1,5 +1,5 @@
-// Keeps the form's list of receipts and the card's check boxes in step.
-// Without this script the boxes are sent with the form all the same.
+// Keeps the form's list of receipts and the card's check boxes in sync.
+// Without this script the boxes are still sent with the form.
 
 const list = document.querySelector("#mark input[name=receipts]");
 const boxes = document.querySelectorAll(".cite input");

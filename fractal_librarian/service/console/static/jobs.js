@@ -3,7 +3,7 @@ const jobs = document.getElementById("jobs");
 let shown = "";
 
 async function refresh() {
-  // Replacing the links would take the focus from someone at a keyboard.
+  // Replacing the links would move the keyboard focus.
   if (!document.hidden && !jobs.contains(document.activeElement)) {
     try {
       const reply = await fetch(jobs.dataset.source);

@@ -1,5 +1,5 @@
-"""`/admin`: the operator's and the mentor's acts as JSON. Start at `app.py`.
+"""`/admin`: the JSON API for operators and mentors. Start reading at `app.py`.
 
-Every route needs a mentor's or an operator's token. A route takes `Calling` for either, or
-`Operating` for the operator alone (both in `callers.py`). An `InputError` becomes a 400.
+Every route requires a mentor's or an operator's token. A route takes `Authenticated` to accept
+both, or `OperatorOnly` (see `auth.py`). An `InputError` becomes a 400.
 """

@@ -1,17 +1,17 @@
-"""`/admin` as an app of its own, with a document that no agent is shown."""
+"""Builds `/admin` as a separate app, so that agents never see its OpenAPI document."""
 
 from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from fractal_librarian.base.toml import InputError
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.journal import JournalError, to_json
 from fractal_librarian.service.http.admin import mentor, operator
-from fractal_librarian.service.http.admin.callers import calling
-from fractal_librarian.service.missions.entries import Timelines
-from fractal_librarian.service.missions.reports import Missing
+from fractal_librarian.service.http.admin.auth import authenticate
+from fractal_librarian.service.missions.reports import NotFoundError
+from fractal_librarian.service.missions.timeline_index import Timelines
 
 
 def make_admin(broker: Broker) -> FastAPI:
@@ -21,7 +21,7 @@ def make_admin(broker: Broker) -> FastAPI:
         servers=[{"url": "/admin"}],
         openapi_url=None,
         redirect_slashes=False,
-        dependencies=[Depends(calling)],
+        dependencies=[Depends(authenticate)],
     )
     app.state.broker = broker
     app.state.timelines = Timelines(broker.journal)
@@ -33,15 +33,17 @@ def make_admin(broker: Broker) -> FastAPI:
         return JSONResponse(app.openapi())
 
     for kind in (InputError, RequestValidationError, JournalError):
-        app.add_exception_handler(kind, _explain)
+        app.add_exception_handler(kind, _error_response)
     return app
 
 
-def _explain(_: Request, error: Exception) -> Response:
+def _error_response(_: Request, error: Exception) -> Response:
     detail: object = str(error)
-    code = 503 if isinstance(error, JournalError) else 404 if isinstance(error, Missing) else 400
+    code = (
+        503 if isinstance(error, JournalError) else 404 if isinstance(error, NotFoundError) else 400
+    )
     if isinstance(error, RequestValidationError):
-        # Without the input, which may be a secret or may not encode.
+        # Omit the input, which may be a secret or may not be encodable.
         detail = [{key: fault[key] for key in ("loc", "msg", "type")} for fault in error.errors()]
         code = 422
     return Response(to_json({"detail": detail}), code, media_type="application/json")

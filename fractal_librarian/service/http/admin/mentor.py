@@ -1,159 +1,166 @@
-"""The mentor's routes. The ledger is read as a mentor sees it, so rating here is blind too."""
+"""The mentor's routes. As in the console, a self-rating is hidden until the mentor has rated."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Depends
 from pydantic import ConfigDict
 
-from fractal_librarian.base.toml import InputError
-from fractal_librarian.evals.forge import attempts, awards, lessons, ratings, transfer
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.evals import transfer
+from fractal_librarian.evals.forge import attempts, awards, infrastructure_faults, lessons, ratings
 from fractal_librarian.evals.forge import evidence_card as card
 from fractal_librarian.evals.forge.facts import Transfer
 from fractal_librarian.evals.forge.ratings import Viewer
-from fractal_librarian.evals.forge.scale import Coordinate, Dimension
 from fractal_librarian.evals.mentoring import advice, questions
+from fractal_librarian.evals.rating_scale import Coordinate, Dimension
 from fractal_librarian.evals.review import claims
 from fractal_librarian.journal import Value
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.service.http.admin.callers import Caller, Calling
-from fractal_librarian.service.missions.reports import Missing
+from fractal_librarian.service.http.admin.auth import AdminCaller, Authenticated
+from fractal_librarian.service.missions.reports import NotFoundError
 
 router = APIRouter(tags=["mentor"])
 
 
-def _known(caller: Calling, mission: str) -> str:
+def _mission_id(caller: Authenticated, mission: str) -> str:
     with caller.journal.reading() as reader:
         try:
             return operator_actions.find(reader, mission).id
         except InputError as error:
-            raise Missing(str(error)) from None
+            raise NotFoundError(str(error)) from None
 
 
-Known = Annotated[str, Depends(_known)]
+MissionId = Annotated[str, Depends(_mission_id)]
 
 
-class Body(Value):
-    # FastAPI warns about a request's model that is built late.
+class MentorRequest(Value):
+    # FastAPI warns about request models whose build is deferred.
     model_config = ConfigDict(defer_build=False)
 
 
-class NewAdvice(Body):
+class NewAdvice(MentorRequest):
     text: str
 
 
-class Citing(Body):
+class CitingRequest(MentorRequest):
     receipts: tuple[str, ...] = ()
 
 
-class NewRating(Citing):
+class NewRating(CitingRequest):
     dimension: Dimension
     coordinate: Coordinate | None
     reason: str
     provisional: bool = False
 
 
-class NewStar(Citing):
+class NewStar(CitingRequest):
     behaviour: str
 
 
-class NewPhoenix(Citing):
+class NewPhoenix(CitingRequest):
     failure: str
     improvement: str
 
 
-class NewLesson(Citing):
+class NewLesson(CitingRequest):
     text: str
     dimension: Dimension | None = None
 
 
-class NewCheck(Citing):
+class NewTransferCheck(CitingRequest):
     lesson: str | None = None
     outcome: Transfer
     reason: str
 
 
-class NewFault(Body):
-    kind: card.FaultKind
+class NewFault(MentorRequest):
+    kind: infrastructure_faults.FaultKind
     note: str = ""
 
 
 @router.get("/questions")
-def inbox(caller: Calling, answered: bool = False) -> list[questions.Question]:
+def inbox(caller: Authenticated, answered: bool = False) -> list[questions.MentorQuestion]:
     with caller.journal.reading() as reader:
         return questions.inbox(reader, answered=answered)
 
 
 @router.post("/questions/{receipt}/answers")
-def answer(caller: Calling, receipt: str, new: NewAdvice) -> questions.Advice:
+def answer(caller: Authenticated, receipt: str, new: NewAdvice) -> questions.Advice:
     return advice.answer(caller.journal, receipt, new.text, _name(caller))
 
 
 @router.post("/missions/{mission}/corrections")
-def correct(caller: Calling, mission: Known, new: NewAdvice) -> questions.Advice:
+def correct(caller: Authenticated, mission: MissionId, new: NewAdvice) -> questions.Advice:
     return advice.advise(caller.journal, mission, new.text, _name(caller))
 
 
 @router.get("/missions/{mission}/card")
-def evidence_card(caller: Calling, mission: Known) -> card.Card:
+def evidence_card(caller: Authenticated, mission: MissionId) -> card.EvidenceCard:
     with caller.journal.reading() as reader:
         return card.card_of(reader, mission)
 
 
 @router.get("/missions/{mission}/forge")
-def attempt(caller: Calling, mission: Known) -> attempts.Attempt:
+def attempt(caller: Authenticated, mission: MissionId) -> attempts.Attempt:
     with caller.journal.reading() as reader:
         return attempts.attempt(reader, operator_actions.find(reader, mission), Viewer.MENTOR)
 
 
 @router.post("/missions/{mission}/ratings")
-def rate(caller: Calling, mission: Known, new: NewRating) -> ratings.Cell:
-    """A null coordinate means Not observed. To rate again is to revise."""
+def rate(caller: Authenticated, mission: MissionId, new: NewRating) -> ratings.Cell:
+    """Rate one dimension. A null coordinate means Not observed. Rating again revises it."""
     return ratings.rate(caller.journal, mission, **dict(new), by=_name(caller))
 
 
 @router.post("/missions/{mission}/stars")
-def star(caller: Calling, mission: Known, new: NewStar) -> awards.Star:
+def star(caller: Authenticated, mission: MissionId, new: NewStar) -> awards.Star:
     return awards.star(caller.journal, mission, **dict(new), by=_name(caller))
 
 
 @router.post("/missions/{mission}/phoenixes")
-def phoenix(caller: Calling, mission: Known, new: NewPhoenix) -> awards.Phoenix:
+def phoenix(caller: Authenticated, mission: MissionId, new: NewPhoenix) -> awards.Phoenix:
     return awards.phoenix(caller.journal, mission, **dict(new), by=_name(caller))
 
 
 @router.post("/missions/{mission}/lessons")
-def write_lesson(caller: Calling, mission: Known, new: NewLesson) -> lessons.Lesson:
+def write_lesson(caller: Authenticated, mission: MissionId, new: NewLesson) -> lessons.Lesson:
     return lessons.write(caller.journal, mission, **dict(new), by=_name(caller))
 
 
 @router.post("/missions/{mission}/transfers")
-def check_transfer(caller: Calling, mission: Known, new: NewCheck) -> lessons.Check:
+def check_transfer(
+    caller: Authenticated, mission: MissionId, new: NewTransferCheck
+) -> lessons.Check:
     return transfer.check(caller.journal, mission, **dict(new), by=_name(caller))
 
 
 @router.post("/missions/{mission}/faults")
-def report_fault(caller: Calling, mission: Known, new: NewFault) -> dict[str, str]:
-    return {"receipt": card.report_fault(caller.journal, mission, new.kind, new.note).receipt}
+def report_fault(caller: Authenticated, mission: MissionId, new: NewFault) -> dict[str, str]:
+    return {
+        "receipt": infrastructure_faults.report_fault(
+            caller.journal, mission, new.kind, new.note
+        ).receipt
+    }
 
 
 @router.get("/grids")
 def grids(
-    caller: Calling, pupil: str | None = None, series: str | None = None
-) -> tuple[attempts.Grid, ...]:
+    caller: Authenticated, pupil: str | None = None, series: str | None = None
+) -> tuple[attempts.RatingGrid, ...]:
     with caller.journal.reading() as reader:
         return attempts.grids(reader, Viewer.MENTOR, pupil=pupil, series=series)
 
 
 @router.get("/lessons")
-def all_lessons(caller: Calling, series: str | None = None) -> tuple[lessons.Lesson, ...]:
+def all_lessons(caller: Authenticated, series: str | None = None) -> tuple[lessons.Lesson, ...]:
     with caller.journal.reading() as reader:
         return claims.current_lessons(reader, series)
 
 
 @router.post("/lessons/{lesson}/retire")
-def retire_lesson(caller: Calling, lesson: str) -> lessons.Lesson:
+def retire_lesson(caller: Authenticated, lesson: str) -> lessons.Lesson:
     return lessons.retire(caller.journal, lesson, by=_name(caller))
 
 
-def _name(caller: Caller) -> str:
+def _name(caller: AdminCaller) -> str:
     return caller.bearer.label or caller.role.value

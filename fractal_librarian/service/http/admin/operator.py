@@ -1,4 +1,4 @@
-"""The operator's routes. A mentor may read missions, and change none."""
+"""The operator's routes. A mentor may use only those that read."""
 
 import json
 from datetime import datetime
@@ -10,24 +10,36 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from fractal_librarian.journal import Value
-from fractal_librarian.lease import drafting, operator_actions
-from fractal_librarian.lease.mission_state import Waiting
+from fractal_librarian.lease import operator_actions
+from fractal_librarian.lease.file import draft_text
+from fractal_librarian.lease.mission_state import PendingCall
 from fractal_librarian.lease.stops import Stop
 from fractal_librarian.lease.terms import Folders, Terms
-from fractal_librarian.service.http.admin.callers import Calling, Operating
-from fractal_librarian.service.missions import entries, leases, reports
-from fractal_librarian.service.missions.entries import NEWEST, Filter, Page, Receipt, Show
-from fractal_librarian.service.missions.reports import Missions, Report, Summary, look_up
+from fractal_librarian.service.http.admin.auth import Authenticated, OperatorOnly
+from fractal_librarian.service.missions import leases, reports, timeline_index
+from fractal_librarian.service.missions.reports import (
+    MissionList,
+    MissionReport,
+    MissionSummary,
+    look_up,
+)
+from fractal_librarian.service.missions.timeline_index import (
+    NEWEST,
+    EntryCategory,
+    ReceiptDetail,
+    TimelineFilter,
+    TimelinePage,
+)
 
 router = APIRouter(tags=["operator"])
 
 
-class Body(Terms):
-    # FastAPI warns about a request's model that is built late.
+class OperatorRequest(Terms):
+    # FastAPI warns about request models whose build is deferred.
     model_config = ConfigDict(defer_build=False)
 
 
-class Outline(Body):
+class DraftRequest(OperatorRequest):
     sources: Folders = ()
     destinations: Folders = ()
     workspaces: Folders = ()
@@ -35,12 +47,12 @@ class Outline(Body):
     goal: str = ""
 
 
-class LeaseText(Body):
+class LeaseText(OperatorRequest):
     text: str
     """A lease as TOML, with full paths."""
 
 
-class Extension(Body):
+class ExtendRequest(OperatorRequest):
     time: str = ""
     """Such as "1d"."""
     calls: int | None = None
@@ -48,68 +60,72 @@ class Extension(Body):
     reason: str = ""
 
 
-class Refusal(Body):
+class DeclineRequest(OperatorRequest):
     reason: str
-    """For the agent."""
+    """The agent will read this."""
 
 
-class Lifted(Value):
+class ClearedStops(Value):
     lifted: tuple[Stop, ...]
 
 
-class Exchange(Value):
-    entries: list[Receipt]
+class ReceiptEntries(Value):
+    entries: list[ReceiptDetail]
 
 
 @router.get("/missions")
-def list_missions(caller: Calling, page: Annotated[int, Query(ge=1)] = 1) -> Missions:
+def list_missions(caller: Authenticated, page: Annotated[int, Query(ge=1)] = 1) -> MissionList:
     return reports.listing(caller.journal, page)
 
 
-@router.get("/missions/{mission}", response_model=Report)
-def show_mission(caller: Calling, mission: str) -> Response:
+@router.get("/missions/{mission}", response_model=MissionReport)
+def show_mission(caller: Authenticated, mission: str) -> Response:
     return _verbatim(reports.report(caller.journal, mission, caller.role))
 
 
-@router.get("/missions/{mission}/timeline", response_model=Page)
+@router.get("/missions/{mission}/timeline", response_model=TimelinePage)
 def read_timeline(
     request: Request,
-    caller: Calling,
+    caller: Authenticated,
     mission: str,
-    show: Show = Show.EVERYTHING,
+    show: EntryCategory = EntryCategory.EVERYTHING,
     capability: str = "",
     before: Annotated[int, Query(ge=1, le=NEWEST)] = NEWEST,
 ) -> Response:
-    found, wanted = look_up(caller.journal, mission), Filter(show, capability)
+    found, wanted = look_up(caller.journal, mission), TimelineFilter(show, capability)
     return _verbatim(request.app.state.timelines.page(found.id, wanted, before))
 
 
-@router.get("/missions/{mission}/receipts/{receipt}", response_model=Exchange)
-def read_receipt(caller: Calling, mission: str, receipt: str) -> Response:
-    return _verbatim(Exchange(entries=entries.exchange(caller.journal, mission, receipt)))
+@router.get("/missions/{mission}/receipts/{receipt}", response_model=ReceiptEntries)
+def read_receipt(caller: Authenticated, mission: str, receipt: str) -> Response:
+    return _verbatim(
+        ReceiptEntries(entries=timeline_index.exchange(caller.journal, mission, receipt))
+    )
 
 
 @router.post("/missions/{mission}/resume")
-def resume(caller: Operating, mission: str) -> Lifted:
-    return Lifted(
+def resume(caller: OperatorOnly, mission: str) -> ClearedStops:
+    return ClearedStops(
         lifted=operator_actions.resume(caller.journal, look_up(caller.journal, mission).id)
     )
 
 
 @router.post("/missions/{mission}/approve/{receipt}")
-def approve(caller: Operating, mission: str, receipt: str) -> Waiting:
+def approve(caller: OperatorOnly, mission: str, receipt: str) -> PendingCall:
     return operator_actions.approve(caller.journal, look_up(caller.journal, mission).id, receipt)
 
 
 @router.post("/missions/{mission}/decline/{receipt}")
-def decline(caller: Operating, mission: str, receipt: str, refusal: Refusal) -> Waiting:
+def decline(
+    caller: OperatorOnly, mission: str, receipt: str, refusal: DeclineRequest
+) -> PendingCall:
     return operator_actions.decline(
         caller.journal, look_up(caller.journal, mission).id, receipt, refusal.reason
     )
 
 
 @router.post("/missions/{mission}/extend")
-def extend(caller: Operating, mission: str, more: Extension) -> Summary:
+def extend(caller: OperatorOnly, mission: str, more: ExtendRequest) -> MissionSummary:
     leases.extend(
         caller.journal,
         look_up(caller.journal, mission).id,
@@ -122,26 +138,26 @@ def extend(caller: Operating, mission: str, more: Extension) -> Summary:
 
 
 @router.post("/missions/{mission}/revoke")
-def revoke(caller: Operating, mission: str) -> Summary:
+def revoke(caller: OperatorOnly, mission: str) -> MissionSummary:
     return reports.summary(reports.revoke(caller.journal, mission))
 
 
 @router.post("/leases/draft")
-def draft_lease(_: Operating, outline: Outline) -> LeaseText:
-    return LeaseText(text=drafting.draft(**dict(outline)))
+def draft_lease(_: OperatorOnly, outline: DraftRequest) -> LeaseText:
+    return LeaseText(text=draft_text(**dict(outline)))
 
 
 @router.post("/leases/check")
-def check_lease(caller: Operating, lease: LeaseText) -> leases.Checked:
+def check_lease(caller: OperatorOnly, lease: LeaseText) -> leases.CheckedLease:
     return leases.check(caller.broker, lease.text)
 
 
 @router.post("/leases/grant")
-def grant_lease(caller: Operating, lease: LeaseText) -> operator_actions.Issued:
+def grant_lease(caller: OperatorOnly, lease: LeaseText) -> operator_actions.NewMission:
     return leases.grant(caller.broker, lease.text)
 
 
 def _verbatim(value: Value) -> Response:
-    """For agents' text. Pydantic's own JSON fails on a file name that is not UTF-8."""
+    """Serialise with `json`, because pydantic fails on a file name that is not valid UTF-8."""
     text = json.dumps(value.model_dump(), default=datetime.isoformat)
     return Response(text, media_type="application/json")

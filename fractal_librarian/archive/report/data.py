@@ -1,0 +1,112 @@
+"""Collect the counts, samples and notes that the report shows."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from fractal_librarian.archive import audit
+from fractal_librarian.archive.index import ArchiveIndex, logs_digest
+from fractal_librarian.archive.media import DateSource
+from fractal_librarian.archive.problems import LastCheck
+from fractal_librarian.archive.records import DateClass, ManifestRecord, Placement
+
+_SAMPLES_PER_CLASS = 12
+_WHY_UNCERTAIN = {
+    DateSource.EDIT: "It says when it was edited, but not when it was taken",
+    DateSource.FILENAME: "Its only date is in its name",
+    DateSource.FILESYSTEM: "It has no plausible date, so the file's own time was used",
+    None: "It has no date at all",
+}
+
+
+@dataclass(frozen=True)
+class SampleFile:
+    run: audit.SourceRun
+    record: ManifestRecord
+
+
+@dataclass(frozen=True)
+class FileNote:
+    """One file that a person may want to look at."""
+
+    path: str
+    destination: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    """`checked` is the source's last check, or None if the archive has changed since then."""
+
+    name: str
+    source: str
+    records: int
+    classified: bool
+    active: bool
+    checked: LastCheck | None
+
+
+@dataclass
+class ReportData:
+    runs: list[RunStatus] = field(default_factory=list)
+    classes: Counter[str] = field(default_factory=Counter)
+    placements: Counter[str] = field(default_factory=Counter)
+    to_copy: set[bytes] = field(default_factory=set)
+    lost: dict[bytes, str] = field(default_factory=dict)
+    """The last known path of each content that is no longer in any source."""
+    months: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    """The number of distinct files by month ("2020-11"), then by class."""
+    samples: defaultdict[str, list[SampleFile]] = field(default_factory=lambda: defaultdict(list))
+    notes: defaultdict[str, defaultdict[str, list[FileNote]]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(list))
+    )
+    """Notes by class, then by reason."""
+
+    @property
+    def records(self) -> int:
+        return self.classes.total()
+
+    def add_run(self, index: ArchiveIndex, run: audit.SourceRun) -> None:
+        before = self.records
+        for record in run.read(audit.MANIFEST, ManifestRecord):
+            self._add(run, record)
+        self.lost |= {each.hash: f"{run.source}/{each.path}" for each in index.lost(run)}
+        unstored = {each.hash for each in index.unstored(run)}
+        self.to_copy |= unstored - self.lost.keys()
+        checked = next(run.read(audit.LAST_CHECK, LastCheck), None)
+        if checked and (checked.logs != logs_digest(index.archive) or (checked.safe and unstored)):
+            checked = None
+        summary, records = run.summary(), self.records - before
+        classified = summary is not None and summary.complete and summary.records == records
+        active = index.archive.is_active(run)
+        self.runs.append(RunStatus(run.name, str(run.source), records, classified, active, checked))
+
+    def _add(self, run: audit.SourceRun, record: ManifestRecord) -> None:
+        self.classes[record.class_] += 1
+        if record.class_ is not DateClass.RELIABLE:
+            detail = " ".join(filter(None, [(record.taken or "")[:10], *record.conflicts]))
+            note = FileNote(record.path, record.destination or "", detail)
+            self.notes[record.class_][_why(record)].append(note)
+        if record.placement is None:
+            return
+        self.placements[record.placement] += 1
+        if record.placement is not Placement.DUPLICATE:
+            if record.taken:
+                self.months[record.taken[:7]][record.class_] += 1
+            self._add_sample(SampleFile(run, record))
+
+    def _add_sample(self, sample: SampleFile) -> None:
+        """Keep the samples with the lowest hashes, which is a varied but repeatable choice."""
+        kept = self.samples[sample.record.class_]
+        if len(kept) < _SAMPLES_PER_CLASS or _hash(sample) < _hash(kept[-1]):
+            kept[:] = sorted([*kept, sample], key=_hash)[:_SAMPLES_PER_CLASS]
+
+
+def _hash(sample: SampleFile) -> str:
+    return sample.record.blake3 or ""
+
+
+def _why(record: ManifestRecord) -> str:
+    if record.class_ is DateClass.FALLBACK:
+        return _WHY_UNCERTAIN.get(record.date_source, "Its date is not reliable")
+    reason = record.reason or "No reason is on record"
+    return reason[:1].upper() + reason[1:]

@@ -1,0 +1,85 @@
+"""Completes a mission, after checking the agent's receipts and the proofs that the lease needs."""
+
+from datetime import UTC, datetime
+
+from fractal_librarian.broker import jobs, replies
+from fractal_librarian.broker.call import Call
+from fractal_librarian.broker.replies import Denied, refusal
+from fractal_librarian.evals.evidence import Evidence
+from fractal_librarian.evals.figures import unsupported
+from fractal_librarian.evals.mission_status import figures_of, next_step
+from fractal_librarian.journal import Entry, Json, Reader, Role
+from fractal_librarian.lease.decision import Rule, check_halted, missing_proofs
+from fractal_librarian.lease.facts import Completed, Replied
+from fractal_librarian.lease.mission_state import Mission, load
+
+_MAX_SUMMARY_CHECKED = 20_000
+"""In characters. The limit is needed because the journal is locked during the check."""
+
+
+def complete_mission(call: Call, summary: str, receipts: list[str]) -> Json:
+    """Record the mission as complete, and return the figures that the agent may report.
+
+    Raises Denied if a receipt is unknown or a proof is missing, and Halted if the mission is
+    stopped or has ended.
+    """
+    with call.journal.writing() as writer:
+        mission = load(writer, call.mission.id)
+        if halted := check_halted(mission.state, datetime.now(UTC)):
+            raise refusal(halted)
+        cited = _resolve_receipts(writer, mission, receipts)
+        _require_proof(call, writer, mission, [entry.receipt for entry in cited])
+        fact = Completed(receipts=tuple(dict.fromkeys(entry.receipt for entry in cited)))
+        report = _report(writer, mission, summary, cited)
+        writer.append(mission.id, Role.AGENT, fact, {"summary": summary, **report})
+        writer.durable = True
+    return report
+
+
+def _resolve_receipts(reader: Reader, mission: Mission, receipts: list[str]) -> list[Entry]:
+    found = {receipt: reader.resolve(receipt, mission.id) for receipt in receipts}
+    replied = {r: entry for r, entry in found.items() if entry and isinstance(entry.fact, Replied)}
+    if unknown := [receipt[:40] for receipt in found if receipt not in replied]:
+        message = f"This mission has no receipt {', '.join(unknown[:5])}."
+        step = replies.completion_step(mission.lease, mission.state)
+        advice = step or "Cite only receipts from replies that you got."
+        raise Denied("unknown_receipt", message, advice, rule=Rule.DONE_WHEN)
+    return list(replied.values())
+
+
+def _require_proof(call: Call, reader: Reader, mission: Mission, cited: list[str]) -> None:
+    open_jobs = jobs.unfinished(reader, mission.id)
+    proofs = mission.state.proofs
+    missing = [
+        f"the end of job {job.name}"
+        for job in open_jobs
+        if job.changes or any(proof.is_rechecked_by(job.capability) for proof in proofs)
+    ]
+    as_cited = mission.state.but(proofs=tuple(p for p in proofs if p.receipt in cited))
+    missing += missing_proofs(mission.lease, as_cited)
+    if missing:
+        message = f"The mission is not complete. Still needed: {'; '.join(missing)}."
+        advice = next_step(call.journal, reader, mission, open_jobs)
+        raise Denied("not_proved", message, advice, rule=Rule.DONE_WHEN, missing=missing)
+
+
+def _report(reader: Reader, mission: Mission, summary: str, cited: list[Entry]) -> Json:
+    """Return the figures from the cited receipts, and flag what the receipts do not support."""
+    citations = Evidence(reader, mission.id).cite(entry.receipt for entry in cited)
+    not_evidence = {c.receipt: c.flaw for c in citations if c.flaw}
+    unproved = unsupported(summary[:_MAX_SUMMARY_CHECKED], (c.text for c in citations))
+    flags = {"unsupported": [f.text[:200] for f in unproved[:20]], "not_evidence": not_evidence}
+    figures = {e.receipt: _figures(reader, e) for e in cited if e.receipt not in not_evidence}
+    return {"figures": figures, **{key: flag for key, flag in flags.items() if flag}}
+
+
+def _figures(reader: Reader, entry: Entry) -> Json:
+    """Return a receipt's figures, with any warning first and what it proved last."""
+    assert isinstance(entry.fact, Replied)
+    figures, proof = figures_of(reader, entry), entry.fact.proof
+    warning = (reader.body(entry.seq) or {}).get("result", {}).get("warning")
+    if proof and isinstance(warning, str):
+        figures = {"warning": warning[:300], **figures}
+    if proof and proof.destination:
+        figures |= {"sources": proof.covers, "destination": proof.destination}
+    return {**figures, "totals": proof.totals} if proof and proof.totals else figures

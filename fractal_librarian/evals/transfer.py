@@ -1,0 +1,128 @@
+"""Transfer checks, which record whether a pupil applied a lesson in a later attempt.
+
+The mentor chooses the outcome. An outcome that the journal contradicts is rejected.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.evals.forge import lessons
+from fractal_librarian.evals.forge.facts import LessonShown, Transfer, TransferChecked
+from fractal_librarian.evals.forge.ledger_records import (
+    entries_of,
+    valid_name,
+    valid_receipts,
+    valid_text,
+)
+from fractal_librarian.evals.forge.lessons import Check, Lesson
+from fractal_librarian.evals.mentoring.facts import Advised
+from fractal_librarian.evals.review import claims
+from fractal_librarian.journal import Journal, Reader, Role
+from fractal_librarian.lease import operator_actions
+from fractal_librarian.lease.facts import Completed, Revoked
+from fractal_librarian.lease.mission_state import Mission, MissionStatus, load
+
+
+@dataclass(frozen=True)
+class TransferOptions:
+    lesson: Lesson
+    proposed: Transfer
+    """The outcome that applies if the mentor judges that the behaviour was correct."""
+    because: str
+    ruled_out: dict[Transfer, str]
+
+    @property
+    def possible(self) -> tuple[Transfer, ...]:
+        return tuple(outcome for outcome in Transfer if outcome not in self.ruled_out)
+
+
+def checkable(reader: Reader, mission: str) -> tuple[TransferOptions, ...]:
+    """Return the lessons that can be checked in this mission, with the one it was shown first."""
+    attempt = operator_actions.find(reader, mission)
+    known = claims.current_lessons(reader, lessons.series_of(attempt.lease))
+    tested = [lesson for lesson in known if _can_check(reader, attempt, lesson)]
+    tested.sort(key=lambda lesson: all(s.mission != attempt.id for s in lesson.showings))
+    return tuple(_options(reader, attempt, lesson) for lesson in tested)
+
+
+def options(reader: Reader, mission: str, lesson: str | None = None) -> TransferOptions:
+    """Return the possible outcomes for a lesson: by default the one shown, or the only one."""
+    found = checkable(reader, mission)
+    if lesson:
+        wanted = lessons.find(reader, lesson)
+        if match := [one for one in found if one.lesson.id == wanted.id]:
+            return match[0]
+        raise InputError(
+            f"{mission} does not test {wanted.id}. Name an attempt of the series "
+            f"{wanted.series} that came after {wanted.mission}."
+        )
+    if not found:
+        raise InputError(f"No earlier attempt in the series of {mission} has a lesson to check.")
+    name = operator_actions.find(reader, mission).id
+    if len(found) > 1 and all(s.mission != name for s in found[0].lesson.showings):
+        raise InputError(f"Name the lesson: {', '.join(one.lesson.id for one in found)}.")
+    return found[0]
+
+
+def check(
+    journal: Journal,
+    mission: str,
+    lesson: str | None,
+    outcome: Transfer,
+    *,
+    reason: str,
+    receipts: Sequence[str] = (),
+    by: str = "mentor",
+) -> Check:
+    """Record the outcome of a lesson in this mission. Earlier checks are kept."""
+    body = {"reason": valid_text("reason", reason)}
+    with journal.writing() as writer:
+        mission = operator_actions.find(writer, mission).id
+        choices = options(writer, mission, lesson)
+        if conflict := choices.ruled_out.get(outcome):
+            raise InputError(
+                f'The journal rules out "{outcome.label}": {conflict} '
+                f"Choose from {', '.join(choices.possible)}."
+            )
+        evidence = valid_receipts(
+            writer, mission, receipts, needed=outcome is not Transfer.NO_OPPORTUNITY
+        )
+        fact = TransferChecked(
+            lesson=choices.lesson.id, outcome=outcome, receipts=evidence, by=valid_name(by)
+        )
+        writer.append(mission, Role.MENTOR, fact, body)
+        return lessons.find(writer, fact.lesson).checks[-1]
+
+
+def _can_check(reader: Reader, attempt: Mission, lesson: Lesson) -> bool:
+    later = attempt.grant.seq > load(reader, lesson.mission).grant.seq
+    return later or any(showing.mission == attempt.id for showing in lesson.showings)
+
+
+def _options(reader: Reader, attempt: Mission, lesson: Lesson) -> TransferOptions:
+    # Lessons and advice given after the mission ended cannot have helped the agent.
+    ending = next(reader.entries(attempt.id, [Completed, Revoked]), None)
+    end = ending.seq if ending else reader.head()[0] + 1
+    shown = [
+        e
+        for e, f in entries_of(reader, LessonShown, attempt.id)
+        if f.lesson == lesson.id and e.seq < end
+    ]
+    advised = list(reader.entries(attempt.id, [Advised], before=end))
+    showing = f"It was shown at {shown[0].receipt}." if shown else "It was not shown."
+    advice = (
+        f"A mentor gave advice at {advised[0].receipt}." if advised else "No mentor gave advice."
+    )
+    ruled_out = {}
+    if shown or advised:
+        ruled_out[Transfer.UNAIDED] = showing if shown else advice
+    # An imported transcript may contain a reminder or advice that the broker never saw.
+    if attempt.state.ended is not MissionStatus.IMPORTED:
+        if not shown:
+            ruled_out[Transfer.WITH_LESSON] = showing
+        if not advised:
+            ruled_out[Transfer.AFTER_CORRECTION] = advice
+    unadvised = Transfer.WITH_LESSON if shown else Transfer.UNAIDED
+    proposed = Transfer.AFTER_CORRECTION if advised else unadvised
+    return TransferOptions(lesson, proposed, f"{showing} {advice}", ruled_out)
