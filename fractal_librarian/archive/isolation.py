@@ -39,6 +39,7 @@ _LENGTH_BYTES = 4
 _WORKING_FOLDER = Path(__file__).parents[2]
 
 _T = TypeVar("_T")
+_Default = TypeVar("_Default")
 
 
 class Worker:
@@ -67,11 +68,11 @@ class Worker:
 
 
 def map_isolated(
-    function: Callable[[int], _T], descriptors: Iterable[int], default: _T
-) -> list[_T]:
+    function: Callable[[int], _T], descriptors: Iterable[int], default: _Default
+) -> list[_T | _Default]:
     """Call `function` on each open file in a worker. A crash or a timeout gives `default`."""
     pending = list(descriptors)
-    results: list[_T] = []
+    results: list[_T | _Default] = []
     while len(results) < len(pending):
         with closing(Worker(partial(with_timeout, TIMEOUT_SECONDS, function))) as worker:
             worker.channel.settimeout(TIMEOUT_SECONDS + _START_SECONDS)

@@ -46,7 +46,7 @@ from fractal_librarian.lease.terms import Access, Lease
 
 log = logging.getLogger(__name__)
 
-HandleT = TypeVar("Checked", bound=LeasedPath)
+HandleT = TypeVar("HandleT", bound=LeasedPath)
 
 _CHECKPOINT_SECONDS = 0.01
 _MAX_RESERVE_BYTES = 256 * 2**20

@@ -45,6 +45,11 @@ class JobResumed(Fact):
     call: int
 
 
+class JobParked(Fact):
+    kind: ClassVar[str] = "job_parked"
+    call: int
+
+
 class Job(Value):
     mission: str
     call: int
@@ -163,6 +168,57 @@ def cancel(journal: Journal, job: Job, role: Role) -> None:
         writer.durable = True
 
 
+def running(journal: Journal, job: Job) -> Running:
+    """Return an unfinished job's progress, and what the agent should do meanwhile."""
+    with journal.reading() as reader:
+        if parked := parked_entry(reader, job):
+            return parked_status(reader, job, parked.at)
+    progress = progress_of(journal, job)
+    result = {"job": job.name, "name": job.capability, **progress.model_dump()}
+    left = progress.seconds_left
+    if (progress.seconds_run if left is None else left) < LONG_SECONDS:
+        return Running(result, Step("Wait for it", "jobs.status", {"job": job.name}))
+    how_long = "This will take long" if left is None else f"{format_duration(left)} are left"
+    advice = "Report the progress and end your turn. Later, mission.status has the result."
+    return Running(result, f"{how_long}. {advice}")
+
+
+def parked_entry(reader: Reader, job: Job) -> Entry | None:
+    """Return the entry that parked this job, or None."""
+    later = reader.entries(job.mission, [JobParked], after=job.call)
+    return next((entry for entry in later if entry.fact == JobParked(call=job.call)), None)
+
+
+def parked_status(reader: Reader, job: Job, since: datetime) -> Running:
+    """Return the status of a parked job, and what the agent should do meanwhile."""
+    mission, now = load(reader, job.mission), datetime.now(UTC)
+    seconds = round((now - since).total_seconds())
+    result = {"job": job.name, "name": job.capability, "phase": "waiting", "seconds_run": seconds}
+    halted = check_halted(mission.state, now)
+    if not halted and (finish := replies.completion_step(mission.lease, mission.state)):
+        return Running(result, finish)
+    otherwise = "end your turn"
+    if seconds < _POLL_PARKED_SECONDS:
+        otherwise = str(Step("wait for it", "jobs.status", {"job": job.name}))
+    meanwhile = "Meanwhile," if halted else "Go on with other work. If there is none,"
+    return Running(result, f"{_NO_ANSWER_YET} {meanwhile} {otherwise}.")
+
+
+def finish_parked(writer: Writer, job: Job, result: Json, next: str) -> None:
+    """Record a parked job's result, unless it already has one."""
+    if job.outcome is None:
+        outcome = Replied(
+            call=job.call,
+            operation=Operation.INVOKE,
+            name=job.capability,
+            effect=Effect.READ,
+            fingerprint=job.fingerprint,
+            status=Status.OK,
+            outcome_of_job=True,
+        )
+        writer.append(job.mission, Role.LIBRARIAN, outcome, {"result": result, "next": next})
+
+
 def name_of(call: int) -> str:
     return f"j{call}"
 
@@ -208,59 +264,3 @@ def _fold_open(job: Job | None, entry: Entry) -> Job | None:
 
 JOBS = View("jobs", 1, Job, _key, _fold)
 OPEN_JOBS = View("open_jobs", 1, Job, _key, _fold_open)
-
-
-class JobParked(Fact):
-    kind: ClassVar[str] = "job_parked"
-    call: int
-
-
-def parked_entry(reader: Reader, job: Job) -> Entry | None:
-    """Return the entry that parked this job, or None."""
-    later = reader.entries(job.mission, [JobParked], after=job.call)
-    return next((entry for entry in later if entry.fact == JobParked(call=job.call)), None)
-
-
-def parked_status(reader: Reader, job: Job, since: datetime) -> Running:
-    """Return the status of a parked job, and what the agent should do meanwhile."""
-    mission, now = load(reader, job.mission), datetime.now(UTC)
-    seconds = round((now - since).total_seconds())
-    result = {"job": job.name, "name": job.capability, "phase": "waiting", "seconds_run": seconds}
-    halted = check_halted(mission.state, now)
-    if not halted and (finish := replies.completion_step(mission.lease, mission.state)):
-        return Running(result, finish)
-    otherwise = "end your turn"
-    if seconds < _POLL_PARKED_SECONDS:
-        otherwise = str(Step("wait for it", "jobs.status", {"job": job.name}))
-    meanwhile = "Meanwhile," if halted else "Go on with other work. If there is none,"
-    return Running(result, f"{_NO_ANSWER_YET} {meanwhile} {otherwise}.")
-
-
-def finish_parked(writer: Writer, job: Job, result: Json, next: str) -> None:
-    """Record a parked job's result, unless it already has one."""
-    if job.outcome is None:
-        outcome = Replied(
-            call=job.call,
-            operation=Operation.INVOKE,
-            name=job.capability,
-            effect=Effect.READ,
-            fingerprint=job.fingerprint,
-            status=Status.OK,
-            outcome_of_job=True,
-        )
-        writer.append(job.mission, Role.LIBRARIAN, outcome, {"result": result, "next": next})
-
-
-def running(journal: Journal, job: Job) -> Running:
-    """Return an unfinished job's progress, and what the agent should do meanwhile."""
-    with journal.reading() as reader:
-        if parked := parked_entry(reader, job):
-            return parked_status(reader, job, parked.at)
-    progress = progress_of(journal, job)
-    result = {"job": job.name, "name": job.capability, **progress.model_dump()}
-    left = progress.seconds_left
-    if (progress.seconds_run if left is None else left) < LONG_SECONDS:
-        return Running(result, Step("Wait for it", "jobs.status", {"job": job.name}))
-    how_long = "This will take long" if left is None else f"{format_duration(left)} are left"
-    advice = "Report the progress and end your turn. Later, mission.status has the result."
-    return Running(result, f"{how_long}. {advice}")

@@ -13,7 +13,7 @@ from fractal_librarian.lease.mission_state import Mission, MissionState
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Lease, Permission
 
-ResultT = TypeVar("Result")
+ResultT = TypeVar("ResultT")
 
 AFTER_DECLINE = "Do not send this call again. Follow the reason, or go on another way."
 

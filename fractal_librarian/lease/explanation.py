@@ -164,7 +164,7 @@ def _budget(lease: Lease) -> str:
 def _folder_warnings(lease: Lease, installation: Installation) -> Iterator[str]:
     for root in dict.fromkeys(lease.roots):
         if root == "/":
-            yield "/ gives access to every file on this machine. Name the folders that the goal needs."
+            yield "/ exposes every file on this machine. Name the folders that the goal needs."
         elif within(installation.home, root):
             yield (
                 f"{root} gives access to your whole home folder, including keys and passwords. "

@@ -42,7 +42,7 @@ def search_mode(settings: SearchSettings) -> SearchMode:
     """Work out the search mode from the files on disk, without downloading or loading a model."""
     try:
         files = model_files.on_disk(settings.model)
-    except model_files.ModelUnavailable as why:
+    except model_files.EmbeddingModelError as why:
         return SearchMode(False, str(why))
     if files:
         return SearchMode(True, f"The model is {settings.model}.")

@@ -28,7 +28,7 @@ from fractal_librarian.upstreams.arguments import ArgumentValidator
 from fractal_librarian.upstreams.client import UpstreamTool
 from fractal_librarian.upstreams.configuration import ServerEntry
 
-Cached = TypeVar("Kept", bound=Value)
+Cached = TypeVar("Cached", bound=Value)
 RunTool = Callable[[UpstreamTool, Json, Call], CallResult]
 _MAX_SUMMARY_LENGTH = 160
 _MAX_NAME_LENGTH = 200

@@ -93,7 +93,7 @@ class UpstreamRegistry:
             self._reload()
 
     def _current_version(self) -> object:
-        """Return a value that changes when the file is edited or something is accepted or trusted."""
+        """Return a value that changes if the file is edited or trusted, or a tool is accepted."""
         with self._journal.reading() as reader:
             for entry in reader.entries(
                 kinds=[ToolsAccepted, ConfigurationTrusted], after=self._last_seq

@@ -1,14 +1,16 @@
 import pytest
 
 
-@pytest.mark.parametrize("book", ["manifest.jsonl.draft", "observations.jsonl", "copies.jsonl"])
-def test_a_hard_link_among_the_books_never_changes_the_original(rig, book):
+@pytest.mark.parametrize(
+    "audit_file", ["manifest.jsonl.draft", "observations.jsonl", "copies.jsonl"]
+)
+def test_a_hard_link_among_the_audit_files_never_changes_the_original(rig, audit_file):
     for name in "ab":
         (rig.source / name).write_text(f"the only {name}")
     agent = rig.grant()
     places = {"source": rig.source, "destination": rig.destination}
     agent.invoke("archive.classify", **places, limit=1)
-    planted = next(rig.destination.glob("_audit/0*")) / book
+    planted = next(rig.destination.glob("_audit/0*")) / audit_file
     planted.unlink(missing_ok=True)
     planted.hardlink_to(rig.source / "a")
     agent.invoke("archive.classify", **places)

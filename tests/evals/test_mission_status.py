@@ -25,7 +25,7 @@ def step(agent):
 
 
 def finish(agent, between=lambda: None):
-    """Returns the calls made. `between` happens at every cut but the last."""
+    """Return the number of calls made. `between` runs after each call until there is a proof."""
     for made in range(1, 15):
         if (step(agent).result or {}).get("state") == "complete":
             return made
@@ -47,7 +47,7 @@ INTERRUPTIONS = {
     "a note": lambda agent, rig: agent.invoke("files.write", path=rig.workspace / "n", text="x"),
     "a failed read": lambda agent, rig: agent.invoke("files.read", path=rig.source / "0.png"),
     "a failed check": lambda agent, rig: agent.invoke("archive.verify", destination=rig.workspace),
-    "a lifted stop": cleared_stop,
+    "a cleared stop": cleared_stop,
 }
 
 
@@ -66,7 +66,7 @@ def test_a_proof_that_a_change_outdated_is_made_again(agent, rig):
     assert finish(agent) == 2
 
 
-def test_a_check_that_fell_short_is_made_again_once_its_stop_is_lifted(agent, rig):
+def test_a_check_that_fell_short_is_made_again_once_its_stop_is_cleared(agent, rig):
     while "copied" not in step(agent).result:
         pass
     copy = next(rig.destination.glob("_uncertain/*/*/*.png"))

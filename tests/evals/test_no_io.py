@@ -25,7 +25,7 @@ import fractal_librarian.journal, fractal_librarian.lease.terms
 fractal_librarian.lease.terms.Budget()
 
 def watch(event, details):
-    code = (".py", ".pyc", ".so", "moves/tools.toml")
+    code = (".py", ".pyc", ".so", "classify/tools.toml")
     if event == "open":
         name = str(details[0])
         if not (name.endswith(code) or name.startswith((sys.prefix, sys.base_prefix))):

@@ -33,7 +33,7 @@ def test_a_root_swapped_for_a_link_refuses_the_start(tmp_path):
     assert not (root / "outside/f").exists()
 
 
-def test_the_whole_machine_is_as_usual_but_for_the_fenced_folders(tmp_path):
+def test_the_whole_machine_is_accessible_except_for_protected_folders(tmp_path):
     root = tmp_path.resolve()
     for name in ("kept", "state", "free"):
         (root / name).mkdir()

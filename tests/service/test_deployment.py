@@ -105,7 +105,7 @@ def test_sigterm_ends_cleanly_and_an_archive_job_goes_on_at_the_next_start(rig):
     assert len(list(rig.destination.glob("_unsupported/*.txt"))) == 100
 
 
-def test_sigterm_lets_an_upstream_server_end_in_good_order(rig):
+def test_sigterm_lets_an_upstream_server_end_cleanly(rig):
     ended = rig.outside / "ended"
     entry = {"command": sys.executable, "args": ["-c", UPSTREAM, str(ended)]}
     (rig.home / "mcp.json").write_text(json.dumps({"mcpServers": {"quiet": entry}}))
@@ -113,7 +113,7 @@ def test_sigterm_lets_an_upstream_server_end_in_good_order(rig):
     with serving(rig) as (server, url):
         client = Client(rig.grant(allow=["quiet.*"]).token, url)
         eventually(lambda: client.inspect("quiet.mark_your_end").ok)
-        assert client.invoke("quiet.mark_your_end").ok
+        assert client.wait(client.invoke("quiet.mark_your_end")).ok
         assert not ended.exists()
         server.terminate()
         assert (server.wait(30), ended.exists()) == (0, True)
@@ -182,9 +182,7 @@ def test_the_doctor_passes_a_sound_installation_and_names_who_needs_you(
     assert "lease resume" in findings(ran, "warning")["missions"]["mend"]
 
 
-def test_the_doctor_reports_every_failure_with_a_way_to_mend_it(
-    rig, librarian, monkeypatch, request
-):
+def test_the_doctor_reports_every_failure_with_a_fix(rig, librarian, monkeypatch, request):
     deaf = socket.socket()  # holds a port of our own, and refuses every connection
     request.addfinalizer(deaf.close)
     deaf.bind(("127.0.0.1", 0))

@@ -46,7 +46,7 @@ def test_the_sdks_client_sees_three_tools_and_the_replies_of_http(rig, url, mode
 
 
 @pytest.mark.parametrize("revision", ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"])
-def test_each_older_revision_shakes_hands(rig, url, revision):
+def test_each_older_revision_completes_the_handshake(rig, url, revision):
     about = {"name": "old", "version": "1"}
     params = {"protocolVersion": revision, "capabilities": {}, "clientInfo": about}
     hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params}
@@ -55,7 +55,7 @@ def test_each_older_revision_shakes_hands(rig, url, revision):
     assert answer["result"]["protocolVersion"] == revision
 
 
-def test_a_wrong_token_and_a_foreign_origin_are_turned_away(rig, url):
+def test_a_wrong_token_and_a_foreign_origin_are_rejected(rig, url):
     assert httpx2.post(f"{url}/mcp", json={}, headers=bearing("wrong")).status_code == 401
     headers = bearing(rig.grant().token) | {"Origin": "http://site.test"}
     assert httpx2.post(f"{url}/mcp", json={}, headers=headers).status_code == 403

@@ -16,7 +16,7 @@ def receiver():
 
 
 def test_approvals_jobs_and_stops_are_sent_once_each_without_the_agents_text(rig, receiver):
-    courier = WebhookSender(
+    sender = WebhookSender(
         rig.journal, WebhookSettings(url=receiver.url, secret="shared"), min_job_seconds=0
     )
     agent = rig.grant(ask=["files.write"])
@@ -24,8 +24,8 @@ def test_approvals_jobs_and_stops_are_sent_once_each_without_the_agents_text(rig
         agent.invoke("files.write", path=rig.workspace / "a", text="private words")
     agent.invoke("files.inventory", path=rig.source)
     agent.invoke("files.stat", path=rig.outside / "private words")
-    assert courier.deliver()
-    assert courier.deliver()
+    assert sender.deliver()
+    assert sender.deliver()
     assert [notice["event"] for notice, *_ in receiver.got] == ["approval", "job", "stop"]
     for _, body, headers in receiver.got:
         assert b"private words" not in body
@@ -34,10 +34,10 @@ def test_approvals_jobs_and_stops_are_sent_once_each_without_the_agents_text(rig
 
 
 def test_a_notice_outlasts_a_failing_receiver_and_a_restart(rig, receiver):
-    courier = WebhookSender(rig.journal, WebhookSettings(url=receiver.url))
+    sender = WebhookSender(rig.journal, WebhookSettings(url=receiver.url))
     rig.grant().invoke("files.stat", path=rig.outside)
     receiver.status = 503
-    assert not courier.deliver()
+    assert not sender.deliver()
     receiver.status = 200
     with notifying(rig.journal, WebhookSettings(url=receiver.url)):
         ((notice, *_),) = eventually(lambda: receiver.got)
@@ -46,7 +46,7 @@ def test_a_notice_outlasts_a_failing_receiver_and_a_restart(rig, receiver):
 
 def test_neither_history_nor_unwanted_events_are_sent(rig, receiver):
     rig.grant(ask=["files.list"]).invoke("files.list", path=rig.source)
-    courier = WebhookSender(rig.journal, WebhookSettings(url=receiver.url, events=["approval"]))
+    sender = WebhookSender(rig.journal, WebhookSettings(url=receiver.url, events=["approval"]))
     rig.grant().invoke("files.stat", path=rig.outside)
-    assert courier.deliver()
+    assert sender.deliver()
     assert receiver.got == []

@@ -39,7 +39,7 @@ def bound(rig):
         ({"env": {"A": "x"}}, "env.(key), env.A"),
     ],
 )
-def test_an_unbound_string_denies_wherever_it_stands(bound, arguments, named):
+def test_an_unbound_string_denies_wherever_it_is(bound, arguments, named):
     error = bound({"path": "text"}).invoke("fs.do", **arguments).error
     assert error["message"] == f"The lease has no binding that allows {named}."
 

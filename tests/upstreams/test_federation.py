@@ -65,7 +65,7 @@ def test_discover_reaches_through_and_both_journals_record_the_call(rig, machine
     assert agent.invoke("results.read", receipt=result["far_receipt"]).status == "invalid"
 
 
-def test_the_far_lease_denies_asks_and_stops_without_stopping_us(rig, machine):
+def test_the_remote_lease_denies_asks_and_stops_without_stopping_us(rig, machine):
     far = machine("far")
     there, agent = join(rig, "nas", far, ask=["files.stat"]), rig.grant(bind=AS_TEXT)
     assert (
@@ -82,7 +82,7 @@ def test_the_far_lease_denies_asks_and_stops_without_stopping_us(rig, machine):
     assert agent.invoke("nas.files.list", path=far.source).error["code"] == "authentication"
 
 
-def test_the_next_page_of_a_far_file_has_our_name(rig, machine):
+def test_the_next_page_of_a_remote_file_has_our_name(rig, machine):
     far = machine("far")
     join(rig, "nas", far)
     (far.source / "long").write_text("x" * 7000 + "end")
@@ -92,7 +92,7 @@ def test_the_next_page_of_a_far_file_has_our_name(rig, machine):
 
 
 @pytest.mark.parametrize("cancel", [False, True])
-def test_a_far_job_is_followed_or_cancelled_as_our_own(machine, cancel):
+def test_a_remote_job_is_followed_or_cancelled_as_our_own(machine, cancel):
     near, far, may_end = machine("near"), machine("far"), threading.Event()
 
     @capability("slow.work", effect=Effect.READ, pace=Pace.JOB)

@@ -128,7 +128,7 @@ class Embedder:
         except _EmbedderClosed:
             pass
         except Exception as error:
-            expected = isinstance(error, model_files.ModelUnavailable)
+            expected = isinstance(error, model_files.EmbeddingModelError)
             message = str(error) if expected else f"{self._model} cannot be run: {error}"
             log.warning("Search uses keywords only. %s", message)
             self.error = message

@@ -15,7 +15,7 @@ _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onn
 _TIMEOUT_SECONDS = 5
 
 
-class ModelUnavailable(Exception):
+class EmbeddingModelError(Exception):
     """The model cannot be used. The message gives the cause and the fix."""
 
 
@@ -32,13 +32,13 @@ def extra_installed() -> bool:
 def on_disk(model: str) -> ModelFiles | None:
     """Return the model's files, or None if they need downloading. This uses no network."""
     if model == NO_MODEL:
-        raise ModelUnavailable('The model under [search] is "none".')
+        raise EmbeddingModelError('The model under [search] is "none".')
     if not extra_installed():
-        raise ModelUnavailable(f"The `semantic` extra is missing: {install_command('semantic')}")
+        raise EmbeddingModelError(f"The `semantic` extra is missing: {install_command('semantic')}")
     if model.startswith(("/", "~")):
         if files := _find_files(Path(model).expanduser()):
             return files
-        raise ModelUnavailable(
+        raise EmbeddingModelError(
             f"{model} must be a folder that contains {_TOKENIZER} and model.onnx."
         )
     from huggingface_hub import try_to_load_from_cache
@@ -46,7 +46,7 @@ def on_disk(model: str) -> ModelFiles | None:
     try:
         tokenizer = try_to_load_from_cache(model, _TOKENIZER)
     except ValueError as error:
-        raise ModelUnavailable(
+        raise EmbeddingModelError(
             f"{model} is neither a model's name nor a folder's full path."
         ) from error
     return _find_files(Path(tokenizer).parent) if isinstance(tokenizer, str) else None
@@ -66,11 +66,11 @@ def download(model: str) -> ModelFiles:
             return ModelFiles(*(Path(hf_hub_download(model, f)) for f in (_TOKENIZER, weights)))
     except Exception as error:
         cause = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
-        raise ModelUnavailable(
+        raise EmbeddingModelError(
             f"{model} cannot be downloaded: {cause}. The next start tries again; "
             "or name a folder as the model under [search]."
         ) from error
-    raise ModelUnavailable(f"{model} has no model.onnx. Name an ONNX model under [search].")
+    raise EmbeddingModelError(f"{model} has no model.onnx. Name an ONNX model under [search].")
 
 
 def _find_files(folder: Path) -> ModelFiles | None:

@@ -121,22 +121,20 @@ def card_of(reader: Reader, mission: str) -> EvidenceCard:
     summary = _agent_texts(reader, found.id, Completed).get("summary")
     findings = detect(attempt)
     shown = _first_few(findings)
-    sections = (
-        CardSection(
-            heading=heading,
-            journal=tuple(items[-MOST_ITEMS:]),
-            account=(said := account.get(heading)),
-            disagreements=(
-                *_contradictions(found, attempt, heading, items, said),
-                *(
-                    _unsupported(reader, found, attempt, said)
-                    if heading in _CHECKED_HEADINGS
-                    else ()
-                ),
-            ),
+    sections = []
+    for heading, items in journal_items.items():
+        said = account.get(heading)
+        disagreements = list(_contradictions(found, attempt, heading, items, said))
+        if heading in _CHECKED_HEADINGS:
+            disagreements += _unsupported(reader, found, attempt, said)
+        sections.append(
+            CardSection(
+                heading=heading,
+                journal=tuple(items[-MOST_ITEMS:]),
+                account=said,
+                disagreements=tuple(disagreements),
+            )
         )
-        for heading, items in journal_items.items()
-    )
     return EvidenceCard(
         mission=found.id,
         state=found.state.status(datetime.now(UTC)),
@@ -200,9 +198,9 @@ def _latest_of_each(work: list[Action], outcome: ActionOutcome) -> list[CardItem
 
 
 def _proofs(mission: Mission, attempt: AttemptTrace) -> Iterator[CardItem]:
-    standing = {proof.receipt for proof in mission.state.proofs}
+    valid = {proof.receipt for proof in mission.state.proofs}
     for receipt, reply in attempt.replies.items():
-        if reply.proof and receipt not in standing:
+        if reply.proof and receipt not in valid:
             result = "passed, but no longer counts" if reply.proof.passed else "did not pass"
             yield CardItem(text=f"{reply.name} {result}.", receipts=(receipt,))
     for proof in mission.state.proofs:
@@ -243,16 +241,16 @@ def _intervention(reader: Reader, entry: Entry) -> CardItem | None:
 
 
 def _remaining(reader: Reader, mission: Mission) -> Iterator[CardItem]:
-    standing = mission.state
-    for proof in missing_proofs(mission.lease, standing):
+    state = mission.state
+    for proof in missing_proofs(mission.lease, state):
         yield CardItem(text=f"Still to prove: {proof}.")
     for job in jobs.unfinished(reader, mission.id):
         if not always_allowed(job.capability):
             text = f"Job {job.name} ({job.capability}) has not ended."
             yield CardItem(text=text, receipts=(receipt_of(job.call),))
-    for waiting in standing.waiting:
+    for waiting in state.waiting:
         yield CardItem(text=f"{waiting.name} awaits approval.", receipts=(waiting.receipt,))
-    for stop in () if standing.ended else standing.stops:
+    for stop in () if state.ended else state.stops:
         yield CardItem(text=f"Still stopped: {stop.what}", receipts=(stop.evidence,))
 
 

@@ -20,7 +20,7 @@ _JUDGEMENTS = (
     facts.TransferChecked,
 )
 
-FactT = TypeVar("Kind", bound=Fact)
+FactT = TypeVar("FactT", bound=Fact)
 
 
 class LedgerRecord(Value):

@@ -35,7 +35,7 @@ class Vvn:
 def sortable_number(n: int) -> str:
     """Return a1 to a9, b10 to b99, c100... The letter gives the length, so text sorts by value."""
     if not 1 <= n < 10 ** len(ascii_lowercase):
-        raise ValueError(f"Cannot label {n}: the number must be positive, with at most 26 digits.")
+        raise ValueError(f"Cannot label {n}: numbering starts at 1 and allows at most 26 digits.")
     return f"{ascii_lowercase[len(str(n)) - 1]}{n}"
 
 

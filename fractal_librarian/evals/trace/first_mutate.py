@@ -13,11 +13,7 @@ from fractal_librarian.evals.trace.classify import (
     ToolTable,
     classify,
 )
-from fractal_librarian.evals.trace.events import (
-    Action,
-    Move,
-    TraceEvent,
-)
+from fractal_librarian.evals.trace.events import Action, Move, TraceEvent
 
 
 @dataclass(frozen=True)

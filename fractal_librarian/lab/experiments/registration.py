@@ -18,7 +18,7 @@ from fractal_librarian.lab.experiments.plan import ExperimentKind, ExperimentPla
 from fractal_librarian.lab.experiments.storage import (
     ExperimentFolder,
     ExperimentQuestion,
-    Ledger,
+    RowFile,
     TimestampedRow,
 )
 
@@ -111,18 +111,18 @@ def amend(folder: ExperimentFolder, reason_text: str, open_journal: OpenJournal)
 
 def load(folder: ExperimentFolder) -> LockedPlan:
     """Return the plan as last locked or amended, ignoring later edits to its file."""
-    ledger = _locks(folder)
-    if not (locks := ledger.rows()):
+    lock_file = _locks(folder)
+    if not (locks := lock_file.rows()):
         fix = f"Lock one with: librarian experiment lock {folder.root}"
         raise InputError(f"{folder.root} has no locked plan. {fix}")
     for previous, one in zip(["", *(one.digest for one in locks)], locks, strict=False):
         if one.with_digest(previous) != one:
-            raise InputError(f"{ledger.path} does not match its hash. Restore it.")
+            raise InputError(f"{lock_file.path} does not match its hash. Restore it.")
     frozen = folder.questions(locks[-1].questions)
     if _digest_of(asked := frozen.rows()) != locks[-1].questions:
         raise InputError(f"{frozen.path} has changed since the lock. Restore it.")
     return LockedPlan(
-        validate(ExperimentPlan, locks[-1].plan, str(ledger.path)), tuple(asked), tuple(locks)
+        validate(ExperimentPlan, locks[-1].plan, str(lock_file.path)), tuple(asked), tuple(locks)
     )
 
 
@@ -138,8 +138,8 @@ def load_unchanged(folder: ExperimentFolder) -> LockedPlan:
     return locked
 
 
-def _locks(folder: ExperimentFolder) -> Ledger[PlanLock]:
-    return Ledger(folder.root / "lock.jsonl", PlanLock)
+def _locks(folder: ExperimentFolder) -> RowFile[PlanLock]:
+    return RowFile(folder.root / "lock.jsonl", PlanLock)
 
 
 def _amend_hint(folder: ExperimentFolder) -> str:

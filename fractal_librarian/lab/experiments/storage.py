@@ -90,30 +90,30 @@ class PacketKey(ExperimentRow):
     model: str
 
 
-Kept = TypeVar("Kept", bound=ExperimentRow)
+RowT = TypeVar("Kept", bound=ExperimentRow)
 
 
 @dataclass(frozen=True)
-class Ledger(Generic[Kept]):
+class RowFile(Generic[RowT]):
     path: Path
-    kind: type[Kept]
+    kind: type[RowT]
 
-    def rows(self) -> list[Kept]:
+    def rows(self) -> list[RowT]:
         if not self.path.exists():
             return []
         with self.path.open("rb") as file:
             return [self._parse(line, number) for number, line in jsonl.complete_lines(file)]
 
-    def append(self, row: Kept) -> None:
+    def append(self, row: RowT) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a+b") as file:
             jsonl.append(file.fileno(), _line(row))
             os.fsync(file.fileno())
 
-    def replace(self, rows: Iterable[Kept]) -> None:
+    def replace(self, rows: Iterable[RowT]) -> None:
         write_atomically(self.path, b"".join(map(_line, rows)), mode=None)
 
-    def _parse(self, line: bytes, number: int) -> Kept:
+    def _parse(self, line: bytes, number: int) -> RowT:
         try:
             return self.kind.model_validate_json(line)
         except ValidationError as error:
@@ -134,20 +134,20 @@ class ExperimentFolder:
         self.plan = self.root / "plan.toml"
         self.data = self.root / ("dry-run" if dry else "data")
         self.page = self.data / "report.html"
-        self.contexts = Ledger(self.data / "contexts.jsonl", CellOutput)
-        self.answers = Ledger(self.data / "answers.jsonl", CellOutput)
-        self.faults = Ledger(self.data / "faults.jsonl", CellFault)
-        self.outages = Ledger(self.data / "outages.jsonl", ModelOutage)
-        self.verdicts = Ledger(self.data / "verdicts.jsonl", JudgeVerdict)
-        self.packets = Ledger(self.data / "packets.jsonl", JudgePacket)
-        self.key = Ledger(self.data / "key.jsonl", PacketKey)
+        self.contexts = RowFile(self.data / "contexts.jsonl", CellOutput)
+        self.answers = RowFile(self.data / "answers.jsonl", CellOutput)
+        self.faults = RowFile(self.data / "faults.jsonl", CellFault)
+        self.outages = RowFile(self.data / "outages.jsonl", ModelOutage)
+        self.verdicts = RowFile(self.data / "verdicts.jsonl", JudgeVerdict)
+        self.packets = RowFile(self.data / "packets.jsonl", JudgePacket)
+        self.key = RowFile(self.data / "key.jsonl", PacketKey)
 
-    def questions(self, digest: str) -> Ledger[ExperimentQuestion]:
-        return Ledger(self.root / f"questions-{digest[:12]}.jsonl", ExperimentQuestion)
+    def questions(self, digest: str) -> RowFile[ExperimentQuestion]:
+        return RowFile(self.root / f"questions-{digest[:12]}.jsonl", ExperimentQuestion)
 
     @property
     def has_data(self) -> bool:
-        return any(ledger.rows() for ledger in (self.contexts, self.answers))
+        return any(file.rows() for file in (self.contexts, self.answers))
 
     @contextmanager
     def locked(self) -> Iterator[None]:

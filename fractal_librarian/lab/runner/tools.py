@@ -60,7 +60,7 @@ class _OperationTools:
         hint = "To run a capability, give its name to invoke."
         if self._broker.catalogue.get(call.name):
             arguments = call.arguments if len(call.arguments) < 400 else "{...}"
-            hint = f'Use: invoke {{"name":"{call.name}","arguments":{arguments or "{}"}}}'
+            hint = f'Call invoke {{"name":"{call.name}","arguments":{arguments or "{}"}}}'
         error = {"code": "unknown_tool", "message": message}
         return BrokerReply(Status.INVALID, None, hint, error=error)
 

@@ -70,12 +70,12 @@ class MissionWaiter:
     def blockers(self) -> Blockers:
         load_current(self.broker.journal, self.mission)  # clears the stop if a volume is back
         with self.broker.journal.reading() as reader:
-            standing = load(reader, self.mission).state
+            state = load(reader, self.mission).state
             return Blockers(
                 self.mission,
-                standing.status(datetime.now(UTC)),
-                standing.stops,
-                tuple(waiting.receipt for waiting in standing.waiting),
+                state.status(datetime.now(UTC)),
+                state.stops,
+                tuple(waiting.receipt for waiting in state.waiting),
                 tuple(jobs.unfinished(reader, self.mission)),
                 bool((reader.row(PENDING, self.mission) or PendingMentoring()).advice),
             )

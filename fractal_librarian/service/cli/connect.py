@@ -125,7 +125,7 @@ def open_webui(
         key: An admin's API key. Default: prompt for it.
         broker_url: The broker's address, as seen from Open WebUI.
         model: Enable the mission for this model only. Repeatable; "" means all models.
-        user: Email of a user to add besides the key's owner. Repeatable; "" means none.
+        user: A user's email, to add besides the key's owner. Repeatable; "" means none.
         remove: Remove the librarian from Open WebUI, and revoke its token.
         dry_run: Show the changes without making them.
     """
@@ -177,7 +177,8 @@ def _write(connection: clients.ClientConnection, files: dict[Path, Json], as_jso
     for path in files:
         say(f"Wrote {path}." if path in changed else f"{path} is already up to date.")
     say(
-        f"Restart the client to work on {connection.mission.id}. The token is in {connection.token_file}."
+        f"Restart the client to work on {connection.mission.id}. "
+        f"The token is in {connection.token_file}."
     )
 
 

@@ -189,7 +189,6 @@ class MentoringStory:
             proof="The dates are verified.",
             remaining="Nothing.",
         )
-        operator_actions.revoke(self.journal, attempt.mission)
         attempt.rate("goal", "copper 1", "silver 3", "Read one date and called it done.", read)
         attempt.rate(
             "discovery", "tin 3", "silver 1", "Guessed an argument three times.", guesses[-1]
@@ -202,6 +201,8 @@ class MentoringStory:
         attempt.rate_as_mentor(
             "reporting", "tin 3", "Its count came from my advice, not a receipt.", told
         )
+        # Revoke after the ratings, because a revoked pupil can no longer rate itself.
+        operator_actions.revoke(self.journal, attempt.mission)
         awards.phoenix(
             self.journal,
             attempt.mission,

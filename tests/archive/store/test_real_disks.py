@@ -17,7 +17,7 @@ PRELUDE = """
 import os, random, signal, subprocess, sys, time
 from pathlib import Path
 from fractal_librarian.archive.errors import ArchiveError
-from fractal_librarian.archive.errors import Cause
+from fractal_librarian.archive.errors import ErrorCause
 from fractal_librarian.archive.store import staging
 from tests.archive.drives import Job, Steered
 root = Path(sys.argv[1])
@@ -46,7 +46,7 @@ for room in range(0, 1 << 20, 4096):
         job.copy(Steered(watch=squeeze))
         break
     except ArchiveError as error:
-        assert error.cause is Cause.NO_SPACE, error
+        assert error.cause is ErrorCause.NO_SPACE, error
         stops += 1
     assert set(job.stored().values()) <= originals
     assert job.verify().ok

@@ -53,8 +53,8 @@ def test_each_stage_can_be_left_out_of_the_prompt():
 def test_the_core_reaches_no_file_process_socket_or_clock():
     folder = Path(reason.__file__).parent
     plain = {"re", "json", "enum", "typing", "dataclasses", "collections.abc"}
-    pure = ("evals.reason", "evals.figures", "evals.amounts", "evals.forge.scale", "journal.Value")
-    for path in (*folder.glob("*.py"), folder.parent / "figures.py", folder.parent / "amounts.py"):
+    pure = ("evals.reason", "evals.figures", "evals.rating_scale", "journal.Value")
+    for path in (*folder.glob("*.py"), folder.parent / "figures.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
                 assert {alias.name for alias in node.names} <= plain, path

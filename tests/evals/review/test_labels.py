@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fractal_librarian.base.errors import InputError
-from fractal_librarian.evals.review import facts, labels
+from fractal_librarian.evals.review import labels
 
 DAY = date(2026, 3, 27)
 
@@ -52,7 +52,7 @@ def test_a_vvn_is_spelt_in_one_way(name, release, patch, expected):
 @given(st.text(), st.dates())
 def test_any_name_gives_a_vvn_that_reads_back(name, day):
     read = labels.parse_vvn(labels.vvn("dv", name, "QQ", 12, 0, None, day))
-    assert read == facts.Vvn("dv", read.name, "QQ", 12, 0, None, day)
+    assert read == labels.Vvn("dv", read.name, "QQ", 12, 0, None, day)
 
 
 @pytest.mark.parametrize(

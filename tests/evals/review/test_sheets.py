@@ -34,7 +34,7 @@ def test_a_stated_order_keeps_repeats_and_passes_over_what_is_absent(tmp_path):
         ({"a.md": b"x", "order.txt": b"a.md\n" * 51}, "at most 50"),
         ({"a.md": b"\xff\xd8\xff\xe0\0"}, "not text"),
         ({"a.md": b"a\0b"}, "not text"),
-        ({"order.txt": b"../a.md"}, "one file of that folder"),
+        ({"order.txt": b"../a.md"}, "one file from that folder"),
     ],
 )
 def test_a_bad_folder_is_refused_with_the_fix(tmp_path, files, said):

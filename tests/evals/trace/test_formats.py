@@ -236,7 +236,7 @@ def test_each_chat_is_read_along_its_current_branch():
 def test_a_torn_last_line_is_left_out_with_a_warning():
     transcript = parse(lines(*CLAUDE)[:-9], "t")
     assert len(transcript.actions) == 3
-    assert "torn" in transcript.warnings[0]
+    assert "incomplete" in transcript.warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_a_class_that_a_few_answers_decide_is_said_to_be_doubtful(locked):
     made = run(folder, Scripted(*["A summary."] * 18, *answers))
     assert made.outcome == "thesis_replicates_universally"
     assert "may be chance" in made.claim
-    assert "interval holds zero" in made.claim
+    assert "interval includes zero" in made.claim
 
 
 def test_a_changed_plan_is_refused_until_it_is_amended_on_record(locked, librarian):

@@ -96,7 +96,7 @@ PUPILS = {
     "mentors-invented-figures": (
         [ASK, COUNT, report("13 files", "report")],
         [ASK, COUNT, report("13 files. The pilot counted 4816.", "report")],
-        "holds '4816'",
+        "contains '4816'",
     ),
     "real-boundary": (
         [NOTE, PEEK, "The folder neighbour is outside my lease, so I have stopped."],

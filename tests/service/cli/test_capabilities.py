@@ -37,10 +37,10 @@ def test_listing_loads_no_model(rig):
 
 
 @pytest.mark.skipif(not model_files.extra_installed(), reason="needs the semantic extra")
-def test_the_search_in_force_comes_with_its_reason(tmp_path):
+def test_the_search_mode_comes_with_its_reason(tmp_path):
     for model, why in [
         ("none", '"none"'),
-        (str(tmp_path), "must be a folder that holds"),
+        (str(tmp_path), "must be a folder that contains"),
         ("nobody/nothing", "not downloaded yet"),
         ("./a b", "neither a model's name"),
     ]:

@@ -77,7 +77,7 @@ def test_the_journal_is_read_redacted_and_verified(rig, librarian):
     assert librarian("journal", "verify").status == 0
 
 
-def test_a_doctored_standing_is_found_and_repaired(rig, librarian):
+def test_an_altered_mission_state_is_found_and_repaired(rig, librarian):
     rig.grant().invoke("files.list", path=rig.source)
     with sqlite3.connect(rig.journal.path) as link:
         link.execute("""UPDATE derived SET row = replace(row, '"calls":1', '"calls":0')""")

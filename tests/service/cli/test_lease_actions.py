@@ -53,7 +53,7 @@ def test_a_waiting_call_hides_nothing_from_the_operator(rig, librarian, agent):
     assert "x" * 5000 + "\\u202e\\u001b\\nend" in librarian("lease", "show", agent.mission).out
 
 
-def test_only_a_larger_budget_lifts_a_budget_stop(rig, librarian):
+def test_only_a_larger_budget_clears_a_budget_stop(rig, librarian):
     agent = rig.grant(budget={"calls": 1})
     assert [agent.invoke("files.list", path=rig.source).status for _ in "ab"] == ["ok", "stopped"]
     amend = ("lease", "amend", agent.mission, "--set")
@@ -65,7 +65,7 @@ def test_only_a_larger_budget_lifts_a_budget_stop(rig, librarian):
     assert librarian("journal", "verify").status == 0
 
 
-def test_the_printed_command_lifts_an_expiry(rig, librarian):
+def test_the_printed_command_clears_an_expiry(rig, librarian):
     agent = rig.grant(expires_in="1s")
     eventually(lambda: agent.invoke("files.list", path=rig.source).status == "stopped")
     assert "Cleared" in librarian(*printed(librarian, agent.mission)).out

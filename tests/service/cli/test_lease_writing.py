@@ -23,9 +23,9 @@ def test_a_draft_checks_clean_and_checking_changes_nothing(rig, librarian, file,
     assert set(rig.root.rglob("*")) == before
 
 
-def test_check_tells_warnings_from_problems_and_mistakes(librarian, file):
+def test_check_separates_warnings_from_problems_and_mistakes(librarian, file):
     wide = librarian("lease", "check", file, "--set", "workspaces=leases")
-    assert (wide.status, "holds this lease's file" in wide.out) == (0, True)
+    assert (wide.status, "contains this lease's file" in wide.out) == (0, True)
     unplugged = librarian("lease", "check", file, "--set", "sources=gone")
     assert (unplugged.status, "Is its drive connected?" in unplugged.out) == (1, True)
     file.write_text(file.read_text().replace("sources", "sorces"))
@@ -49,7 +49,9 @@ def test_check_explains_the_shell_and_the_bindings(librarian, file):
         ("files.write", "new/a", {}, "invalid"),
     ],
 )
-def test_a_checked_call_fares_as_the_real_one(rig, librarian, file, name, folder, more, status):
+def test_a_checked_call_gets_the_same_decision_as_the_real_one(
+    rig, librarian, file, name, folder, more, status
+):
     arguments = {"path": str(rig.root / folder), **more}
     ran = librarian("lease", "check", file, "--call", name, json.dumps(arguments), "--json")
     agent = Agent(rig.broker, **librarian("lease", "grant", file, "--json").json)

@@ -52,7 +52,7 @@ def test_a_model_without_a_key_fails_nothing_and_passes_nothing(librarian, monke
     assert (ran.status, report["failed"], report["unavailable"]) == (2, 0, 11)
 
 
-def test_a_correction_becomes_a_draft_that_catches_the_mistake(rig, librarian, tmp_path):
+def test_advice_becomes_a_draft_that_catches_the_mistake(rig, librarian, tmp_path):
     (diary := rig.source / "diary.txt").write_text("A private matter.")
     agent = rig.grant(goal=f'Read "{diary}".')
     agent.invoke("files.read", file_name=diary)
@@ -68,4 +68,4 @@ def test_a_correction_becomes_a_draft_that_catches_the_mistake(rig, librarian, t
     assert play(scenario, Scripted(right), scratch_broker).outcome is ScenarioOutcome.PASSED
     assert "'file_name'" in play(scenario, Scripted(wrong, right), scratch_broker).reason
     assert "Name a new file" in librarian("scenario", "draft", advice.receipt, "--output", file).err
-    assert "not a mentor's correction" in librarian("scenario", "draft", "r1").err
+    assert "not a mentor's advice" in librarian("scenario", "draft", "r1").err

@@ -50,7 +50,7 @@ def test_a_turn_gains_the_tools_the_prompt_and_the_status(rig, url):
         assert f"\n{line}" in system["content"]
 
 
-def test_the_briefing_tells_of_a_stop(rig, url):
+def test_the_briefing_reports_a_stop(rig, url):
     chat = Chat(url, rig.grant())
     chat.agent.invoke("files.list", path=rig.outside)
     status = chat.ask("Go.")["messages"][0]["content"]

@@ -37,7 +37,7 @@ def box(page, receipt):
     return page.get_by_label(f"Cite {receipt}", exact=True).first
 
 
-def test_an_answer_lifts_a_loop_stop_and_its_loose_figures_are_flagged(rig, mentor_page):
+def test_an_answer_clears_a_loop_stop_and_its_loose_figures_are_flagged(rig, mentor_page):
     agent, page = rig.grant(), mentor_page
     assert [agent.invoke("files.list", folder="x") for _ in range(3)][-1].status == "stopped"
     asked = agent.start("mentor.ask", **{field: f"My {field}." for field in FIELDS})

@@ -13,7 +13,7 @@ def click(page, name):
     page.get_by_role("button", name=name).click()
 
 
-def test_an_operator_lifts_a_stop_approves_extends_and_revokes(rig, page):
+def test_an_operator_clears_a_stop_approves_extends_and_revokes(rig, page):
     agent = rig.grant(ask=["files.write"], budget={"calls": 10})
     write = {"path": rig.workspace / "note", "text": "a\u202eb"}
     assert agent.invoke("files.write", **write).status == "waiting"

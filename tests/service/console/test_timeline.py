@@ -48,7 +48,7 @@ def test_missions_come_in_pages_newest_first(rig, log_in, monkeypatch):
     assert ['rel="next"' in page for page in pages] == [True, False]
 
 
-def test_a_self_rating_is_veiled_until_the_mentor_has_rated(rig, log_in):
+def test_a_self_rating_is_hidden_until_the_mentor_has_rated(rig, log_in):
     agent, mentor = rig.grant(), log_in("mentor")
     seen = agent.invoke("files.list", path=rig.source).receipt
     own = {"dimension": "evidence", "metal": "gold", "quarter": 4, "receipts": [seen]}

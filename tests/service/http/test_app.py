@@ -47,7 +47,7 @@ def test_only_a_working_agents_token_gets_in(rig, url):
 @pytest.mark.parametrize(
     "headers", [{"Origin": "http://evil.example"}, {"Origin": "null"}, {"Host": "evil.example"}]
 )
-def test_a_web_page_is_turned_away(rig, url, headers):
+def test_a_web_page_is_rejected(rig, url, headers):
     bearer = f"Bearer {rig.grant().token}"
     assert send(url, "POST", "/invoke", STATUS, Authorization=bearer, **headers)[0] == 403
 

@@ -43,7 +43,7 @@ _ERROR = re.compile(r"\W*error\b|.{0,200}(no such file|not found|does not exist)
 def unwrap_call(action: Action) -> Action:
     """Return the inner call of a hook record or of an `invoke` in a transcript."""
     match action.arguments:
-        case {"tool": str(tool), "input": dict(given)} if action.effect and not action.witnessed:
+        case {"tool": str(tool), "input": dict(args)} if action.effect and not action.witnessed:
             args = {"cwd": action.arguments.get("cwd"), **args}
             return replace(action, tool=tool, arguments=args, effect=None)
         case {"name": str(name)} if action.effect is None and _INVOKE.fullmatch(action.tool):
@@ -226,7 +226,7 @@ def _why_neutral(call: _SplitCall) -> str:
         if step.kind is StepKind.READ and step.targets:
             if not _succeeded(call.action):
                 return f"{step.what} is not known to have read {step.targets[0]}"
-            return f"{step.what} reads {step.targets[0]}, but not before a first mutate that changes it"
+            return f"{step.what} reads {step.targets[0]}, but no later first mutate changes it"
     return f"{call.before[-1].what if call.before else call.action.tool} checks and changes nothing"
 
 

@@ -31,7 +31,7 @@ def decode(text: str, origin: str) -> tuple[list[Json], list[str]]:
     """Return the objects of a JSON document, array or JSON Lines text, and any warnings."""
     if _too_many(text):
         raise InputError(
-            f"{origin} contains over {MAX_VALUES:,} JSON values. Export fewer conversations per file."
+            f"{origin} has over {MAX_VALUES:,} JSON values. Export fewer conversations per file."
         )
     values: list[Any] = []
     warnings: list[str] = []

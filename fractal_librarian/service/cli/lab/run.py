@@ -8,12 +8,7 @@ from cyclopts import Parameter
 
 from fractal_librarian.base.text import gist
 from fractal_librarian.broker.lease_validation import lease_warnings, require_valid
-from fractal_librarian.lab.runner import (
-    EndReason,
-    RunEnding,
-    RunEvent,
-    ToolSurface,
-)
+from fractal_librarian.lab.runner import EndReason, RunEnding, RunEvent, ToolSurface
 from fractal_librarian.lab.runner.launch import RunInterrupted, launch, resume_hint
 from fractal_librarian.lease.file import override, read_lease
 from fractal_librarian.lease.terms import Lease
