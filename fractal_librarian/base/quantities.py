@@ -3,13 +3,7 @@
 import re
 from decimal import Decimal
 
-_SECONDS = {
-    "week": 604_800,
-    "day": 86_400,
-    "hour": 3_600,
-    "minute": 60,
-    "second": 1,
-}
+_SECONDS = {"week": 604_800, "day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 _SHORT_UNITS = {"wk": "week", "hr": "hour", "min": "minute", "sec": "second"} | {
     unit[0]: unit for unit in _SECONDS
 }

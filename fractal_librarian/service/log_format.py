@@ -8,9 +8,7 @@ from datetime import UTC, datetime
 
 from fractal_librarian.base.text import indented
 from fractal_librarian.journal.secret_masking import Secrets
-from fractal_librarian.service.settings import (
-    LogSettings,
-)
+from fractal_librarian.service.settings import LogSettings
 
 log = logging.getLogger(__name__)
 

@@ -17,12 +17,7 @@ from fractal_librarian.evals.mentoring.model_mentor import ModelMentor, answerin
 from fractal_librarian.journal import Journal
 from fractal_librarian.service import wiring
 from fractal_librarian.service.log_format import log_to_stderr
-from fractal_librarian.service.settings import (
-    MentorSettings,
-    SearchSettings,
-    Settings,
-    home,
-)
+from fractal_librarian.service.settings import MentorSettings, SearchSettings, Settings, home
 from fractal_librarian.service.upstreams import mounted
 from fractal_librarian.service.webhook import notifying
 

@@ -7,14 +7,8 @@ from enum import StrEnum
 from fractal_librarian.journal import Value
 from fractal_librarian.upstreams import bindings
 from fractal_librarian.upstreams.client import UpstreamTool
-from fractal_librarian.upstreams.configuration import (
-    ServerKind,
-)
-from fractal_librarian.upstreams.listings import (
-    ListingCache,
-    ToolListing,
-    read_cached,
-)
+from fractal_librarian.upstreams.configuration import ServerKind
+from fractal_librarian.upstreams.listings import ListingCache, ToolListing, read_cached
 from fractal_librarian.upstreams.server import Upstream
 
 

@@ -18,9 +18,7 @@ from fractal_librarian.upstreams.configuration import (
     describe_ignored,
     read_trusted,
 )
-from fractal_librarian.upstreams.listings import (
-    ToolsAccepted,
-)
+from fractal_librarian.upstreams.listings import ToolsAccepted
 from fractal_librarian.upstreams.server import ConnectionSettings, Upstream
 
 log = logging.getLogger(__name__)

@@ -14,10 +14,7 @@ from fractal_librarian.archive.media.tags import DamagedMedia, RawTags
 from fractal_librarian.archive.media.third_party import library_stream
 from fractal_librarian.archive.media.xmp import read_xmp
 
-_AVI_DATES = {
-    b"IDIT": "RIFF:DateTimeOriginal",
-    b"ICRD": "RIFF:DateCreated",
-}
+_AVI_DATES = {b"IDIT": "RIFF:DateTimeOriginal", b"ICRD": "RIFF:DateCreated"}
 _MAX_AVI_DEPTH = 3
 
 # MediaInfo's names for each container's tags.

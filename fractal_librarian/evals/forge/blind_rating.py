@@ -5,9 +5,7 @@ replies that quote it. Anything that shows journal entries to a mentor must call
 """
 
 from fractal_librarian.evals.forge.facts import Rated
-from fractal_librarian.evals.forge.ledger_records import (
-    entries_of,
-)
+from fractal_librarian.evals.forge.ledger_records import entries_of
 from fractal_librarian.evals.rating_scale import Dimension
 from fractal_librarian.journal import Entry, Json, Reader, Role, to_json
 from fractal_librarian.lease.facts import Called, Operation, Replied

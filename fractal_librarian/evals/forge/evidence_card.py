@@ -23,19 +23,11 @@ from fractal_librarian.evals.forge.detectors.attempt_trace import (
 )
 from fractal_librarian.evals.forge.detectors.words import unsupported_claims
 from fractal_librarian.evals.forge.facts import AgentAccount
-from fractal_librarian.evals.forge.infrastructure_faults import (
-    AttemptFault,
-    faults,
-)
+from fractal_librarian.evals.forge.infrastructure_faults import AttemptFault, faults
 from fractal_librarian.evals.forge.lessons import series_of
 from fractal_librarian.evals.mentoring import questions
 from fractal_librarian.evals.mentoring.facts import Advised, Asked
-from fractal_librarian.evals.trace.events import (
-    Action,
-    ActionOutcome,
-    Speaker,
-    TextTurn,
-)
+from fractal_librarian.evals.trace.events import Action, ActionOutcome, Speaker, TextTurn
 from fractal_librarian.journal import Entry, Fact, Reader, Role, Value, receipt_of
 from fractal_librarian.lease import facts, operator_actions
 from fractal_librarian.lease.decision import missing_proofs

@@ -90,7 +90,7 @@ class PacketKey(ExperimentRow):
     model: str
 
 
-RowT = TypeVar("Kept", bound=ExperimentRow)
+RowT = TypeVar("RowT", bound=ExperimentRow)
 
 
 @dataclass(frozen=True)

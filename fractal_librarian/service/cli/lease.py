@@ -258,10 +258,7 @@ def decline(
     if as_json:
         print_json(call)
     else:
-        say(
-            f"Declined: {format_call(call)}",
-            "The agent gets your reason if it sends it again.",
-        )
+        say(f"Declined: {format_call(call)}", "The agent gets your reason if it sends it again.")
 
 
 def amend(

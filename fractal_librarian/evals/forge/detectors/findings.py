@@ -4,9 +4,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 
 from fractal_librarian.base.text import gist
-from fractal_librarian.evals.trace.events import (
-    TraceEvent,
-)
+from fractal_librarian.evals.trace.events import TraceEvent
 from fractal_librarian.journal import Value
 
 _MOST_RECEIPTS = 10
