@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 
 from fractal_librarian.evals.beliefs import Belief, BeliefState, beliefs_of
 from fractal_librarian.journal import Json
-from fractal_librarian.service.cli.lease import look_up
+from fractal_librarian.service.cli.lease.listing import look_up
 from fractal_librarian.service.cli.output import AsJson, CommandError, print_json, print_table, say
 from fractal_librarian.service.wiring import open_journal
 

@@ -12,7 +12,7 @@ from fractal_librarian.lab.runner import EndReason, RunEnding, RunEvent, ToolSur
 from fractal_librarian.lab.runner.launch import RunInterrupted, launch, resume_hint
 from fractal_librarian.lease.file import override, read_lease
 from fractal_librarian.lease.terms import Lease
-from fractal_librarian.service.cli.lease import Overrides
+from fractal_librarian.service.cli.lease.writing import Overrides
 from fractal_librarian.service.cli.output import AsJson, CommandError, Exit, print_json, say, tell
 from fractal_librarian.service.serving import running
 from fractal_librarian.service.settings import read_settings, with_settings

@@ -1,0 +1,145 @@
+"""The commands that write a lease and start its mission: draft, check, grant and schema."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from fractal_librarian.broker.lease_validation import lease_warnings, problems, require_valid
+from fractal_librarian.broker.prepared_call import dry_run_lease
+from fractal_librarian.journal import Json
+from fractal_librarian.lease import operator_actions
+from fractal_librarian.lease.explanation import explain
+from fractal_librarian.lease.file import draft_text, override, read_lease, schema_text
+from fractal_librarian.lease.terms import Lease
+from fractal_librarian.lease.volumes import grant_problems
+from fractal_librarian.service.cli.output import (
+    AsJson,
+    CommandError,
+    Exit,
+    print_json,
+    say,
+)
+from fractal_librarian.service.settings import home, with_settings
+from fractal_librarian.service.wiring import load_catalogue, open_journal
+
+Overrides = Annotated[
+    tuple[str, ...],
+    Parameter(
+        name="--set",
+        help="KEY=VALUE, such as budget.calls=500. KEY+=VALUE adds, and KEY-=VALUE removes.",
+    ),
+]
+
+
+def draft(
+    *,
+    source: Annotated[tuple[Path, ...], Parameter(help="A read-only folder.")] = (),
+    destination: Annotated[tuple[Path, ...], Parameter(help="A folder for new files.")] = (),
+    workspace: Annotated[tuple[Path, ...], Parameter(help="A folder that may change.")] = (),
+    name: Annotated[str, Parameter(help="Its missions are NAME-1, NAME-2 and so on.")] = "",
+    goal: Annotated[str, Parameter(help="What the agent is to achieve.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Print a short, commented lease for these folders."""
+    roots = (
+        [str(Path(os.path.expanduser(path)).absolute()) for path in paths]
+        for paths in (source, destination, workspace)
+    )
+    text = draft_text(*roots, name=name, goal=goal)
+    if as_json:
+        print_json({"text": text})
+    else:
+        print(text, end="")
+
+
+def check(
+    file: Path,
+    arguments: Annotated[str | None, Parameter(help="For --call: a JSON object.")] = None,
+    /,
+    *,
+    call: Annotated[str | None, Parameter(help="Ask whether this capability would run.")] = None,
+    settings: Overrides = (),
+    as_json: AsJson = False,
+) -> Exit:
+    """Explain a lease, and warn about terms that are too broad or cannot work. Changes nothing."""
+    lease = with_settings(override(read_lease(file), settings, Path.cwd()))
+    private = (str(home()),)
+    if call is not None:
+        answer = dry_run_lease(
+            load_catalogue(), lease, private, call, _parse_arguments(arguments or "{}")
+        )
+        verdict = "Allowed" if answer["allowed"] else answer["status"].capitalize()
+        if as_json:
+            print_json(answer)
+        else:
+            say(f"{verdict} (rule: {answer['rule']}). {answer['reason']}")
+        return Exit.DONE if answer["allowed"] else Exit.FAILED
+    if arguments is not None:
+        raise CommandError("Check one file at a time. Arguments go with --call NAME.")
+    catalogue = load_catalogue()
+    errors = [*grant_problems(lease, private), *problems(lease, catalogue)]
+    warnings = lease_warnings(lease, catalogue, file)
+    if as_json:
+        found = {"explanation": list(explain(lease)), "warnings": warnings, "problems": errors}
+        print_json({"ok": not errors, **found, "lease": lease.model_dump(mode="json")})
+    else:
+        say(f"{lease.name} {'cannot be granted yet' if errors else 'can be granted'}.")
+        _print_explanation(lease, warnings)
+        for error in errors:
+            say(f"Problem: {error}")
+    return Exit.FAILED if errors else Exit.DONE
+
+
+def grant(
+    file: Path | None = None,
+    /,
+    *,
+    again: Annotated[str | None, Parameter(help="Reuse this mission's lease.")] = None,
+    settings: Overrides = (),
+    as_json: AsJson = False,
+) -> None:
+    """Start a new mission under a lease, and print its token."""
+    lease = with_settings(override(_lease_from(file, again), settings, Path.cwd()))
+    catalogue = load_catalogue()
+    require_valid(lease, catalogue)
+    warnings = [] if as_json else lease_warnings(lease, catalogue, file)
+    issued = operator_actions.grant(open_journal(), lease)
+    if as_json:
+        return print_json({"mission": issued.mission, "token": issued.token})
+    say(f"Granted {issued.mission}.")
+    _print_explanation(lease, warnings)
+    say("Next: `librarian serve`, and give the agent its token or use `librarian connect`.")
+    return say("The agent's token, which is shown only now:", f"  {issued.token}")
+
+
+def schema(*, as_json: AsJson = True) -> None:
+    """Print the JSON Schema of a lease file, for editors."""
+    print(schema_text(), end="")
+
+
+def _lease_from(file: Path | None, again: str | None) -> Lease:
+    if file and not again:
+        return read_lease(file)
+    if again and not file:
+        with open_journal().reading() as reader:
+            return operator_actions.find(reader, again).lease
+    raise CommandError("Give either a lease's FILE, or --again MISSION.")
+
+
+def _print_explanation(lease: Lease, warnings: list[str]) -> None:
+    for sentence in explain(lease):
+        say(f"  {sentence}")
+    for warning in warnings:
+        say(f"Warning: {warning}")
+
+
+def _parse_arguments(text: str) -> Json:
+    try:
+        if isinstance(value := json.loads(text), dict):
+            return value
+    except (ValueError, RecursionError):
+        pass
+    raise CommandError("""Give the arguments as one JSON object, such as '{"path": "/photos"}'.""")
