@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from math import isfinite
 from typing import Annotated, Literal
 
+from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StringConstraints
 
 from fractal_librarian.base.quantities import parse_duration, parse_size, ungroup
@@ -56,6 +57,24 @@ def _pattern(text: str) -> str:
     return text
 
 
+def _path_pattern(text: str) -> str:
+    """Reject what gitignore would accept but never match, since it would protect nothing."""
+    body = text.removeprefix("!")
+    if body.startswith("~/") or {".", ".."} & set(body.split("/")) or "//" in body:
+        raise ValueError(f'{text!r} must be relative to a root, such as "secrets/" or "/.env"')
+    if re.search(r"\\\w", body):
+        raise ValueError(f"{text!r} has a backslash. Separate folders with /")
+    if re.search(r"[\n\r\0]|, |\{.*,.*\}", body):
+        raise ValueError(f'{text!r} is not one pattern; write [".env", "*.pem"]')
+    try:
+        usable = any(p.include is not None for p in GitIgnoreSpec.from_lines([text]).patterns)
+    except (ValueError, re.error):
+        usable = False
+    if not usable:
+        raise ValueError(f"{text!r} is not a gitignore pattern. Put \\ before a literal # or [")
+    return text
+
+
 def _duration(text: str) -> str:
     if parse_duration(text) > MAX_LEASE_SECONDS:
         raise ValueError("a lease lasts at most 3650 days")
@@ -90,6 +109,7 @@ _ONE_OR_MORE = BeforeValidator(_listed, json_schema_input_type=list[str] | str)
 Folder = Annotated[str, StringConstraints(min_length=1, strip_whitespace=False)]
 Folders = Annotated[tuple[Folder, ...], _ONE_OR_MORE]
 Patterns = Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], _ONE_OR_MORE]
+PathPatterns = Annotated[tuple[Annotated[str, AfterValidator(_path_pattern)], ...], _ONE_OR_MORE]
 Scalar = str | bool | int | float
 Binding = Annotated[Access | Literal["text"] | tuple[Scalar, ...], BeforeValidator(_binding)]
 StatedEffect = Literal["read", "check", "mutate", "unknown"]
@@ -167,6 +187,10 @@ class Lease(Terms):
     """Readable folders that take new files. No file there is overwritten or deleted."""
     workspaces: Folders = ()
     """Folders in which the agent may change anything."""
+    hidden: PathPatterns = ()
+    """Gitignore patterns, under every root, of what is never listed, read or searched."""
+    read_only: PathPatterns = ()
+    """Gitignore patterns, under every root, of what may be read but never changed."""
     allow: Patterns
     """Capabilities that run without approval, such as "files.*"."""
     ask: Patterns = ()
