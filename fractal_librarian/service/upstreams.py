@@ -111,7 +111,7 @@ def _from_settings(home: Path, settings: UpstreamSettings) -> Path | None:
 
 @contextmanager
 def _connection_pool(settings: UpstreamSettings, file: Path) -> Iterator[ConnectionSettings]:
-    from fractal_librarian.upstreams.mcp_pool import ConnectionPool
+    from fractal_librarian.upstreams.mcp.pool import ConnectionPool
 
     pool = ConnectionPool(settings.max_connections, parse_duration(settings.idle_time))
     try:

@@ -28,7 +28,7 @@ from fractal_librarian.upstreams.listings import (
 from fractal_librarian.upstreams.secret_detection import secrets_of
 
 if TYPE_CHECKING:
-    from fractal_librarian.upstreams.mcp_pool import ConnectionPool
+    from fractal_librarian.upstreams.mcp.pool import ConnectionPool
 
 _LISTING_TTL_SECONDS = 60
 _DID_NOT_RUN = "It did not run. Use discover to find another way, or invoke mentor.ask."
@@ -141,7 +141,7 @@ class Upstream:
 
     def _connect(self) -> UpstreamClient:
         # The MCP SDK is slow to import, and is not needed to read cached listings.
-        from fractal_librarian.upstreams.mcp_client import McpClient, server_command
+        from fractal_librarian.upstreams.mcp.client import McpClient, server_command
 
         journal, server, settings = self._journal, self.server, self._settings
         if settings is None:

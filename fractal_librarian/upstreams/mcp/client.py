@@ -21,8 +21,8 @@ from fractal_librarian.lease.stops import StopKind
 from fractal_librarian.sandbox import Confinement, Mechanism, probe, wrap
 from fractal_librarian.upstreams.client import UpstreamError, UpstreamTool
 from fractal_librarian.upstreams.configuration import ServerEntry, ServerKind
-from fractal_librarian.upstreams.mcp_pool import POLL_SECONDS, ConnectionPool
-from fractal_librarian.upstreams.mcp_session import (
+from fractal_librarian.upstreams.mcp.pool import POLL_SECONDS, ConnectionPool
+from fractal_librarian.upstreams.mcp.session import (
     McpConnection,
     parse_result,
     parse_tools,

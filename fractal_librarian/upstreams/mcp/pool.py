@@ -15,7 +15,7 @@ from anyio.from_thread import start_blocking_portal
 
 from fractal_librarian.upstreams.client import UpstreamError
 from fractal_librarian.upstreams.configuration import ServerEntry
-from fractal_librarian.upstreams.mcp_session import McpConnection
+from fractal_librarian.upstreams.mcp.session import McpConnection
 
 POLL_SECONDS = 0.02
 

@@ -1,0 +1,1 @@
+"""MCP servers as upstreams: sessions, resources and signing in."""
