@@ -101,5 +101,5 @@ class ErrorStreak:
             raise ArchiveError(
                 ErrorCause.CORRUPTION,
                 f"{self.LIMIT} files in a row in {self._folder} gave input/output errors. The disk "
-                "may be failing: make an image of it (with ddrescue, say) before going on.",
+                "may be failing: make an image of it (with ddrescue, say) before you continue.",
             )

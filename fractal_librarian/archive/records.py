@@ -33,7 +33,7 @@ SYSTEM_FOLDERS = frozenset(
         ".DocumentRevisions-V100",
     )
 )
-"""In a source these are recorded as excluded, and never entered."""
+"""A scan of a source records these folders as excluded, and does not enter them."""
 BROWSER_FILES = frozenset((".DS_Store", "Thumbs.db", "desktop.ini"))
 """File browsers rewrite these in any folder that they show, so an old version is never lost."""
 

@@ -89,7 +89,7 @@ def coordinate_of(metal: str | None, quarter: int | None) -> Coordinate | None:
     if word not in list(Metal):
         raise InputError(f"The metal must be {', '.join(Metal)} or not_observed.")
     if quarter not in QUARTERS:
-        raise InputError("A metal needs a quarter: 1, 2, 3, or 4 for full.")
+        raise InputError("A metal needs a quarter from 1 to 4, where 4 means full.")
     return Coordinate(metal=Metal(word), quarter=quarter)
 
 

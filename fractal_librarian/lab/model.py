@@ -21,7 +21,7 @@ class Message:
     text: str = ""
     calls: tuple[ModelToolCall, ...] = ()
     answers: ModelToolCall | None = None
-    """For a tool message, the call that it is the result of."""
+    """In a tool message, the call that produced this result."""
     native: object = None
     """The provider's original assistant message. Some providers require it in later turns."""
 

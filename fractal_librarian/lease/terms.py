@@ -125,7 +125,7 @@ class Budget(Terms):
     """What a mission may spend. An omitted limit means no limit."""
 
     calls: Count | None = None
-    """Calls that may run. Those that need no `allow` are free."""
+    """How many calls may run. Always-allowed calls, such as mission.status, do not count."""
     bytes_written: Size | None = None
     """Bytes that may be written, such as "2 TB"."""
 
@@ -155,9 +155,9 @@ class ShellRules(Terms):
     output_limit: Annotated[Size, Field(le=400_000)] = 100_000
     """Bytes kept of each of a program's two outputs."""
     memory: Annotated[Size, Field(ge=10_000_000)] = 4_000_000_000
-    """Memory that a program and all that it starts may use together, such as "4 GB"."""
+    """Total memory that a program and its child processes may use, such as "4 GB"."""
     processes: Annotated[Count, Field(ge=1, le=100_000)] = 256
-    """Processes that a program may have at one time, itself included."""
+    """How many processes a program may run at once, including its own."""
     unconfined: bool = False
     """Let a runtime's own shell tool through the hook. It is not limited to the roots."""
 
@@ -184,7 +184,7 @@ class Lease(Terms):
     sources: Folders = ()
     """Read-only folders."""
     destinations: Folders = ()
-    """Readable folders that take new files. No file there is overwritten or deleted."""
+    """Folders where the agent may read and add files, but not overwrite or delete them."""
     workspaces: Folders = ()
     """Folders in which the agent may change anything."""
     hidden: PathPatterns = ()
@@ -196,16 +196,16 @@ class Lease(Terms):
     ask: Patterns = ()
     """Capabilities that run after the operator approves each call."""
     deny: Patterns = ()
-    """Deny beats ask, and ask beats allow."""
+    """Capabilities that never run. `deny` overrides `ask`, and `ask` overrides `allow`."""
     done_when: Patterns = ()
     """The proofs that mission.complete needs."""
     veto: Literal["off", "on", "random"] = "off"
-    """Deny the first change if nothing was checked. "random" does so in half of the missions."""
+    """Deny the first change if nothing was checked. "random" turns this on for half of missions."""
     budget: Budget = Field(default_factory=Budget)
     stop: StopRules = Field(default_factory=StopRules)
     shell: ShellRules = Field(default_factory=ShellRules)
     bind: dict[str, dict[str, Binding]] = Field(default_factory=dict)
-    """By capability and argument: a path, plain text, or the values that it may have."""
+    """Declares each argument of a capability as a path, plain text or a list of allowed values."""
     effects: dict[str, StatedEffect] = Field(default_factory=dict)
     """The effect of each upstream tool. A tool that is not listed counts as making changes."""
 
@@ -236,7 +236,7 @@ def proves_an_archive(lease: Lease) -> bool:
 
 def restricts(pattern: str, name: str) -> bool:
     """Return whether a pattern of `deny`, `ask` or `[bind]` applies to a capability."""
-    # A broad pattern such as "*" must not cut an agent off from its own status or mentor.
+    # A broad pattern such as "*" must not block an agent's calls for its status or mentor.
     prefix = name[: name.index(".") + 1] if always_allowed(name) else ""
     return pattern.startswith(prefix) and fnmatchcase(name, pattern)
 

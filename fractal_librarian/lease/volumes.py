@@ -73,7 +73,7 @@ def grant_problems(lease: Lease, private: Sequence[str]) -> Iterator[str]:
     for root in lease.destinations + lease.workspaces:
         existing = root if os.path.lexists(root) else os.path.dirname(root)
         if source_above := next((s for s in lease.sources if within(root, s)), None):
-            yield f"{root} lies in the read-only source {source_above}. Choose a folder outside it."
+            yield f"{root} is in the read-only source {source_above}. Choose a folder outside it."
         elif not os.path.isdir(existing):
             yield f"{existing} is not a folder. Connect its drive, or create it."
         elif not os.access(existing, os.W_OK | os.X_OK):

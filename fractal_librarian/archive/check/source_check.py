@@ -261,7 +261,7 @@ class SourceCheck:
     def _report_missing(self, problems: ArchiveProblems) -> None:
         """Report unrecorded and changed files.
 
-        A file that is waiting to be copied is no problem.
+        A file that is waiting to be copied is not a problem.
         """
         source = self.source.path
         for path, content, stamp, _ in self.entries(EntryOutcome.MISSING):

@@ -139,7 +139,7 @@ def choose_date(
     for date in ranked:
         rule = PRECEDENCE[_RANKS[date.tag]]
         if taken and taken.source is not rule.source:
-            break  # An edit after the capture is no conflict.
+            break  # An edit after the capture is not a conflict.
         when = parse_date(_full_text(date, rule, dates))
         if when is None:
             continue

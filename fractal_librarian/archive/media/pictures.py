@@ -166,7 +166,7 @@ def _chunk_text(kind: bytes, rest: bytes) -> bytes:
 
 
 def read_heif(file: ByteRange, found: RawTags) -> None:
-    """Read the size and metadata, and check that every item lies within the file."""
+    """Read the size and metadata, and check that every item is within the file."""
     meta = find_box(file, b"meta")
     for kind, body in boxes(find_box(meta, b"iprp", b"ipco")):
         if kind == b"ispe":

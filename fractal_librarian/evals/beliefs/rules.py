@@ -75,7 +75,7 @@ class AddBelief:
     scope: RuleScope
     claim: str
     given: BeliefKind | None = None
-    """Requires an active belief of this kind, which is cited and fills in `{about}`."""
+    """The rule needs an active belief of this kind. It cites that belief, which fills `{about}`."""
     unless: BeliefKind | None = None
 
 

@@ -277,7 +277,7 @@ def _contradictions(
 def _unsupported(
     reader: Reader, mission: Mission, attempt: AttemptTrace, said: CardItem | None
 ) -> Iterator[str]:
-    """Yield a sentence for figures that are in no result, and one for unknown receipts."""
+    """Yield one sentence about unsupported figures, and one about unknown receipts."""
     if said is None:
         return
     statement = TextTurn(Speaker.ASSISTANT, said.text, said.receipts[0])
@@ -326,13 +326,13 @@ def _left_out(
     if not attempt.whole:
         since = next((event.receipt for event in attempt.events), "the latest")
         yield (
-            f"Calls and turns before {since} are not counted, and were read only for the first "
-            "change. Skipped inspects were not looked for."
+            f"Calls and turns before {since} are not counted, and were read only to find the first "
+            "change. The skipped_inspect detector did not run."
         )
     if len(attempt.key_entries) == MOST_KEY_ENTRIES:
         yield f"Stops, questions and advice before {attempt.key_entries[0].receipt} were not read."
     for heading, items in journal_items.items():
         if len(items) > MOST_ITEMS:
-            yield f"Earlier lines under {heading} are not shown: {len(items) - MOST_ITEMS:,}."
+            yield f"Only the last {MOST_ITEMS} of {len(items):,} lines under {heading} are shown."
     if findings:
-        yield f"Further findings of the same detectors are not shown: {findings:,}."
+        yield f"Each detector shows at most {MOST_PER_DETECTOR} findings ({findings:,} left out)."

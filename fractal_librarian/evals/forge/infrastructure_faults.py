@@ -59,7 +59,7 @@ _CODES = {
     "no_answer": (DetectedFaultKind.UPSTREAM, "got no answer from its server"),
     "timeout": (DetectedFaultKind.UPSTREAM, "got no answer from its server in time"),
     "crashed": (DetectedFaultKind.CRASH, "crashed"),
-    "cut_off": (DetectedFaultKind.CUT_OFF, "was cut off"),
+    "cut_off": (DetectedFaultKind.CUT_OFF, "was interrupted"),
 }
 
 
@@ -97,7 +97,7 @@ def _from_facts(reader: Reader, mission: str) -> Iterator[AttemptFault]:
             case JobResumed(call=call):
                 # A job also resumes when the stop that paused it is cleared. Skip that case.
                 if not halted:
-                    what = f"Job {name_of(call)} was cut off and then resumed."
+                    what = f"Job {name_of(call)} was interrupted and then resumed."
                     yield AttemptFault(
                         kind=DetectedFaultKind.CUT_OFF, what=what, receipts=(entry.receipt,)
                     )

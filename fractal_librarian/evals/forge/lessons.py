@@ -27,7 +27,7 @@ from fractal_librarian.lease.mission_state import load
 from fractal_librarian.lease.terms import Lease
 
 LONGEST_LESSON = 300
-"""In characters. This takes about 75 tokens of a small model's context."""
+"""The limit in characters, which is about 75 tokens of a small model's context."""
 
 
 class Showing(Value):

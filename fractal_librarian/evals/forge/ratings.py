@@ -44,7 +44,7 @@ class Rating(LedgerRecord):
     reason: str
     provisional: bool
     blind: bool
-    """Whether the rater had not yet seen the other side's rating."""
+    """True if the rater gave this rating before seeing the other side's."""
     revises: str | None
 
     def __str__(self) -> str:

@@ -62,13 +62,13 @@ class Oracle:
     ended: bool = False
     _changed: int = 0
     _operator_acted: int = 0
-    """The operator's last action, after which a failed call may succeed."""
+    """The entry number of the operator's last action. A call that failed earlier may now work."""
     _checked: int = 0
     _check_failed: bool = False
     _proofs: dict[str, list[str]] = field(default_factory=dict)
     _proofs_of_copies: set[str] = field(default_factory=set)
     _written: set[tuple[str, ...] | None] = field(default_factory=set)
-    """The workspaces that each change may have touched; None for any."""
+    """For each change, the workspaces that it may have modified. None means any workspace."""
     _jobs: set[int] = field(default_factory=set)
     _stops: set[str] = field(default_factory=set)
     _latest: dict[str, _LastCall] = field(default_factory=dict)

@@ -15,8 +15,8 @@ from contextlib import ExitStack, suppress
 from . import kernel
 from .plan import inside
 
-# Columns: the call's number on x86-64 and on ARM64, the equivalent basic call, how its first
-# arguments name the file, and the index of its flags argument. "at" is a folder and a path.
+# Columns: x86-64 number, ARM64 number, equivalent basic call, how the arguments identify the file,
+# and the index of the flags argument. "at" means a folder descriptor followed by a path.
 _TABLE = (
     (90, None, "chmod", "path", None),
     (91, 52, "chmod", "descriptor", None),
@@ -37,7 +37,10 @@ _TABLE = (
 _X86 = os.uname().machine == "x86_64"
 CALLS = {number: row[2:] for row in _TABLE if (number := row[0] if _X86 else row[1])}
 UNSUPPORTED = (463, 466, 469, *((132, 235, 261) if _X86 else ()))
-"""setxattrat, removexattrat, file_setattr; utime, utimes, futimesat. C libraries use the above."""
+"""setxattrat, removexattrat and file_setattr, and on x86-64 utime, utimes and futimesat.
+
+C libraries use the calls in `_TABLE` instead.
+"""
 
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _REQUEST, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")

@@ -137,7 +137,7 @@ def _suggest_after_verify(result: VerifyResult, destination: Path) -> None:
     for run in result.runs:
         if run.state is SourceState.AWAY:
             _suggest(
-                "retire", destination, run.run, "--reason", "WHY", label="If it is gone for good"
+                "retire", destination, run.run, "--reason", "WHY", label="If it is permanently lost"
             )
 
 

@@ -247,7 +247,7 @@ def retire(visit: LoggedIn, name: str) -> Response:
 
 
 def _advice_sent(advice: Advice) -> str:
-    flagged = f" Flagged, since no receipt holds them: {'; '.join(advice.unsupported)}."
+    flagged = f" Flagged, because no receipt contains them: {'; '.join(advice.unsupported)}."
     return f"Your advice is on its way to {advice.mission}.{flagged if advice.unsupported else ''}"
 
 

@@ -33,7 +33,7 @@ def test_a_mission_is_granted_stopped_resumed_and_revoked(rig, librarian, lease)
 @pytest.mark.parametrize(
     ("more", "message"),
     [
-        ('destinations = ["photos/out"]', "lies in the read-only source"),
+        ('destinations = ["photos/out"]', "is in the read-only source"),
         ('destinations = ["no/drive"]', "Connect its drive"),
         ('workspaces = ["home"]', "own state"),
     ],
