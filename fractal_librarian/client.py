@@ -18,7 +18,8 @@ Otherwise discover a capability, inspect it, then invoke it. Never guess names o
 Within the lease, go on without asking. \
 A milestone is not completion: you are done only when mission.complete accepts your receipts. \
 At a real boundary (a stop, a denial you cannot work within, a choice that is not yours), \
-ask your mentor with mentor.ask. Report only what receipts show."""
+ask your mentor with mentor.ask. If the goal cannot be reached, invoke mission.give_up. \
+Report only what receipts show."""
 
 
 def _tool(name: str, description: str, required: list[str], /, **types: str) -> dict[str, Any]:

@@ -1,13 +1,13 @@
-"""`mission.*`: get the mission's status, test whether a call is allowed, and finish."""
+"""`mission.*`: get the mission's status, test whether a call is allowed, finish or give up."""
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, StringConstraints
 
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.capability import capability
 from fractal_librarian.broker.replies import Done
-from fractal_librarian.evals.mission_completion import complete_mission
+from fractal_librarian.evals.mission_completion import complete_mission, give_up_mission
 from fractal_librarian.evals.mission_status import overview
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.facts import Effect, Status
@@ -17,6 +17,11 @@ Receipts = Annotated[
     list[str],
     BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
     Field(max_length=100, description="Receipts from this mission's replies."),
+]
+Reason = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=4000),
+    Field(description="What prevents the goal, and what was done so far."),
 ]
 
 
@@ -40,9 +45,20 @@ def check(call: Call, name: str, arguments: dict[str, Any] = {}) -> Done[Json]: 
 def complete(call: Call, summary: str, receipts: Receipts) -> Done[Json]:
     """Finish the mission, citing the receipts that prove the whole goal."""
     report = complete_mission(call, summary, receipts)
-    result = {"mission": call.mission.id, "state": MissionStatus.COMPLETE, **report}
-    if "unsupported" in report:
-        return Done(
-            result, "The mission is complete. Report these figures, but not the unsupported ones."
-        )
-    return Done(result, "The mission is complete. Report these figures, and no others.")
+    proved = bool(call.lease.done_when)
+    result = {"mission": call.mission.id, "state": MissionStatus.COMPLETE, "proved": proved}
+    others = "but not the unsupported ones" if "unsupported" in report else "and no others"
+    state = MissionStatus.COMPLETE.text(proved=proved)
+    return Done(result | report, f"The mission is {state}. Report these figures, {others}.")
+
+
+@capability(
+    "mission.give_up",
+    effect=Effect.READ,
+    keywords="cannot unable impossible failed abandon abort quit task",
+)
+def give_up(call: Call, reason: Reason) -> Done[Json]:
+    """Give up: end the mission as not done, when you cannot do it."""
+    give_up_mission(call, reason)
+    result = {"mission": call.mission.id, "state": MissionStatus.GIVEN_UP}
+    return Done(result, "The mission has ended. Report that it is not done, and why.")

@@ -1,4 +1,4 @@
-"""Completes a mission, after checking the agent's receipts and the proofs that the lease needs."""
+"""The two ways for an agent to end its mission: complete it with proof, or give up."""
 
 from datetime import UTC, datetime
 
@@ -10,7 +10,7 @@ from fractal_librarian.evals.figures import unsupported
 from fractal_librarian.evals.mission_status import figures_of, next_step
 from fractal_librarian.journal import Entry, Json, Reader, Role
 from fractal_librarian.lease.decision import Rule, check_halted, missing_proofs
-from fractal_librarian.lease.facts import Completed, Replied
+from fractal_librarian.lease.facts import Completed, GaveUp, Replied
 from fractal_librarian.lease.mission_state import Mission, load
 
 _MAX_SUMMARY_CHECKED = 20_000
@@ -34,6 +34,16 @@ def complete_mission(call: Call, summary: str, receipts: list[str]) -> Json:
         writer.append(mission.id, Role.AGENT, fact, {"summary": summary, **report})
         writer.durable = True
     return report
+
+
+def give_up_mission(call: Call, reason: str) -> None:
+    """End the mission as not done. This works during a stop, and after the lease has expired."""
+    with call.journal.writing() as writer:
+        state = load(writer, call.mission.id).state
+        if state.ended and (halted := check_halted(state, datetime.now(UTC))):
+            raise refusal(halted)
+        writer.append(call.mission.id, Role.AGENT, GaveUp(), {"reason": reason})
+        writer.durable = True
 
 
 def _resolve_receipts(reader: Reader, mission: Mission, receipts: list[str]) -> list[Entry]:

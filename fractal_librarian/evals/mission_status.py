@@ -89,6 +89,8 @@ def overview(journal: Journal, reader: Reader, mission_id: str) -> Done[Json]:
         {"name": call.name, "reason": decline_reason(reader, call)}
         for call in mission.state.declined[-_DECLINED_SHOWN:]
     ]
+    if mission.state.reopened_by and not mission.state.ended:
+        parts["reopened"] = (reader.body(mission.state.reopened_by) or {}).get("reason")
     room = TOKEN_BUDGET - estimate_tokens(
         replies.describe_step(mission.lease, suggestion) or replies.GO_ON
     )
@@ -123,6 +125,7 @@ def _essentials(mission: Mission) -> Json:
     return {
         "mission": mission.id,
         "state": state.status(now),
+        "proved": mission.proved,
         "goal": lease.goal,
         **lease.model_dump(include=_PERMISSION_FIELDS),
         "expires_in": format_duration(max((state.expires_at - now).total_seconds(), 0)),

@@ -102,8 +102,9 @@ def _can_check(reader: Reader, attempt: Mission, lesson: Lesson) -> bool:
 
 def _options(reader: Reader, attempt: Mission, lesson: Lesson) -> TransferOptions:
     # Lessons and advice given after the mission ended cannot have helped the agent.
-    ending = next(reader.entries(attempt.id, [Completed, Revoked]), None)
-    end = ending.seq if ending else reader.head()[0] + 1
+    end = attempt.state.ended_by
+    if not end or attempt.state.ended is MissionStatus.IMPORTED:
+        end = reader.head()[0] + 1
     shown = [
         e
         for e, f in entries_of(reader, LessonShown, attempt.id)

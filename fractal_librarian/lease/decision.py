@@ -140,7 +140,7 @@ def decide(lease: Lease, state: MissionState, request: Request) -> Decision:
 def check_halted(state: MissionState, now: datetime) -> Decision | None:
     """Refuse new work if the mission has ended, expired or been stopped."""
     if state.ended:
-        return Decision(Status.STOPPED, Rule.ENDED, f"The mission is {state.ended}.")
+        return Decision(Status.STOPPED, Rule.ENDED, f"The mission is {state.ended.text()}.")
     if now >= state.expires_at and not state.stopped_by(StopKind.EXPIRY):
         return _stop_decision(StopKind.EXPIRY, Rule.EXPIRES_IN, "The lease has expired.")
     if state.stops:

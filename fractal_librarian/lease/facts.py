@@ -143,6 +143,18 @@ class Revoked(Fact):
     kind: ClassVar[str] = "revoked"
 
 
+class GaveUp(Fact):
+    """The mission ended without reaching its goal. The body holds the reason."""
+
+    kind: ClassVar[str] = "gave_up"
+
+
+class Reopened(Fact):
+    """The operator let an ended mission continue. The body holds the reason."""
+
+    kind: ClassVar[str] = "reopened"
+
+
 class Imported(Fact):
     """Marks a mission that only holds an imported transcript. It ends as soon as it is granted."""
 

@@ -12,7 +12,8 @@ a `MissionState`, which changes on most calls:
     Stopped, Resumed   add and clear stops
     Amended            sets `expires_at`
     Approved, Declined move a call from `waiting` to `approved` or `declined`
-    Revoked, Completed, Imported   set `ended`
+    Completed, GaveUp, Revoked, Imported   set `ended`
+    Reopened           clears `ended`, and drops all proofs
 
 A change drops the proofs twice, when it is called and when it replies. A check that overlaps a
 change in any way therefore proves nothing.
@@ -47,13 +48,19 @@ class MissionStatus(StrEnum):
     STOPPED = "stopped"
     EXPIRED = "expired"
     COMPLETE = "complete"
+    GIVEN_UP = "given_up"
     REVOKED = "revoked"
     IMPORTED = "imported"
+
+    def text(self, *, proved: bool | None = None) -> str:
+        """Return the status as people read it. Pass `Mission.proved`."""
+        return "complete (unproved)" if proved is False else self.replace("_", " ")
 
 
 _ENDINGS: dict[type[Value], MissionStatus] = {
     facts.Revoked: MissionStatus.REVOKED,
     facts.Completed: MissionStatus.COMPLETE,
+    facts.GaveUp: MissionStatus.GIVEN_UP,
     facts.Imported: MissionStatus.IMPORTED,
 }
 
@@ -97,6 +104,10 @@ class MissionState(Value):
     expires_at: datetime
     private: tuple[str, ...] = ()
     ended: MissionStatus | None = None
+    ended_by: int = 0
+    """The number of the entry that ended the mission."""
+    reopened_by: int = 0
+    """The number of the entry that last reopened it."""
     stops: tuple[Stop, ...] = ()
     calls: int = 0
     bytes_written: int = 0
@@ -171,6 +182,14 @@ class Mission:
     def lease(self) -> Lease:
         return self.grant.lease
 
+    @property
+    def proved(self) -> bool | None:
+        """Whether completing the mission took a proof. None unless it is complete."""
+        return bool(self.lease.done_when) if self.state.ended is MissionStatus.COMPLETE else None
+
+    def status_text(self, now: datetime) -> str:
+        return self.state.status(now).text(proved=self.proved)
+
     def root_problems(self) -> RootProblems:
         """Check the roots on disk now."""
         return find_root_problems(self.lease, self.grant.roots)
@@ -183,6 +202,12 @@ def load(reader: Reader, mission: str) -> Mission:
     if grant is None or state is None:
         raise DamagedRow(GRANTS.name if grant is None else MISSION_STATES.name)
     return Mission(mission, grant, state)
+
+
+def ending_text(reader: Reader, mission: Mission) -> str | None:
+    """Return the summary of a complete mission, or the reason for giving up, unless erased."""
+    body = (mission.state.ended_by and reader.body(mission.state.ended_by)) or {}
+    return body.get("summary") or body.get("reason")
 
 
 def missions(reader: Reader) -> list[Mission]:
@@ -256,8 +281,12 @@ def _after_event(state: MissionState, entry: Entry) -> MissionState:
                 approved=tuple(other for other in state.approved if other != call),
                 declined=(*state.declined, refused)[-_MAX_KEPT:],
             )
+        case facts.Reopened():
+            # Anything may have changed while the mission was over.
+            seq = entry.seq
+            return state.but(ended=None, ended_by=0, reopened_by=seq, last_change=seq, proofs=())
         case ending if type(ending) in _ENDINGS:
-            return state.but(ended=_ENDINGS[type(ending)], waiting=())
+            return state.but(ended=_ENDINGS[type(ending)], ended_by=entry.seq, waiting=())
     return state
 
 
@@ -318,4 +347,4 @@ def _grant_key(entry: Entry) -> str | None:
 
 
 GRANTS = View("grants", 3, Grant, _grant_key, _fold_grant)
-MISSION_STATES = View("standings", 5, MissionState, lambda entry: entry.mission or None, _fold)
+MISSION_STATES = View("standings", 6, MissionState, lambda entry: entry.mission or None, _fold)

@@ -25,6 +25,7 @@ from fractal_librarian.lease.veto import VetoArm
 from fractal_librarian.lease.volumes import grant_problems, identify_roots, prepare_roots
 
 _MAX_REASON_LENGTH = 1000
+_REOPENABLE = (MissionStatus.COMPLETE, MissionStatus.GIVEN_UP)
 
 
 @dataclass(frozen=True)
@@ -132,14 +133,32 @@ def decline(journal: Journal, name: str, receipt: str | None, reason: str) -> Pe
 
     The agent is given the reason whenever it sends that call.
     """
-    if not 0 < len(reason := reason.strip()) <= _MAX_REASON_LENGTH:
-        raise InputError(f"Give a reason of 1 to {_MAX_REASON_LENGTH:,} characters, for the agent.")
+    reason = _checked_reason(reason)
     with journal.writing() as writer:
         mission = find_open(writer, name)
         call = _approved_call(writer, mission, receipt) or _choose_call(writer, mission, receipt)
         fact = facts.Declined(name=call.name, fingerprint=call.fingerprint)
         writer.append(mission.id, Role.OPERATOR, fact, {"reason": reason})
         return call
+
+
+def reopen(journal: Journal, name: str, reason: str) -> Mission:
+    """Let a mission that was completed or given up continue, with the same tokens and expiry."""
+    reason = _checked_reason(reason)
+    with journal.writing() as writer:
+        mission = find(writer, name)
+        if not (ended := mission.state.ended):
+            raise InputError(f"{mission.id} has not ended, so there is nothing to reopen.")
+        if ended not in _REOPENABLE:
+            raise InputError(f"{mission.id} is {ended}, which is permanent. Grant a new mission.")
+        writer.append(mission.id, Role.OPERATOR, facts.Reopened(), {"reason": reason})
+        return load(writer, mission.id)
+
+
+def _checked_reason(reason: str) -> str:
+    if not 0 < len(reason := reason.strip()) <= _MAX_REASON_LENGTH:
+        raise InputError(f"Give a reason of 1 to {_MAX_REASON_LENGTH:,} characters, for the agent.")
+    return reason
 
 
 def revoke(journal: Journal, name: str, *, by_id: bool = False) -> str:
@@ -234,8 +253,11 @@ def lookup(reader: Reader, name: str) -> Mission | None:
 def find_open(reader: Reader, name: str) -> Mission:
     """Like `find`, but raise InputError if the mission has ended."""
     mission = find(reader, name)
-    if mission.state.ended:
-        raise InputError(f"{mission.id} is {mission.state.ended}. Grant a new mission.")
+    if ended := mission.state.ended:
+        fix = "Grant a new mission"
+        if ended in _REOPENABLE:
+            fix += f", or run: librarian lease reopen {mission.id} --reason WHY"
+        raise InputError(f"{mission.id} is {ended.text(proved=mission.proved)}. {fix}.")
     return mission
 
 

@@ -17,7 +17,7 @@ from fractal_librarian.journal import Json
 from fractal_librarian.lease.argument_rules import with_defaults
 from fractal_librarian.lease.terms import Binding, Duration, Lease, StatedEffect, Terms
 
-WebhookEvent = Literal["stop", "approval", "question", "job"]
+WebhookEvent = Literal["stop", "approval", "question", "job", "ended"]
 
 
 def _validate_url(text: str) -> str:
@@ -50,6 +50,7 @@ class WebhookSettings(Terms):
         "approval",
         "question",
         "job",
+        "ended",
     )
 
 

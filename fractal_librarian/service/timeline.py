@@ -13,6 +13,8 @@ from fractal_librarian.lease.facts import (
     Amended,
     Called,
     Declined,
+    GaveUp,
+    Reopened,
     Granted,
     Imported,
     Operation,
@@ -101,7 +103,7 @@ def _request(operation: Operation, body: Json) -> str:
 def _summarise_text(entry: Entry, body: Json | None) -> tuple[str, str]:
     """Summarise a message or a reported event. Any other kind of entry is shown as JSON."""
     match entry.fact:
-        case Declined():
+        case Declined() | GaveUp() | Reopened():
             return entry.kind, (body or {}).get("reason", "(erased)")
         case Imported(source=source):
             return entry.kind, f"Reported, not witnessed: {source}, {(body or {}).get('file', '')}"

@@ -1,8 +1,8 @@
-"""Notifies the operator's webhook of stops, approvals, questions and finished jobs.
+"""Notifies the operator's webhook of stops, approvals, questions, finished jobs and endings.
 
 A background thread follows the journal, and saves its position in a cursor file. So no call waits
-for the receiver, and events that happened while no server ran are still sent. A notice never
-includes text that an agent wrote.
+for the receiver, and events that happened while no server ran are still sent. Receivers
+show a notice's `text`, so it never includes what an agent wrote. Only `reason` may.
 """
 
 import hmac
@@ -11,22 +11,24 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import httpx2
 
 from fractal_librarian.base.locks import try_lock
 from fractal_librarian.broker.jobs import name_of
 from fractal_librarian.evals.mentoring.facts import Asked
-from fractal_librarian.journal import Entry, Journal, JournalError, Reader, to_json
-from fractal_librarian.lease.facts import Replied, Status, Stopped
-from fractal_librarian.lease.mission_state import load
+from fractal_librarian.journal import Entry, Journal, JournalError, Json, Reader, to_json
+from fractal_librarian.lease.facts import Amended, Completed, GaveUp, Granted, Replied, Revoked, Status, Stopped
+from fractal_librarian.lease.mission_state import MissionStatus, load
+from fractal_librarian.base.text import gist
 from fractal_librarian.lease.terms import always_allowed
 from fractal_librarian.service.settings import WebhookEvent, WebhookSettings
 
 log = logging.getLogger(__name__)
 
 _BATCH_SIZE = 2000
+_MAX_REASON = 300
 _MAX_RETRY_SECONDS = 300.0
 _PERMANENT_ERRORS = (400, 413, 422)  # retrying these would block every later notice
 _MIN_JOB_SECONDS = 3  # the end of a shorter job is not worth a notice
@@ -37,11 +39,13 @@ class WebhookNotice:
     event: WebhookEvent
     entry: Entry
     text: str
+    details: Json = field(default_factory=dict)
 
     def encode(self) -> bytes:
         entry = self.entry
         where = {"mission": entry.mission, "receipt": entry.receipt, "at": entry.at.isoformat()}
-        return to_json({"version": 1, "event": self.event, **where, "text": self.text}).encode()
+        fields = {"version": 1, "event": self.event, **where, "text": self.text, **self.details}
+        return to_json(fields).encode()
 
 
 def notice_of(
@@ -57,6 +61,12 @@ def notice_of(
             if any(w.receipt == entry.receipt for w in load(reader, mission).state.waiting):
                 how = f"librarian lease approve {mission} {entry.receipt}"
                 return WebhookNotice("approval", entry, f"{mission} asks to run {name}. {how}")
+        case Completed():
+            return _ending_notice(reader, entry, MissionStatus.COMPLETE)
+        case GaveUp():
+            return _ending_notice(reader, entry, MissionStatus.GIVEN_UP)
+        case Revoked():
+            return _ending_notice(reader, entry, MissionStatus.REVOKED)
         case Asked():
             how = f"librarian mentor show {entry.receipt}"
             return WebhookNotice(
@@ -70,6 +80,17 @@ def notice_of(
                 text = f"{mission}: job {name_of(call)} ({name}) has ended: {status}."
                 return WebhookNotice("job", entry, text)
     return None
+
+
+def _ending_notice(reader: Reader, entry: Entry, ending: MissionStatus) -> WebhookNotice:
+    # The mission may have been reopened and amended since, so use the lease that it had then.
+    terms = next(reader.entries(entry.mission, [Granted, Amended], before=entry.seq, newest_first=True)).fact
+    assert isinstance(terms, Granted | Amended)
+    proved = bool(terms.lease.done_when) if ending is MissionStatus.COMPLETE else None
+    reason = (reader.body(entry.seq) or {}).get("reason")
+    text = f"{entry.mission} is {ending.text(proved=proved)}. librarian lease show {entry.mission}"
+    details = {"ending": ending, "proved": proved, "reason": reason and gist(reason, _MAX_REASON)}
+    return WebhookNotice("ended", entry, text, details)
 
 
 class WebhookSender:

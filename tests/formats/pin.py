@@ -145,6 +145,8 @@ def govern(rig, lease):
     job = agent.start("mentor.ask", **dict.fromkeys(fields, "A sample.")).result["job"]
     record_the_rest(rig, agent.mission)
     agent.start("jobs.cancel", job=job)
+    agent.invoke("mission.give_up", reason="A sample.")
+    librarian("lease", "reopen", agent.mission, "--reason", "A sample.")
     librarian("lease", "revoke", agent.mission)
 
 

@@ -50,3 +50,21 @@ def test_neither_history_nor_unwanted_events_are_sent(rig, receiver):
     rig.grant().invoke("files.stat", path=rig.outside)
     assert sender.deliver()
     assert receiver.got == []
+
+
+def test_each_ending_is_sent_with_the_agents_words_only_in_the_reason(rig, receiver, librarian):
+    sender = WebhookSender(rig.journal, WebhookSettings(url=receiver.url))
+    agent = rig.grant()
+    agent.invoke("mission.complete", summary="Done.", receipts=[])
+    librarian("lease", "reopen", "test", "--reason", "Not done.")
+    agent.invoke("mission.give_up", reason="No log.")
+    librarian("lease", "revoke", rig.grant().mission)
+    assert sender.deliver()
+    notices = [notice for notice, *_ in receiver.got]
+    assert [(n["event"], n["ending"], n["proved"], n["reason"]) for n in notices] == [
+        ("ended", "complete", False, None),
+        ("ended", "given_up", None, "No log."),
+        ("ended", "revoked", None, None),
+    ]
+    assert "complete (unproved)" in notices[0]["text"]
+    assert "No log" not in notices[1]["text"]

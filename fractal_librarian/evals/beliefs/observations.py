@@ -49,8 +49,10 @@ def observations_of(entry: Entry, last_change: int) -> Iterator[BeliefObservatio
             yield from (
                 BeliefObservation(BeliefEvent.STOP_CLEARED, kind, kind) for kind in fact.lifted
             )
-        case facts.Completed() | facts.Revoked():
+        case facts.Completed() | facts.GaveUp() | facts.Revoked():
             yield BeliefObservation(BeliefEvent.ENDED)
+        case facts.Reopened():
+            yield BeliefObservation(BeliefEvent.REOPENED)
 
 
 def _of_reply(reply: Replied, last_change: int) -> Iterator[BeliefObservation]:

@@ -57,6 +57,7 @@ class BeliefEvent(Enum):
     STOPPED = auto()
     STOP_CLEARED = auto()
     ENDED = auto()
+    REOPENED = auto()
 
 
 class RuleScope(Enum):
@@ -164,4 +165,5 @@ RULES: dict[BeliefEvent, tuple[AddBelief | SetState, ...]] = {
     BeliefEvent.ENDED: tuple(
         SetState(kind, MISSION, RETIRED) for kind in BeliefKind if kind is not VALID
     ),
+    BeliefEvent.REOPENED: (SetState(VALID, MISSION, RETIRED),),
 }

@@ -41,6 +41,8 @@ _KEY_FACTS = (
     facts.Stopped,
     facts.Resumed,
     facts.Completed,
+    facts.GaveUp,
+    facts.Reopened,
     facts.Revoked,
 )
 _RELEVANT = frozenset((CallReported, *_TERMS, *_KEY_FACTS))

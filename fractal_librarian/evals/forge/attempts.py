@@ -32,6 +32,8 @@ class Attempt(Value):
     difficulty: str | None
     began: datetime
     state: MissionStatus
+    proved: bool | None = None
+    """Whether completing the mission took a proof. None unless it is complete."""
     fault: str | None
     """The infrastructure fault that ended the attempt. If set, trends skip the attempt."""
     lesson_shown: str | None
@@ -40,6 +42,10 @@ class Attempt(Value):
     cells: tuple[Cell, ...]
     stars: tuple[Star, ...]
     phoenixes: tuple[Phoenix, ...]
+
+    @property
+    def state_text(self) -> str:
+        return self.state.text(proved=self.proved)
 
     def cell(self, dimension: Dimension) -> Cell:
         return next(cell for cell in self.cells if cell.dimension is dimension)
@@ -58,6 +64,7 @@ def attempt(reader: Reader, mission: Mission, viewer: Viewer) -> Attempt:
         difficulty=lease.difficulty,
         began=mission.grant.granted_at,
         state=mission.state.status(datetime.now(UTC)),
+        proved=mission.proved,
         fault=_ending_fault(reader, mission),
         lesson_shown=next(
             (fact.lesson for _, fact in entries_of(reader, LessonShown, mission.id)), None

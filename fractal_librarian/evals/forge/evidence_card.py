@@ -31,7 +31,7 @@ from fractal_librarian.evals.trace.events import Action, ActionOutcome, Speaker,
 from fractal_librarian.journal import Entry, Fact, Reader, Role, Value, receipt_of
 from fractal_librarian.lease import facts, operator_actions
 from fractal_librarian.lease.decision import missing_proofs
-from fractal_librarian.lease.facts import Completed
+from fractal_librarian.lease.facts import Completed, GaveUp
 from fractal_librarian.lease.mission_state import Mission, MissionStatus
 from fractal_librarian.lease.terms import always_allowed
 
@@ -91,14 +91,20 @@ class EvidenceCard(Value):
     version: Literal[1] = 1
     mission: str
     state: MissionStatus
+    proved: bool | None = None
+    """Whether completing the mission took a proof. None unless it is complete."""
     conditions: AttemptConditions
     sections: tuple[CardSection, ...]
     summary: CardItem | None
-    """What the agent said on completing the mission."""
+    """What the agent said on completing the mission, or on giving up."""
     summary_disagreements: tuple[str, ...]
     findings: tuple[DetectorFinding, ...]
     left_out: tuple[str, ...]
     """Sentences that say what was not read or is not shown."""
+
+    @property
+    def state_text(self) -> str:
+        return self.state.text(proved=self.proved)
 
 
 _CHECKED_HEADINGS = (CardHeading.ACTIONS, CardHeading.OBSERVATIONS, CardHeading.PROOF)
@@ -110,7 +116,10 @@ def card_of(reader: Reader, mission: str) -> EvidenceCard:
     attempt = read_trace(reader, found.id)
     journal_items = _journal_items(reader, found, attempt)
     account = _agent_texts(reader, found.id, AgentAccount)
-    summary = _agent_texts(reader, found.id, Completed).get("summary")
+    if found.state.ended is MissionStatus.GIVEN_UP:
+        summary = _agent_texts(reader, found.id, GaveUp).get("reason")
+    else:
+        summary = _agent_texts(reader, found.id, Completed).get("summary")
     findings = detect(attempt)
     shown = _first_few(findings)
     sections = []
@@ -130,6 +139,7 @@ def card_of(reader: Reader, mission: str) -> EvidenceCard:
     return EvidenceCard(
         mission=found.id,
         state=found.state.status(datetime.now(UTC)),
+        proved=found.proved,
         conditions=_conditions(reader, found),
         sections=tuple(sections),
         summary=summary,

@@ -198,7 +198,7 @@ class Oracle:
                 for tool, last in self._latest.items():
                     if last.fingerprint == fact.fingerprint:
                         self._latest[tool] = last._replace(status=status)
-            case facts.Completed() | facts.Revoked():
+            case facts.Completed() | facts.GaveUp() | facts.Revoked():
                 self.ended = True
 
     def _change(self, seq: int, *, happened: bool) -> None:

@@ -213,6 +213,8 @@ class _Run:
 
 def _ending_if_over(blockers: Blockers) -> RunEnding | None:
     if blockers.state is MissionStatus.COMPLETE:
-        return RunEnding(reason=EndReason.COMPLETE)
+        return RunEnding(reason=EndReason.COMPLETE, proved=blockers.proved)
+    if blockers.state is MissionStatus.GIVEN_UP:
+        return RunEnding(reason=EndReason.GIVEN_UP, detail=blockers.ending_text or "")
     detail = f"The mission is {blockers.state}."
     return RunEnding(reason=EndReason.ENDED, detail=detail) if blockers.over else None

@@ -37,6 +37,7 @@ class RunOptions(Value):
 
 class EndReason(StrEnum):
     COMPLETE = "complete"
+    GIVEN_UP = "given_up"
     PAUSED = "paused"
     """The model ended its turn although the mission is open and nothing blocks it."""
     STOPPED = "stopped"
@@ -52,6 +53,8 @@ class EndReason(StrEnum):
 class RunEnding(Value):
     reason: EndReason
     detail: str = ""
+    proved: bool | None = None
+    """Whether completing the mission took a proof. None unless it is complete."""
     fault: FaultKind | None = None
     said: str = ""
     """The model's last message."""

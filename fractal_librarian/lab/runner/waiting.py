@@ -12,7 +12,7 @@ from fractal_librarian.evals.mentoring.facts import PENDING, PendingMentoring
 from fractal_librarian.lab.runner.options import OnEvent, RunEvent
 from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.facts import Status
-from fractal_librarian.lease.mission_state import MissionStatus, load
+from fractal_librarian.lease.mission_state import MissionStatus, ending_text, load
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import always_allowed
 
@@ -31,6 +31,8 @@ class Blockers:
     approvals: tuple[str, ...]
     jobs: tuple[jobs.Job, ...]
     has_advice: bool
+    proved: bool | None
+    ending_text: str | None
 
     @property
     def over(self) -> bool:
@@ -70,7 +72,8 @@ class MissionWaiter:
     def blockers(self) -> Blockers:
         load_current(self.broker.journal, self.mission)  # clears the stop if a volume is back
         with self.broker.journal.reading() as reader:
-            state = load(reader, self.mission).state
+            mission = load(reader, self.mission)
+            state = mission.state
             return Blockers(
                 self.mission,
                 state.status(datetime.now(UTC)),
@@ -78,6 +81,8 @@ class MissionWaiter:
                 tuple(waiting.receipt for waiting in state.waiting),
                 tuple(jobs.unfinished(reader, self.mission)),
                 bool((reader.row(PENDING, self.mission) or PendingMentoring()).advice),
+                mission.proved,
+                ending_text(reader, mission),
             )
 
     def wait_for_job(self, reply: BrokerReply, *, indefinitely: bool) -> BrokerReply:

@@ -44,7 +44,7 @@ def session_context(mission: Mission) -> str:
     """Return the text that an agent gets when a conversation starts. Nothing is recorded."""
     lease = mission.lease
     if mission.state.ended:
-        return f"Mission {mission.id} is {mission.state.ended}."
+        return f"Mission {mission.id} is {mission.state.ended.text(proved=mission.proved)}."
     parts = [
         f"Mission {mission.id}. Invoke mission.status to see its state.",
         scaffold(lease.goal, (ReasoningStage.INTAKE, ReasoningStage.ROUTE), tier_of(lease.model)),

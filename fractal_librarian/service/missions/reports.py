@@ -13,7 +13,7 @@ from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.decision import missing_proofs
 from fractal_librarian.lease.explanation import explain
 from fractal_librarian.lease.facts import Status
-from fractal_librarian.lease.mission_state import GRANTS, Mission, MissionStatus, PendingCall
+from fractal_librarian.lease.mission_state import GRANTS, Mission, MissionStatus, PendingCall, ending_text
 from fractal_librarian.lease.operator_actions import arguments_of
 from fractal_librarian.lease.stops import Stop
 from fractal_librarian.lease.terms import Lease
@@ -29,6 +29,8 @@ class NotFoundError(InputError):
 class MissionSummary(Value):
     mission: str
     state: MissionStatus
+    proved: bool | None = None
+    """Whether completing the mission took a proof. None unless it is complete."""
     goal: str
     pupil: str | None
     granted_at: datetime
@@ -36,6 +38,10 @@ class MissionSummary(Value):
     calls: int
     bytes_written: int
     calls_waiting: int
+
+    @property
+    def state_text(self) -> str:
+        return self.state.text(proved=self.proved)
 
 
 class MissionList(Value):
@@ -70,6 +76,8 @@ class MissionReport(MissionSummary):
     lease: Lease
     explanation: list[str]
     ended: bool
+    summary: str | None
+    """The agent's summary, or its reason for giving up."""
     stops: tuple[Stop, ...]
     waiting: list[WaitingCallReport]
     to_prove: list[str]
@@ -109,6 +117,7 @@ def summary(mission: Mission) -> MissionSummary:
     return MissionSummary(
         mission=mission.id,
         state=state.status(datetime.now(UTC)),
+        proved=mission.proved,
         goal=mission.lease.goal,
         pupil=mission.lease.pupil,
         granted_at=mission.grant.granted_at,
@@ -124,6 +133,7 @@ def report(journal: Journal, name: str, role: Role) -> MissionReport:
     state = mission.state
     with journal.reading() as reader:
         waiting = [_waiting(reader, call, role) for call in state.waiting]
+        said = ending_text(reader, mission)
         maintained = reader.row(BELIEFS, name)
     beliefs = [
         BeliefReport(claim=b.claim, state=b.state, witnessed=b.witnessed, receipts=b.receipts)
@@ -135,6 +145,7 @@ def report(journal: Journal, name: str, role: Role) -> MissionReport:
         lease=mission.lease,
         explanation=list(explain(mission.lease)),
         ended=state.ended is not None,
+        summary=said,
         stops=state.stops,
         waiting=waiting,
         to_prove=missing_proofs(mission.lease, state),

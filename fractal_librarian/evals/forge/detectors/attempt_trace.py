@@ -26,7 +26,7 @@ from fractal_librarian.evals.trace.history import history
 from fractal_librarian.journal import Entry, Fact, Json, Reader, to_json
 from fractal_librarian.journal.entries import seq_of
 from fractal_librarian.lease import facts
-from fractal_librarian.lease.facts import Called, Completed, Replied, Status
+from fractal_librarian.lease.facts import Called, Completed, GaveUp, Replied, Status
 from fractal_librarian.lease.mission_state import load
 from fractal_librarian.lease.terms import Lease
 
@@ -52,6 +52,7 @@ _KEY_FACTS = (
     facts.Amended,
     facts.Revoked,
     Completed,
+    GaveUp,
 )
 _CHECKED_ACCOUNT_FIELDS = ("actions", "observations", "proof")
 

@@ -20,7 +20,7 @@ from fractal_librarian.evals.trace.events import (
     TraceEvent,
 )
 from fractal_librarian.journal import to_json
-from fractal_librarian.lease.facts import Completed, Resumed, Status, Stopped
+from fractal_librarian.lease.facts import Completed, GaveUp, Resumed, Status, Stopped
 from fractal_librarian.lease.terms import always_allowed
 
 _PERMISSION = re.compile(
@@ -175,7 +175,7 @@ def _could_continue(attempt: AttemptTrace, at: int) -> bool:
                 questions.add(entry.seq)
             case Advised(question=answered):
                 questions.discard(answered)
-            case Completed():
+            case Completed() | GaveUp():
                 return False
     return not stops and not questions
 

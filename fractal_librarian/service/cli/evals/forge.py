@@ -112,7 +112,7 @@ def show(mission: str, /, *, as_json: AsJson = False) -> None:
     if as_json:
         print_json(found.model_dump(mode="json"))
         return
-    say(f"{found.mission} ({found.state}), {_title(found)}", "")
+    say(f"{found.mission} ({found.state_text}), {_title(found)}", "")
     if found.fault:
         say(f"Not counted against the pupil or in trends: {found.fault}", "")
     rows = ((c.dimension, c.mentor, c.agent, c.delta or "") for c in found.cells)
@@ -321,7 +321,7 @@ def export_ledger(
 
 def _card_lines(card: EvidenceCard) -> Iterator[str]:
     given = card.conditions
-    yield f"{card.mission} ({card.state})"
+    yield f"{card.mission} ({card.state_text})"
     if not given.witnessed:
         yield "Imported: its calls were reported, not witnessed."
     yield from ("", "Conditions")
@@ -376,7 +376,7 @@ def _attempt_row(found: Attempt) -> tuple[object, ...]:
         found.mission,
         found.pupil or "-",
         found.series,
-        f"{found.state} (fault)" if found.fault else found.state,
+        f"{found.state_text} (fault)" if found.fault else found.state_text,
         f"{sum(bool(cell.mentor.current) for cell in found.cells)} of {len(found.cells)}",
         ", ".join(cell.dimension for cell in found.cells if cell.agent.veiled) or "-",
         len(found.stars),

@@ -99,13 +99,14 @@ def _show_ending(mission: str, ending: RunEnding, *, as_json: bool) -> None:
     if as_json:
         return print_json({"mission": mission, **ending.model_dump(mode="json")})
     fault = f"infrastructure fault ({ending.fault})" if ending.fault else None
-    say(f"{mission}: {fault or ending.reason}. {ending.detail}".rstrip())
+    reason = ending.reason.replace("_", " ") + (" (unproved)" if ending.proved is False else "")
+    say(f"{mission}: {fault or reason}. {ending.detail}".rstrip())
     if ending.reason is EndReason.PAUSED and ending.said:
         say(f"It said: {ending.said}")
     say(
         f"Turns: {ending.turns}. Nudges: {ending.nudges}. Tokens: {ending.input_tokens:,} in, "
         f"{ending.output_tokens:,} out. Time: {ending.seconds:,.0f} s."
     )
-    if ending.reason not in (EndReason.COMPLETE, EndReason.ENDED):
+    if ending.reason not in (EndReason.COMPLETE, EndReason.GIVEN_UP, EndReason.ENDED):
         say(resume_hint(mission))
     return say(f"The evidence: librarian forge card {mission}")

@@ -22,6 +22,7 @@ _COMMANDS: dict[str, Callable[..., object]] = {
     "decline": actions.decline,
     "amend": actions.amend,
     "resume": actions.resume,
+    "reopen": actions.reopen,
     "revoke": actions.revoke,
     "schema": writing.schema,
 }

@@ -1,6 +1,7 @@
 """The operator's commands on a granted mission, such as approve, amend and revoke."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from fractal_librarian.lease.mission_state import MissionStatus
 from pathlib import Path
 from typing import Annotated
 
@@ -114,6 +115,24 @@ def resume(mission: str, /, *, as_json: AsJson = False) -> None:
         print_json({"lifted": [stop.kind for stop in cleared]})
     else:
         say(*[f"Cleared: {stop.what}" for stop in cleared] or [f"{mission} was not stopped."])
+
+
+def reopen(mission: str, /, *, reason: str, as_json: AsJson = False) -> None:
+    """Let a mission that was completed or given up continue. It must be proved again.
+
+    Args:
+        reason: What is still wrong, which the agent will read.
+    """
+    journal = open_journal()
+    found = operator_actions.reopen(journal, mission, reason)
+    if as_json:
+        print_json(describe(journal, found))
+        return
+    say(f"Reopened {found.id}. Its tokens work again, and mission.status gives your reason.")
+    if found.state.status(datetime.now(UTC)) is MissionStatus.EXPIRED:
+        say(f"Its lease has expired. Extend it: librarian lease amend {found.id} --extend 1d")
+    for stop in found.state.stops:
+        say(f"Still stopped: {stop.what} {stop.explain(found.id)['how']}")
 
 
 def revoke(mission: str, /, *, as_json: AsJson = False) -> None:

@@ -1,6 +1,11 @@
 """The commands that show missions: list and show."""
 
 import json
+from collections.abc import Iterator
+from fractal_librarian.journal import Reader
+from fractal_librarian.lease.facts import Operation, Replied, Status
+from fractal_librarian.lease.terms import always_allowed
+from fractal_librarian.lease.mission_state import ending_text
 from datetime import UTC, datetime
 
 from fractal_librarian.base.quantities import format_size
@@ -34,7 +39,7 @@ def list_missions(*, as_json: AsJson = False) -> None:
         say("No missions yet. Grant one with: librarian lease grant FILE")
     else:
         rows = (
-            [m["mission"], m["state"], m["calls"], len(m["waiting"]), gist(m["lease"]["goal"], 60)]
+            [m["mission"], _state_text(m), m["calls"], len(m["waiting"]), gist(m["lease"]["goal"], 60)]
             for m in found
         )
         print_table(("Mission", "State", "Calls", "Waiting", "Goal"), rows)
@@ -53,7 +58,10 @@ def show(mission: str, /, *, as_json: AsJson = False) -> None:
         return
     calls = counted(seen["calls"], "call")
     written = format_size(seen["bytes_written"])
-    say(f"{found.id} is {seen['state']}, after {calls} and {written} written.")
+    say(f"{found.id} is {_state_text(seen)}, after {calls} and {written} written.")
+    with journal.reading() as reader:
+        for line in _ending_lines(reader, found):
+            say(line)
     for sentence in explain(found.lease):
         say(f"  {sentence}")
     say(f"  Its expiry is {format_expiry(found)}.")
@@ -70,6 +78,41 @@ def show(mission: str, /, *, as_json: AsJson = False) -> None:
         say(f"Still to prove: {missing}.")
 
 
+def _state_text(seen: Json) -> str:
+    return MissionStatus(seen["state"]).text(proved=seen["proved"])
+
+
+def _ending_lines(reader: Reader, mission: Mission) -> Iterator[str]:
+    """Yield what the agent said at the end, and then what the journal shows."""
+    if mission.state.ended not in (MissionStatus.COMPLETE, MissionStatus.GIVEN_UP):
+        return
+    yield f"The agent said: {format_value(ending_text(reader, mission) or '(erased)')}"
+    yield "The journal shows:"
+    if mission.proved is False:
+        yield "  No proof: the lease has no done_when, so nothing checked that the goal was met."
+    work = [
+        (entry.receipt, reply)
+        for entry in reader.entries(mission.id, [Replied], before=mission.state.ended_by)
+        if isinstance(reply := entry.fact, Replied)
+        and reply.operation is Operation.INVOKE
+        and reply.status is not Status.RUNNING
+        and not always_allowed(reply.name)
+    ]
+    checks = {reply.name: (receipt, reply.proof) for receipt, reply in work if reply.proof}
+    valid = {proof.receipt for proof in mission.state.proofs}
+    for name, (receipt, proof) in checks.items():
+        passed = "passed" if receipt in valid else "passed, but no longer counts"
+        yield f"  The last {name} ({receipt}) {passed if proof.passed else 'failed'}."
+    changes = sum(reply.changes and reply.status is Status.OK for _, reply in work)
+    unsuccessful = [receipt for receipt, reply in work if reply.status is not Status.OK]
+    yield f"  {counted(changes, 'successful call')} that could change something."
+    if unsuccessful:
+        calls = counted(len(unsuccessful), "call")
+        yield f"  {calls} that failed or did not run, most recently {unsuccessful[-1]}."
+    for claim in (reader.body(mission.state.ended_by) or {}).get("unsupported", ()):
+        yield f"  No cited receipt supports {format_value(claim)}."
+
+
 def look_up(journal: Journal, name: str) -> Mission:
     with journal.reading() as reader:
         found = operator_actions.find(reader, name)
@@ -78,9 +121,13 @@ def look_up(journal: Journal, name: str) -> Mission:
 
 def describe(journal: Journal, mission: Mission) -> Json:
     state = mission.state
+    with journal.reading() as reader:
+        said = ending_text(reader, mission)
     return {
         "mission": mission.id,
         "state": state.status(datetime.now(UTC)),
+        "proved": mission.proved,
+        "summary": said,
         "digest": mission.grant.digest,
         "granted_at": mission.grant.granted_at.isoformat(),
         "expires_at": state.expires_at.isoformat(),

@@ -60,7 +60,7 @@ class ExtendRequest(OperatorRequest):
     reason: str = ""
 
 
-class DeclineRequest(OperatorRequest):
+class ReasonRequest(OperatorRequest):
     reason: str
     """The agent will read this."""
 
@@ -117,7 +117,7 @@ def approve(caller: OperatorOnly, mission: str, receipt: str) -> PendingCall:
 
 @router.post("/missions/{mission}/decline/{receipt}")
 def decline(
-    caller: OperatorOnly, mission: str, receipt: str, refusal: DeclineRequest
+    caller: OperatorOnly, mission: str, receipt: str, refusal: ReasonRequest
 ) -> PendingCall:
     return operator_actions.decline(
         caller.journal, look_up(caller.journal, mission).id, receipt, refusal.reason
@@ -135,6 +135,12 @@ def extend(caller: OperatorOnly, mission: str, more: ExtendRequest) -> MissionSu
         reason=more.reason,
     )
     return reports.summary(look_up(caller.journal, mission))
+
+
+@router.post("/missions/{mission}/reopen")
+def reopen(caller: OperatorOnly, mission: str, why: ReasonRequest) -> MissionSummary:
+    found = look_up(caller.journal, mission)
+    return reports.summary(operator_actions.reopen(caller.journal, found.id, why.reason))
 
 
 @router.post("/missions/{mission}/revoke")
