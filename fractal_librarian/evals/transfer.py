@@ -20,7 +20,6 @@ from fractal_librarian.evals.mentoring.facts import Advised
 from fractal_librarian.evals.review import claims
 from fractal_librarian.journal import Journal, Reader, Role
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.facts import Completed, Revoked
 from fractal_librarian.lease.mission_state import Mission, MissionStatus, load
 
 

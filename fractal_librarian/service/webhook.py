@@ -16,12 +16,21 @@ from dataclasses import dataclass, field
 import httpx2
 
 from fractal_librarian.base.locks import try_lock
+from fractal_librarian.base.text import gist
 from fractal_librarian.broker.jobs import name_of
 from fractal_librarian.evals.mentoring.facts import Asked
 from fractal_librarian.journal import Entry, Journal, JournalError, Json, Reader, to_json
-from fractal_librarian.lease.facts import Amended, Completed, GaveUp, Granted, Replied, Revoked, Status, Stopped
+from fractal_librarian.lease.facts import (
+    Amended,
+    Completed,
+    GaveUp,
+    Granted,
+    Replied,
+    Revoked,
+    Status,
+    Stopped,
+)
 from fractal_librarian.lease.mission_state import MissionStatus, load
-from fractal_librarian.base.text import gist
 from fractal_librarian.lease.terms import always_allowed
 from fractal_librarian.service.settings import WebhookEvent, WebhookSettings
 
@@ -84,7 +93,9 @@ def notice_of(
 
 def _ending_notice(reader: Reader, entry: Entry, ending: MissionStatus) -> WebhookNotice:
     # The mission may have been reopened and amended since, so use the lease that it had then.
-    terms = next(reader.entries(entry.mission, [Granted, Amended], before=entry.seq, newest_first=True)).fact
+    terms = next(
+        reader.entries(entry.mission, [Granted, Amended], before=entry.seq, newest_first=True)
+    ).fact
     assert isinstance(terms, Granted | Amended)
     proved = bool(terms.lease.done_when) if ending is MissionStatus.COMPLETE else None
     reason = (reader.body(entry.seq) or {}).get("reason")

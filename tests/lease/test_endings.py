@@ -30,11 +30,11 @@ def test_a_stopped_agent_can_give_up_once_and_then_does_no_more(rig, librarian):
 
 def test_completing_without_done_when_is_unproved_everywhere(rig, librarian):
     agent = rig.grant()
-    assert claim(agent, "All 52 tests pass.").result["proved"] is False
+    assert claim(agent, "Copied 5200 files.").result["proved"] is False
     assert agent.invoke("mission.status").result["proved"] is False
     for command in ("lease list", "lease show test", "forge card test", "forge show test"):
         assert "complete (unproved)" in librarian(*command.split()).out, command
-    assert 'No cited receipt supports "52' in librarian("lease", "show", "test").out
+    assert 'No cited receipt supports "5200' in librarian("lease", "show", "test").out
 
 
 def test_a_reopened_mission_works_again_and_reads_the_reason(rig, librarian):

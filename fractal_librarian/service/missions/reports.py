@@ -13,7 +13,13 @@ from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.decision import missing_proofs
 from fractal_librarian.lease.explanation import explain
 from fractal_librarian.lease.facts import Status
-from fractal_librarian.lease.mission_state import GRANTS, Mission, MissionStatus, PendingCall, ending_text
+from fractal_librarian.lease.mission_state import (
+    GRANTS,
+    Mission,
+    MissionStatus,
+    PendingCall,
+    ending_text,
+)
 from fractal_librarian.lease.operator_actions import arguments_of
 from fractal_librarian.lease.stops import Stop
 from fractal_librarian.lease.terms import Lease

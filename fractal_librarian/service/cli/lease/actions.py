@@ -1,7 +1,6 @@
 """The operator's commands on a granted mission, such as approve, amend and revoke."""
 
 from datetime import UTC, datetime, timedelta
-from fractal_librarian.lease.mission_state import MissionStatus
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +12,7 @@ from fractal_librarian.journal.reserve import using_reserve
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.explanation import changes
 from fractal_librarian.lease.file import override
+from fractal_librarian.lease.mission_state import MissionStatus
 from fractal_librarian.service.cli.lease.listing import (
     describe,
     describe_call,

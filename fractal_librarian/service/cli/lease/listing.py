@@ -2,22 +2,26 @@
 
 import json
 from collections.abc import Iterator
-from fractal_librarian.journal import Reader
-from fractal_librarian.lease.facts import Operation, Replied, Status
-from fractal_librarian.lease.terms import always_allowed
-from fractal_librarian.lease.mission_state import ending_text
 from datetime import UTC, datetime
 
 from fractal_librarian.base.quantities import format_size
 from fractal_librarian.base.text import counted, gist
 from fractal_librarian.broker.lease_validation import problems
-from fractal_librarian.journal import Journal, Json
+from fractal_librarian.journal import Journal, Json, Reader
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.decision import missing_proofs
 from fractal_librarian.lease.explanation import explain
-from fractal_librarian.lease.mission_state import Mission, MissionStatus, PendingCall, missions
+from fractal_librarian.lease.facts import Operation, Replied, Status
+from fractal_librarian.lease.mission_state import (
+    Mission,
+    MissionStatus,
+    PendingCall,
+    ending_text,
+    missions,
+)
 from fractal_librarian.lease.operator_actions import arguments_of
+from fractal_librarian.lease.terms import always_allowed
 from fractal_librarian.service.cli.output import (
     AsJson,
     print_json,
@@ -39,7 +43,13 @@ def list_missions(*, as_json: AsJson = False) -> None:
         say("No missions yet. Grant one with: librarian lease grant FILE")
     else:
         rows = (
-            [m["mission"], _state_text(m), m["calls"], len(m["waiting"]), gist(m["lease"]["goal"], 60)]
+            [
+                m["mission"],
+                _state_text(m),
+                m["calls"],
+                len(m["waiting"]),
+                gist(m["lease"]["goal"], 60),
+            ]
             for m in found
         )
         print_table(("Mission", "State", "Calls", "Waiting", "Goal"), rows)
