@@ -5,10 +5,11 @@ import logging
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fractal_librarian.broker.jobs import JOBS, Job, JobLock, JobParked, key_of
 from fractal_librarian.broker.replies import (
@@ -20,6 +21,7 @@ from fractal_librarian.broker.replies import (
     Invalid,
     refusal,
 )
+from fractal_librarian.broker.waiting import JournalWatch, Outcome, Pending
 from fractal_librarian.journal import (
     Entry,
     Fact,
@@ -69,7 +71,8 @@ class CallServices:
 
     journal: Journal
     shutting_down: Callable[[], bool]
-    follow_job: Callable[[Job], CallResult]
+    follow_job: Callable[[Job], Outcome]
+    watch: JournalWatch
     original_reply: Callable[[Reader, Entry], Json | None]
     dry_run: Callable[[Mission, str, Json], Json]
 
@@ -97,6 +100,11 @@ class Call:
     @property
     def lease(self) -> Lease:
         return self.mission.lease
+
+    @property
+    def seq(self) -> int:
+        """The number of this call's journal entry."""
+        return self._recorded.seq
 
     def path(self, kind: type[HandleT], path: str | Path) -> HandleT:
         """Check a path that the capability found by itself, as if it were an argument."""
@@ -146,10 +154,18 @@ class Call:
         if (now := time.monotonic()) < self._next_check:
             return
         self._next_check = now + _CHECKPOINT_SECONDS
+        self.report(phase, done, total)
+        self._raise_if_interrupted()
+
+    def report(self, phase: str, done: int = 0, total: int | None = None) -> None:
+        """Set the progress that `jobs.status` shows."""
         if self._lock:
             self._lock.report(phase, done, total)
-            if self.services.shutting_down():
-                raise ShuttingDown
+
+    def _raise_if_interrupted(self) -> None:
+        """Raise if the job is cancelled, its mission is halted or the process is shutting down."""
+        if self._lock and self.services.shutting_down():
+            raise ShuttingDown
         with self.journal.reading() as reader:
             self.mission = load(reader, self.mission.id)
             job = reader.row(JOBS, key_of(self.mission.id, self._recorded.seq))
@@ -158,6 +174,26 @@ class Call:
         halted = check_jobs_halted(self.mission.state, datetime.now(UTC))
         if denial := halted or check_roots(self.lease, self.mission.root_problems()):
             raise refusal(denial)
+
+    def wait_for(self, work: Future[Any], finish: Callable[[], CallResult]) -> Pending[CallResult]:
+        """Give up this job's thread until `work` is done. An interruption cancels `work`."""
+        interrupted = self.services.watch.until(self.mission.id, self._interruption)
+        interrupted.add_done_callback(lambda _: work.cancel())
+        work.add_done_callback(lambda _: interrupted.cancel())
+
+        def resume() -> CallResult:
+            if work.cancelled():
+                raise ShuttingDown if interrupted.cancel() else interrupted.result()
+            return finish()
+
+        return Pending(work, resume)
+
+    def _interruption(self) -> BaseException | None:
+        try:
+            self._raise_if_interrupted()
+        except (CallError, ShuttingDown) as interruption:
+            return interruption
+        return None
 
     def stop_for(self, kind: StopKind, what: str) -> Stop | None:
         """Return a stop of this kind, or None if the lease has disabled that kind."""
@@ -170,9 +206,17 @@ class Call:
         failure.stop = stop
         return failure
 
-    def run(self, work: Callable[["Call"], CallResult]) -> CallResult:
+    def run(self, work: Callable[["Call"], Outcome]) -> Outcome:
         """Run the capability, and convert any error into a result that can be recorded."""
-        outcome = self._attempt(work)
+        started = self._attempt(work)
+        if not isinstance(started, Pending):
+            return self._conclude(started)
+        resume = started.resume
+        return replace(started, resume=lambda: self._conclude(self._attempt(lambda _: resume())))
+
+    def _conclude(self, outcome: Outcome) -> CallResult:
+        """Finish a call whose work is over, whether or not it had to wait."""
+        assert not isinstance(outcome, Pending), "a call can be pending only once"
         failed = isinstance(outcome, CallError) or (isinstance(outcome, Done) and outcome.stop)
         # A drive unplugged during the call can cause any error, or look like corruption.
         if failed and self._recorded.call.charged:
@@ -180,10 +224,11 @@ class Call:
             return refusal(denial) if denial else outcome
         return outcome
 
-    def _attempt(self, work: Callable[["Call"], CallResult]) -> CallResult:
+    def _attempt(self, work: Callable[["Call"], Outcome]) -> Outcome:
         try:
             outcome = work(self)
-            to_json(outcome.error if isinstance(outcome, CallError) else outcome.result)
+            if not isinstance(outcome, Pending):
+                to_json(outcome.error if isinstance(outcome, CallError) else outcome.result)
             return outcome
         except CallError as failure:
             return failure

@@ -27,6 +27,7 @@ from fractal_librarian.broker.schemas import (
     signature_of,
     types_of,
 )
+from fractal_librarian.broker.waiting import Outcome, Pending
 from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lease.argument_rules import Bindings, stated_effect
 from fractal_librarian.lease.decision import PathAccess
@@ -57,7 +58,7 @@ class Pace(Enum):
 class PreparedWork:
     """Validated arguments, ready to run. `run` uses exactly the paths that the lease checks."""
 
-    run: Callable[[Call], CallResult]
+    run: Callable[[Call], Outcome]
     accesses: tuple[PathAccess, ...] = ()
     unbound: tuple[str, ...] = ()
 
@@ -222,9 +223,9 @@ class _TypedFunction:
             f"{n}: must be {types[0]}" for n, types in typed if types and "boolean" not in types
         ]
 
-    def _run(self, call: Call, values: Json) -> CallResult:
+    def _run(self, call: Call, values: Json) -> Outcome:
         returned = self._function(**values, **dict.fromkeys(self._call_names, call))
-        if isinstance(returned, Running | BrokerReply | CallError):
+        if isinstance(returned, Running | BrokerReply | CallError | Pending):
             return returned
         done = returned if isinstance(returned, Done) else Done(returned)
         result = self._output.dump_python(done.result, mode="json", by_alias=True)
@@ -232,7 +233,7 @@ class _TypedFunction:
 
 
 def _result_type(annotation: Any) -> Any:
-    if annotation is CallResult:
+    if annotation in (CallResult, Outcome):
         return Json
     return get_args(annotation)[0] if get_origin(annotation) is Done else annotation
 

@@ -12,8 +12,10 @@ from importlib.metadata import entry_points
 from types import ModuleType
 
 from fractal_librarian.broker.capability import Capability
+from fractal_librarian.broker.replies import Failed
 from fractal_librarian.broker.search.embeddings import Embedder
 from fractal_librarian.broker.search.index import NameFilter, SearchIndex, SearchMatch
+from fractal_librarian.lease.terms import Lease
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,8 @@ class Catalogue:
         self._embedder: Embedder | None = None
         self._lock = threading.Lock()
         self._expected: list[None] = []
+        self.unavailable: dict[str, str] = {}
+        """Why each upstream server that has no tools yet cannot be used, by its name."""
 
     def provide(self, provider: str, capabilities: Iterable[Capability]) -> None:
         """Replace a provider's capabilities. On a duplicate name, raise and change nothing."""
@@ -81,6 +85,20 @@ class Catalogue:
 
     def get(self, name: str) -> Capability | None:
         return self._by_name.get(name)
+
+    def why_unavailable(self, name: str, lease: Lease) -> Failed | None:
+        """Return an error if `name` is unknown only because its server could not be listed."""
+        server = name.partition(".")[0]
+        if (reason := self.unavailable.get(server)) is None or not lease.offers(name):
+            return None
+        advice = "The name may be right. Tell the operator, and go on another way if there is one."
+        return Failed("unavailable", f"The server {server} is unavailable. {reason}", advice)
+
+    def unavailable_to(self, lease: Lease) -> list[str]:
+        """Return the unavailable servers whose tools the lease might offer."""
+        tools = {pattern.partition(".")[2] or "*" for pattern in (*lease.allow, *lease.ask)}
+        servers = sorted(self.unavailable.copy())
+        return [s for s in servers if any(lease.offers(f"{s}.{tool}") for tool in tools)]
 
     def search(self, query: str, offered: NameFilter, limit: int) -> list[SearchMatch]:
         return self._current().search(query, offered, limit)

@@ -6,16 +6,16 @@ A job ends in one of these ways:
     a stop halts it             a resumable job stays open until the stop is cleared
     its process exits or dies   it stays open, with no owner
 
+A job that returns `Pending` keeps its lock but gives up its thread until it is ready.
+
 Any process that finds an open job without an owner calls `resume`. A resumable job is checked
 against the lease again and rerun from the start. Any other job is recorded as failed.
 """
 
 import logging
 import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
+from concurrent.futures import Future, wait
 from datetime import UTC, datetime
 
 from fractal_librarian.broker import jobs
@@ -33,6 +33,7 @@ from fractal_librarian.broker.replies import (
     refusal,
 )
 from fractal_librarian.broker.reply_recorder import ReplyRecorder, rebuild_reply
+from fractal_librarian.broker.waiting import JournalWatch, Outcome, Pending
 from fractal_librarian.journal import Journal, JournalError, Role, Writer
 from fractal_librarian.lease.admission import RecordedCall, decide_or_deny, load_current
 from fractal_librarian.lease.decision import Decision, check_jobs_halted
@@ -42,7 +43,6 @@ from fractal_librarian.lease.terms import always_allowed
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.05
 _WATCH_SECONDS = 1.0
 
 
@@ -62,7 +62,9 @@ class JobRunner:
         self._journal = journal
         self._new_call = new_call
         self._closing = threading.Event()
-        self._threads: set[threading.Thread] = set()
+        self.journal_watch = JournalWatch(journal)
+        self._owned: dict[int, Future[BrokerReply | None]] = {}
+        """The jobs that this runner is running, by the number of their call."""
 
     @property
     def closing(self) -> bool:
@@ -70,32 +72,49 @@ class JobRunner:
 
     def run(
         self, mission: Mission, recorded: RecordedCall, work: PreparedWork, lock: JobLock
-    ) -> BrokerReply:
-        """Start a job. Return its reply if it ends within `wait_seconds`, or else `running`."""
-        call = self._new_call(mission, recorded, lock)
-        with suppress(TimeoutError):
-            if reply := self._start(call, recorded, work, lock).result(self.wait_seconds):
-                return reply
-        progress = jobs.running(
-            self._journal, jobs.new_job(mission.id, recorded.seq, recorded.call)
+    ) -> Pending[BrokerReply]:
+        """Start a job. Give its reply if it ends within `wait_seconds`, or else `running`."""
+        ended = self._start(self._new_call(mission, recorded, lock), recorded, work, lock)
+
+        def reply() -> BrokerReply:
+            if ended.done() and (final := ended.result()):
+                return final
+            job = jobs.new_job(mission.id, recorded.seq, recorded.call)
+            progress = jobs.running(self._journal, job)
+            with self._journal.writing() as writer:
+                return self._recorder.record(writer, recorded, progress)
+
+        return Pending(ended, reply, self.wait_seconds)
+
+    def await_job(self, job: Job) -> Outcome:
+        """Give the job's outcome if it ends within `wait_seconds`, or else its progress."""
+        if (outcome := self._outcome(job)) is not None:
+            return outcome
+        ready = self.journal_watch.until(
+            job.mission, lambda: self._outcome(job) or self.closing or None
         )
-        with self._journal.writing() as writer:
-            return self._recorder.record(writer, recorded, progress)
+
+        def latest() -> CallResult:
+            ready.cancel()
+            return self._outcome(job) or jobs.running(self._journal, job)
+
+        return Pending(ready, latest, self.wait_seconds)
 
     def follow(self, job: Job) -> CallResult:
-        """Return the job's outcome if it ends within `wait_seconds`, or else its progress."""
-        deadline = time.monotonic() + self.wait_seconds
-        while True:
-            self.resume(job)
-            with self._journal.reading() as reader:
-                job = jobs.find(reader, job.mission, job.name) or job
-                if job.outcome and (outcome := reader.entry(job.outcome)):
-                    return rebuild_reply(outcome, self._recorder.original(reader, outcome))
-                state = load(reader, job.mission).state
-            if not job.cancelled and (halted := _halting_decision(job, state)):
-                return refusal(halted)
-            if time.monotonic() >= deadline or self._closing.wait(_POLL_SECONDS):
-                return jobs.running(self._journal, job)
+        """Like `await_job`, but block this thread."""
+        outcome = self.await_job(job)
+        return outcome.wait() if isinstance(outcome, Pending) else outcome
+
+    def _outcome(self, job: Job) -> CallResult | None:
+        """Return the job's outcome, or the stop that halts it, or None if it is still running."""
+        self.resume(job)
+        with self._journal.reading() as reader:
+            job = jobs.find(reader, job.mission, job.name) or job
+            if job.outcome and (outcome := reader.entry(job.outcome)):
+                return rebuild_reply(outcome, self._recorder.original(reader, outcome))
+            state = load(reader, job.mission).state
+        halted = None if job.cancelled else _halting_decision(job, state)
+        return refusal(halted) if halted else None
 
     def watch(self) -> None:
         """Until `close`, resume every job whose owner has died or whose stop is cleared."""
@@ -104,14 +123,12 @@ class JobRunner:
     def close(self, seconds: float = 10) -> None:
         """Interrupt this process's jobs at their next checkpoint. A later process resumes them."""
         self._closing.set()
-        deadline = time.monotonic() + seconds
-        for thread in list(self._threads):
-            if thread.is_alive():
-                thread.join(max(deadline - time.monotonic(), 0))
+        self.journal_watch.test_all()
+        wait(self._owned.copy().values(), seconds)
 
     def resume(self, job: Job) -> None:
         """If the job has no owner, run it again, or record that it cannot continue."""
-        if self.closing or job.outcome or self._is_parked(job):
+        if self.closing or job.outcome or job.call in self._owned or self._is_parked(job):
             return
         if not (lock := JobLock.take(self._journal, job.call)):
             return
@@ -172,25 +189,35 @@ class JobRunner:
     def _start(
         self, call: Call, recorded: RecordedCall, work: PreparedWork, lock: JobLock
     ) -> Future[BrokerReply | None]:
-        future: Future[BrokerReply | None] = Future()
+        ended: Future[BrokerReply | None] = Future()
+        name = jobs.name_of(recorded.seq)
 
-        def main() -> None:
-            reply = None
+        def on_thread(step: Callable[[], Outcome]) -> None:
+            threading.Thread(target=advance, args=(step,), name=name, daemon=True).start()
+
+        def advance(step: Callable[[], Outcome]) -> None:
+            reply, pending = None, None
             try:
-                reply = self._finish(recorded, call.run(work.run))
+                if isinstance(outcome := step(), Pending):
+                    pending = outcome
+                else:
+                    reply = self._finish(recorded, outcome)
             except ShuttingDown:
-                log.info("Job %s will be resumed at the next start", jobs.name_of(recorded.seq))
+                log.info("Job %s will be resumed at the next start", name)
             except JournalError as error:
-                log.error("Job %s could not be recorded: %s", jobs.name_of(recorded.seq), error)
+                log.error("Job %s could not be recorded: %s", name, error)
             finally:
-                lock.release()
-                future.set_result(reply)
-                self._threads.discard(thread)
+                if pending:
+                    resume = pending.resume
+                    pending.ready.add_done_callback(lambda _: on_thread(resume))
+                else:
+                    del self._owned[recorded.seq]
+                    lock.release()
+                    ended.set_result(reply)
 
-        thread = threading.Thread(target=main, name=jobs.name_of(recorded.seq), daemon=True)
-        self._threads.add(thread)
-        thread.start()
-        return future
+        self._owned[recorded.seq] = ended
+        on_thread(lambda: call.run(work.run))
+        return ended
 
     def _finish(self, recorded: RecordedCall, outcome: CallResult) -> BrokerReply:
         found = self._catalogue.get(recorded.call.name)

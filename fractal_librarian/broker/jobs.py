@@ -31,6 +31,14 @@ _POLL_PARKED_SECONDS = 60
 
 _NO_ANSWER_YET = "No answer yet. Do not ask again: it will come in the notes of a later reply."
 
+ASKING_OPERATOR = "asking the operator"
+"""The phase of a job whose upstream server has asked a question."""
+
+_TELL_OPERATOR = (
+    "The server has a question for the operator. Tell them to run `librarian upstreams questions`, "
+    "and end your turn. Later, jobs.status has the result."
+)
+
 LONG_SECONDS = 120
 """If a job has this long to go, the agent is told to end its turn instead of polling."""
 
@@ -138,9 +146,11 @@ def new_job(mission: str, seq: int, call: Called) -> Job:
 
 def progress_of(journal: Journal, job: Job) -> JobProgress:
     try:
-        return JobProgress.model_validate_json(
-            _lock_path(journal, job.call).read_bytes()[:_PROGRESS_BYTES]
-        )
+        path = _lock_path(journal, job.call)
+        progress = JobProgress.model_validate_json(path.read_bytes()[:_PROGRESS_BYTES])
+        # A job that is waiting reports nothing, but its time still passes.
+        silent = max(int(time.time() - path.stat().st_mtime), 0)
+        return progress.but(seconds_run=progress.seconds_run + silent)
     except (OSError, ValueError):
         return JobProgress()
 
@@ -175,6 +185,8 @@ def running(journal: Journal, job: Job) -> Running:
             return parked_status(reader, job, parked.at)
     progress = progress_of(journal, job)
     result = {"job": job.name, "name": job.capability, **progress.model_dump()}
+    if progress.phase == ASKING_OPERATOR:
+        return Running(result, _TELL_OPERATOR)
     left = progress.seconds_left
     if (progress.seconds_run if left is None else left) < LONG_SECONDS:
         return Running(result, Step("Wait for it", "jobs.status", {"job": job.name}))

@@ -15,6 +15,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 
 from fractal_librarian.broker import jobs, replies
 from fractal_librarian.broker.call import Call, CallServices
@@ -23,7 +24,7 @@ from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.job_runner import JobRunner
 from fractal_librarian.broker.jobs import JobLock
 from fractal_librarian.broker.prepared_call import PreparedCall, fingerprint, prepare_call
-from fractal_librarian.broker.replies import BrokerReply, CallError, Done, refusal
+from fractal_librarian.broker.replies import BrokerReply, CallError, CallResult, Done, refusal
 from fractal_librarian.broker.reply_recorder import Advisor, ReplyRecorder
 from fractal_librarian.broker.requests import (
     RawRequest,
@@ -35,6 +36,7 @@ from fractal_librarian.broker.requests import (
 from fractal_librarian.broker.search.index import SearchMatch
 from fractal_librarian.broker.search.keywords import full_description
 from fractal_librarian.broker.search.results import format_match
+from fractal_librarian.broker.waiting import Pending, then
 from fractal_librarian.journal import Journal, JournalError, Json, Writer
 from fractal_librarian.lease import admission
 from fractal_librarian.lease.admission import RecordedCall
@@ -77,7 +79,9 @@ class LookupResult:
 def discover(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> LookupResult:
     query, limit = parse_discover(raw)
     matches = catalogue.search(query, lease.offers, limit)
-    result = {"matches": [format_match(match, lease) for match in matches]}
+    result: Json = {"matches": [format_match(match, lease) for match in matches]}
+    if down := catalogue.unavailable_to(lease):
+        result["unavailable_servers"] = down[:10]
     return LookupResult(
         {"query": query, "limit": limit}, Done(result, _after_discover(matches), whole=True)
     )
@@ -87,7 +91,8 @@ def inspect(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> LookupResult
     name = parse_inspect(raw)
     body = {"name": name}
     if (found := catalogue.get(name)) is None:
-        return LookupResult(body, unknown_name(name, catalogue.nearest(name, lease.offers)))
+        down = catalogue.why_unavailable(name, lease)
+        return LookupResult(body, down or unknown_name(name, catalogue.nearest(name, lease.offers)))
     if denial := check_name(lease, name):
         return LookupResult(body, refusal(denial), name)
     asks = lease.permission(name) is Permission.ASK
@@ -126,25 +131,36 @@ class Broker:
         self._services = CallServices(
             journal=journal,
             shutting_down=lambda: self.runner.closing,
-            follow_job=self.runner.follow,
+            follow_job=self.runner.await_job,
+            watch=self.runner.journal_watch,
             original_reply=self._recorder.original,
             dry_run=self._dry_run,
         )
 
     def answer(self, operation: Operation, mission_id: str, raw: RawRequest) -> BrokerReply:
         """Perform one operation. The caller must have checked the mission's token."""
+        reply = self.begin(operation, mission_id, raw)
+        return reply.wait() if isinstance(reply, Pending) else reply
+
+    def begin(
+        self, operation: Operation, mission_id: str, raw: RawRequest
+    ) -> BrokerReply | Pending[BrokerReply]:
+        """Like `answer`, but return `Pending` instead of waiting for a job."""
         try:
             mission = admission.load_current(self.journal, mission_id)
             if mission.state.ended is MissionStatus.REVOKED:
                 return REVOKED
             if operation is Operation.INVOKE:
-                return self._invoke(mission, raw)
+                reply = self._invoke(mission, raw)
+                if isinstance(reply, Pending):
+                    return replace(reply, resume=partial(_resume, reply))
+                return reply
             return self._look_up(operation, mission, raw)
         except (JournalError, OSError) as error:
             log.error("%s", error)
             return journal_unavailable()
 
-    def _invoke(self, mission: Mission, raw: RawRequest) -> BrokerReply:
+    def _invoke(self, mission: Mission, raw: RawRequest) -> BrokerReply | Pending[BrokerReply]:
         prepared = prepare_call(self.catalogue, mission.lease, raw)
         request = self._request(mission, prepared)
         with ExitStack() as on_error, self.journal.writing() as writer:
@@ -162,6 +178,9 @@ class Broker:
         if lock:
             return self.runner.run(mission, recorded, prepared.work, lock)
         outcome = self._new_call(mission, recorded, None).run(prepared.work.run)
+        return then(outcome, partial(self._record, recorded))
+
+    def _record(self, recorded: RecordedCall, outcome: CallResult) -> BrokerReply:
         with self.journal.writing() as writer:
             return self._recorder.record(writer, recorded, outcome)
 
@@ -218,6 +237,14 @@ class Broker:
         raw = {"name": name, "arguments": arguments}
         prepared = prepare_call(self.catalogue, mission.lease, raw)
         return prepared.dry_run(mission, self._request(mission, prepared))
+
+
+def _resume(pending: Pending[BrokerReply]) -> BrokerReply:
+    try:
+        return pending.resume()
+    except (JournalError, OSError) as error:
+        log.error("%s", error)
+        return journal_unavailable()
 
 
 def journal_unavailable() -> BrokerReply:

@@ -85,7 +85,8 @@ def prepare_call(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> Prepare
         return PreparedCall(unparsed_body(raw), invalid)
     body = {"name": name, "arguments": arguments}
     if (found := catalogue.get(name)) is None:
-        return PreparedCall(body, unknown_name(name, catalogue.nearest(name, lease.offers)))
+        down = catalogue.why_unavailable(name, lease)
+        return PreparedCall(body, down or unknown_name(name, catalogue.nearest(name, lease.offers)))
     effect = effective_effect(lease, found)
     try:
         schema = found.input_schema

@@ -5,7 +5,6 @@ places in any schema, including an upstream's, by following references and branc
 """
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from urllib.parse import unquote
@@ -19,6 +18,7 @@ _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", list: "array", 
 
 _MAX_PLACES = 200
 _MAX_DEPTH = 6
+_PATTERN_SECONDS = 0.5
 _ANY_TYPE = {"string", "number", "boolean", "object"}
 
 
@@ -176,7 +176,7 @@ class SchemaShape:
 
     def _for_other(self, key: str) -> list[object]:
         tables = (table for table in self._all("patternProperties") if isinstance(table, dict))
-        matched = [s for table in tables for p, s in table.items() if _matches(p, key)]
+        matched = [s for table in tables for p, s in table.items() if matches_pattern(p, key)]
         return matched or self._all("additionalProperties", "unevaluatedProperties")
 
     def _all(self, *keywords: str) -> list[object]:
@@ -238,8 +238,14 @@ def _sample(name: str, schema: Json, lease: Lease) -> object:
     return samples.get(next(iter(types_of(schema)), ""), f"<{name}>")
 
 
-def _matches(pattern: str, key: str) -> bool:
+def matches_pattern(pattern: str, text: str) -> bool | None:
+    r"""Search text for a schema's pattern. Return None if the pattern cannot be evaluated.
+
+    Patterns are written for JavaScript, and `re` lacks some of its syntax, such as `\p{L}`.
+    """
+    import regex
+
     try:
-        return re.search(pattern, key) is not None
-    except re.error:
-        return False
+        return regex.search(pattern, text, timeout=_PATTERN_SECONDS) is not None
+    except (regex.error, TimeoutError):
+        return None

@@ -12,6 +12,7 @@ from starlette.responses import Response
 from fractal_librarian.broker.operations import REVOKED, Broker, journal_unavailable
 from fractal_librarian.broker.replies import BrokerReply
 from fractal_librarian.broker.requests import RawRequest
+from fractal_librarian.broker.waiting import Pending
 from fractal_librarian.journal import JournalError, to_json
 from fractal_librarian.lease.facts import Operation, Status
 from fractal_librarian.lease.mission_state import MissionStatus, load
@@ -24,7 +25,7 @@ BAD_TOKEN = BrokerReply(
     error={"code": "bad_token", "message": "This is not a mission's token."},
 )
 
-_THREADS = 256  # high, because a call that waits for a job occupies an idle thread
+_THREADS = 256  # high, because a call to a slow disk or a plugin may block its thread
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 5, 30)
 
 
@@ -34,6 +35,7 @@ class Dispatcher:
     def __init__(self, broker: Broker) -> None:
         self.broker = broker
         self._threads = ThreadPoolExecutor(_THREADS, "call")
+        self._tasks: set[asyncio.Task[BrokerReply]] = set()  # the loop holds tasks only weakly
         self.call_counts = dict.fromkeys(product(Operation, Status), 0)
         self.call_seconds = Histogram(
             "librarian_call_seconds",
@@ -62,9 +64,11 @@ class Dispatcher:
 
     async def answer(self, operation: Operation, token: str, sent: RawRequest) -> BrokerReply:
         """Run the call. It finishes and is recorded even if the client disconnects."""
-        started, loop = time.perf_counter(), asyncio.get_running_loop()
-        run = copy_context().run  # carries the federation chain to the worker thread
-        reply = await loop.run_in_executor(self._threads, run, self._answer, operation, token, sent)
+        started = time.perf_counter()
+        task = asyncio.create_task(self._run(operation, token, sent))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        reply = await asyncio.shield(task)
         self._seconds[operation].observe(time.perf_counter() - started)
         self.call_counts[operation, reply.status] += 1  # no lock: only the event loop writes
         return reply
@@ -72,14 +76,25 @@ class Dispatcher:
     def close(self) -> None:
         self._threads.shutdown(wait=False)
 
-    def _answer(self, operation: Operation, token: str, sent: RawRequest) -> BrokerReply:
+    async def _run(self, operation: Operation, token: str, sent: RawRequest) -> BrokerReply:
+        loop = asyncio.get_running_loop()
+        run = copy_context().run  # carries the federation chain to the worker thread
+        reply = await loop.run_in_executor(self._threads, run, self._begin, operation, token, sent)
+        if not isinstance(reply, Pending):
+            return reply
+        await asyncio.wait([asyncio.wrap_future(reply.ready)], timeout=reply.seconds)
+        return await loop.run_in_executor(self._threads, reply.resume)
+
+    def _begin(
+        self, operation: Operation, token: str, sent: RawRequest
+    ) -> BrokerReply | Pending[BrokerReply]:
         try:
             mission = self.mission_of(token)
         except JournalError:
             return journal_unavailable()
         if isinstance(mission, BrokerReply):
             return mission
-        return self.broker.answer(operation, mission, sent)
+        return self.broker.begin(operation, mission, sent)
 
 
 def bearer_token(authorization: str | None) -> str:

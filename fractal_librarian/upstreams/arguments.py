@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
 from fractal_librarian.broker.replies import Invalid
 from fractal_librarian.broker.requests import wrong_arguments
-from fractal_librarian.broker.schemas import SchemaShape, properties_of
+from fractal_librarian.broker.schemas import SchemaShape, matches_pattern, properties_of
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.argument_rules import dotted
 
@@ -72,20 +72,57 @@ class ArgumentValidator:
         dialect: Any = Draft202012Validator
         if isinstance(self.schema.get("$schema"), str):
             dialect = validators.validator_for(self.schema, dialect)
-        # Skip format checks, so that a JavaScript-only `pattern` fails only when it is used.
+        # Skip format checks, which would reject a `pattern` that `re` cannot compile.
         try:
             dialect.check_schema(self.schema, format_checker=None)
         except SchemaError:
             dialect = Draft7Validator  # many servers use it without declaring it
             dialect.check_schema(self.schema, format_checker=None)
+        keywords = {
+            "pattern": _pattern,
+            "patternProperties": _pattern_properties,
+            "additionalProperties": partial(_others, dialect.VALIDATORS["additionalProperties"]),
+        }
+        extend: Any = validators.extend
+        # With `$schema`, a reference to the root would switch back to the standard keywords.
+        schema = {key: value for key, value in self.schema.items() if key != "$schema"}
         # An empty registry stops jsonschema from fetching remote references.
-        return dialect(self.schema, registry=Registry())
+        return extend(dialect, keywords)(schema, registry=Registry())
 
     def _broken(self, reason: str) -> Invalid:
         message = (
             f"{self.name} cannot be used, since its server's schema is broken: {reason[:200]}."
         )
         return Invalid("broken_schema", message, "Use discover to find another way.")
+
+
+# These three replace the keywords for which jsonschema uses `re`. A pattern that we cannot
+# evaluate is left for the server to check.
+
+
+def _pattern(_validator: Any, pattern: str, value: object, _schema: Json) -> Iterator[Exception]:
+    from jsonschema import ValidationError
+
+    if isinstance(value, str) and matches_pattern(pattern, value) is False:
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _pattern_properties(validator: Any, table: Json, value: object, _schema: Json) -> Iterator[Any]:
+    for key, item in value.items() if isinstance(value, dict) else ():
+        for pattern, part in table.items():
+            if matches_pattern(pattern, key):
+                yield from validator.descend(item, part, path=key, schema_path=pattern)
+
+
+def _others(standard: Any, validator: Any, allowed: object, value: object, schema: Json) -> Any:
+    patterns = schema.get("patternProperties", ())
+    if isinstance(value, dict):
+        value = {
+            key: item
+            for key, item in value.items()
+            if all(matches_pattern(pattern, key) is False for pattern in patterns)
+        }
+    return standard(validator, allowed, value, {"properties": schema.get("properties", {})})
 
 
 def _has_valid_types(schema: object, depth: int = 16) -> bool:

@@ -8,15 +8,16 @@ import re
 import stat
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 
 from fractal_librarian.base.paths import within
 from fractal_librarian.broker.bound_arguments import bind_arguments
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.capability import PreparedWork
-from fractal_librarian.broker.replies import CallResult, Denied
+from fractal_librarian.broker.replies import Denied
 from fractal_librarian.broker.schemas import SchemaShape
+from fractal_librarian.broker.waiting import Outcome, Pending
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.decision import PathAccess, Rule
 from fractal_librarian.lease.terms import Access, Binding, Lease
@@ -39,7 +40,7 @@ def prepare(
     validator: ArgumentValidator,
     arguments: Json,
     lease: Lease,
-    run: Callable[[Json, Call], CallResult],
+    run: Callable[[Json, Call], Outcome],
 ) -> PreparedWork:
     """Validate and bind the arguments, or raise Invalid.
 
@@ -49,11 +50,16 @@ def prepare(
     bound = bind_arguments(lease, name, validator.shape, arguments, every_string=True)
     context = copy_context()  # carries the federation chain into the job's thread
 
-    def guarded(call: Call) -> CallResult:
+    def guarded(call: Call) -> Outcome:
         for path in bound.accesses:
             _refuse_indirect_access(call, path)
-        with _reserve_new_paths(call, bound.accesses):
-            return context.run(run, bound.arguments, call)
+        with ExitStack() as reserved:
+            reserved.enter_context(_reserve_new_paths(call, bound.accesses))
+            outcome = context.run(run, bound.arguments, call)
+            if isinstance(outcome, Pending):
+                release = reserved.pop_all().close
+                outcome.ready.add_done_callback(lambda _: release())
+            return outcome
 
     return PreparedWork(guarded, bound.accesses, bound.unbound)
 

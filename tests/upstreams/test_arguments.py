@@ -63,7 +63,7 @@ def test_a_plainly_invalid_schema_is_refused_at_once(schema):
         ArgumentValidator("a.b", schema)
 
 
-@pytest.mark.parametrize("part", [{"minLength": "x"}, {"pattern": "("}, {"$ref": "#/nowhere"}])
+@pytest.mark.parametrize("part", [{"minLength": "x"}, {"$ref": "#/nowhere"}])
 def test_a_deeper_flaw_fails_the_call(part):
     with pytest.raises(Invalid, match="schema is broken"):
         ArgumentValidator("a.b", {"properties": {"a": part}}).check({"a": "x"})
@@ -74,3 +74,25 @@ def test_a_reference_outside_the_schema_is_not_fetched(tmp_path):
     schema = {"properties": {"a": {"$ref": (tmp_path / "text.json").as_uri()}}}
     with pytest.raises(Invalid, match="does not contain"):
         ArgumentValidator("a.b", schema).check({"a": "x"})
+
+
+@pytest.mark.parametrize(
+    ("part", "good", "bad"),
+    [
+        ({"pattern": r"^[\p{L} ]+$"}, "Café du coin", "R2"),
+        ({"pattern": r"^(?<year>\d{4})$"}, "1998", "98"),
+        ({"patternProperties": {r"^\p{Lu}": {"type": "integer"}}}, {"É": 1}, {"É": "x"}),
+        (
+            {"patternProperties": {r"^\p{Lu}": {}}, "additionalProperties": False},
+            {"É": 1},
+            {"é": 1},
+        ),
+        ({"type": "string", "pattern": "("}, "left for the server to check", 1),
+    ],
+)
+def test_javascript_patterns_are_enforced(part, good, bad):
+    validator = ArgumentValidator("s.t", {"type": "object", "properties": {"a": part}})
+    validator.check({"a": good})
+    with pytest.raises(Invalid) as raised:
+        validator.check({"a": bad})
+    assert raised.value.error["code"] != "broken_schema"
