@@ -1,6 +1,7 @@
 """A capability broker, mission lease and journal for LLM agents.
 
-Only the names in `__all__` are public. Each loads on first use, so that commands start quickly.
+Only `testing.mission` and the names in `__all__` are public. Each name loads on first use, so that
+commands start quickly.
 """
 
 from importlib import import_module

@@ -47,7 +47,7 @@ TOOLS = [
     _tool(
         "invoke",
         "Run a capability under your mission's lease. Then do what the reply's next says.",
-        ["name", "arguments"],
+        ["name"],
         name="string",
         arguments="object",
     ),

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -41,6 +41,9 @@ from fractal_librarian.lease.paths import (
 )
 from fractal_librarian.lease.terms import Access, Lease
 from fractal_librarian.lease.veto import VetoCheck
+
+Arguments = ParamSpec("Arguments")
+ResultT = TypeVar("ResultT")
 
 _PLAIN_PATH = re.compile(r'"format":"(file-|directory-)?path"')
 """How pydantic marks `pathlib.Path` and similar types in a schema."""
@@ -95,6 +98,16 @@ class Capability:
         return {"signature": self.signature, "input_schema": self.input_schema, "example": example}
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DeclaredCapability(Capability, Generic[Arguments, ResultT]):
+    """What `@capability` returns. Calling it runs the plain function, with no lease or checks."""
+
+    function: Callable[Arguments, ResultT]
+
+    def __call__(self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> ResultT:
+        return self.function(*args, **kwargs)
+
+
 def effective_effect(lease: Lease, found: Capability) -> Effect:
     """Return the capability's declared effect, or the one in the lease if it is unknown."""
     return stated_effect(lease, found.name) if found.effect is Effect.UNKNOWN else found.effect
@@ -123,14 +136,14 @@ def capability(
     pace: Pace = Pace.QUICK,
     keywords: str = "",
     check_first: VetoCheck | None = None,
-) -> Callable[[Callable[..., Any]], Capability]:
+) -> Callable[[Callable[Arguments, ResultT]], DeclaredCapability[Arguments, ResultT]]:
     """Declare a capability. Its docstring's first paragraph is the summary that agents see.
 
     A parameter typed `Call` is filled in by the broker. Every other one is an argument, and those
     typed `ReadPath`, `CreatePath` or `WritePath` are checked against the lease.
     """
 
-    def declare(function: Callable[..., Any]) -> Capability:
+    def declare(function: Callable[Arguments, ResultT]) -> DeclaredCapability[Arguments, ResultT]:
         summary, _, description = (inspect.getdoc(function) or "").partition("\n\n")
         if not summary:
             raise TypeError(f"{name} needs a docstring: agents search its text")
@@ -141,7 +154,8 @@ def capability(
         typed = _TypedFunction(name, function)
         # Only built-in checks return proofs, but a plugin may put one in any Done.
         built_in = str(function.__module__).startswith("fractal_librarian.")
-        return Capability(
+        return DeclaredCapability(
+            function=function,
             name=name,
             summary=" ".join(summary.split()),
             description=" ".join(description.split()),

@@ -105,7 +105,7 @@ def inspect(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> LookupResult
         "lease": "The operator must approve each call." if asks else "Allowed without asking.",
     }
     advice = "Invoke it like the example, with your own values."
-    return LookupResult(body, Done(result, advice, whole=True), name)
+    return LookupResult(body, Done(result, advice), name)
 
 
 class Broker:

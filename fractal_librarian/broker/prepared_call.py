@@ -31,6 +31,8 @@ from fractal_librarian.lease.volumes import NO_ROOT_PROBLEMS, RootProblems
 
 log = logging.getLogger(__name__)
 
+_MAX_EXAMPLE_CHARS = 1000
+
 
 @dataclass(frozen=True)
 class PreparedCall:
@@ -100,7 +102,9 @@ def prepare_call(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> Prepare
         invalid.error["contract"] = contract = found.contract(lease)
         if not arguments:
             # Some runtimes drop the keys that a model puts beside `name`.
-            invalid.next = f"Put the arguments inside arguments: {to_json(contract['example'])}"
+            example = to_json(contract["example"])
+            shown = example if len(example) <= _MAX_EXAMPLE_CHARS else "see error.contract."
+            invalid.next = f"Put the arguments inside arguments: {shown}"
         return PreparedCall(body, invalid, found, effect)
     except Exception:
         log.exception("Checking the arguments of %s failed", name)

@@ -3,7 +3,7 @@
 Every reply has a `next` that tells the agent what to do. Its wording is short and fixed.
 """
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from fractal_librarian.journal import Json, to_json
@@ -37,6 +37,16 @@ class Attachment:
     data: str
     """In base64."""
 
+    def as_json(self) -> Json:
+        """Return it as a data URL, the only form in which Open WebUI shows a model an image."""
+        kind = self.mime_type.partition(";")[0].strip()
+        return {"mime_type": self.mime_type, "url": f"data:{kind};base64,{self.data}"}
+
+    @classmethod
+    def from_json(cls, sent: Json) -> "Attachment":
+        """Read another librarian's attachment. Release 0.1.0 sends bare base64 in `data`."""
+        return cls(sent["mime_type"], (sent.get("url") or sent["data"]).rpartition(",")[2])
+
 
 @dataclass(frozen=True, slots=True)
 class BrokerReply:
@@ -55,7 +65,7 @@ class BrokerReply:
         outcome = {"result": self.result} if self.error is None else {"error": self.error}
         notes: Json = {"notes": self.notes} if self.notes else {}
         if self.attachments:
-            notes["attachments"] = [asdict(attachment) for attachment in self.attachments]
+            notes["attachments"] = [attachment.as_json() for attachment in self.attachments]
         return {
             "status": self.status,
             "receipt": self.receipt,

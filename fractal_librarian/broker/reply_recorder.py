@@ -8,7 +8,7 @@ import json
 import logging
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from fractal_librarian.broker import replies
 from fractal_librarian.broker.catalogue import Catalogue
@@ -196,11 +196,9 @@ def _truncate_result(result: Json) -> tuple[Json, int | None]:
     length = len(text := to_json(result))
     if length <= MAX_RESULT_CHARS:
         return result, None
-    for items, characters in ((64, 4000), (32, 2000), (16, 1000), (8, 500), (4, 250), (2, 120)):
-        shorter = {key: _shorten(value, items, characters) for key, value in result.items()}
-        if len(to_json(shorter)) <= MAX_RESULT_CHARS:
-            return shorter, length
-    return {"text": text[: MAX_RESULT_CHARS // 2]}, length
+    return _shorten_fields(result, MAX_RESULT_CHARS) or {
+        "text": text[: MAX_RESULT_CHARS // 2]
+    }, length
 
 
 def _truncate_error(error: Json) -> tuple[Json, int | None]:
@@ -211,7 +209,26 @@ def _truncate_error(error: Json) -> tuple[Json, int | None]:
     for key, text in error.items():
         if isinstance(text, str) and (left_out := len(text) - 2 * end) > 0:
             shorter[key] = f"{text[:end]}\n[{left_out:,} characters left out]\n{text[-end:]}"
+    if isinstance(contract := shorter.pop("contract", None), dict):
+        room = MAX_RESULT_CHARS - len(to_json(shorter))
+        shorter["contract"] = _shorten_fields(contract, room) or {}
     return shorter, None if shorter == error else length
+
+
+def _shorten_fields(fields: Json, room: int) -> Json | None:
+    """Shorten the longest fields first, until all fit. Return None if they never do."""
+    shorter, length = dict(fields), len(to_json(fields))
+    sizes = {key: len(to_json(value)) for key, value in fields.items()}
+    for items, characters in ((64, 4000), (32, 2000), (16, 1000), (8, 500), (4, 250), (2, 120)):
+        for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if sizes[key] <= characters:
+                break
+            shorter[key] = _shorten(fields[key], items, characters)
+            size = len(to_json(shorter[key]))
+            length, sizes[key] = length - sizes[key] + size, size
+            if length <= room:
+                return shorter
+    return None
 
 
 def _shorten(value: object, items: int, characters: int) -> object:
@@ -221,7 +238,7 @@ def _shorten(value: object, items: int, characters: int) -> object:
         case list():
             return [_shorten(item, items, characters) for item in value[:items]]
         case dict():
-            kept = list(value.items())[: max(items, 24)]
+            kept = list(value.items())[: max(items, 24) if items > 4 else 12]
             return {key: _shorten(item, items, characters) for key, item in kept}
     return value
 
@@ -244,6 +261,8 @@ def _stored_body(reply: BrokerReply) -> Json:
         body["attachments"] = [
             {"mime_type": a.mime_type, "base64_sha256": digest(a.data)} for a in reply.attachments
         ]
+    elif reply.attachments:
+        body["attachments"] = [asdict(attachment) for attachment in reply.attachments]
     return body
 
 
@@ -283,7 +302,7 @@ def _stopped(
 def _truncate(reply: BrokerReply) -> BrokerReply:
     if reply.result is not None:
         part, (shorter, length) = "result", _truncate_result(reply.result)
-    elif reply.error and reply.status is Status.FAILED:
+    elif reply.error and reply.status in (Status.FAILED, Status.INVALID):
         part, (shorter, length) = "error", _truncate_error(reply.error)
     else:
         return reply

@@ -57,7 +57,7 @@ OPERATION_TOOLS = {
         "Run a capability under your mission's lease. Then do what the reply's next says.",
         # Without additionalProperties, a server that enforces schemas may allow only `{}`.
         {"name": {"type": "string"}, "arguments": {"type": "object", "additionalProperties": True}},
-        ("name", "arguments"),
+        ("name",),
     ),
 }
 

@@ -20,6 +20,7 @@ from starlette.types import Receive, Scope, Send
 
 from fractal_librarian.broker.replies import Attachment, BrokerReply
 from fractal_librarian.broker.requests import OPERATION_TOOLS
+from fractal_librarian.client import PROMPT
 from fractal_librarian.journal import JournalError, to_json
 from fractal_librarian.lease.facts import Operation, Status
 from fractal_librarian.service.dispatch import BAD_TOKEN, Dispatcher, bearer_token, respond
@@ -27,8 +28,16 @@ from fractal_librarian.service.dispatch import BAD_TOKEN, Dispatcher, bearer_tok
 Context = ServerRequestContext[Any, Any]
 
 _LONE_SURROGATE = re.compile(r"\\ud[89a-f]")
+# An invoke can run anything that the lease allows, so its hint describes the worst case.
+_MAY_CHANGE = mcp.ToolAnnotations(destructive_hint=True)
+_READS = mcp.ToolAnnotations(read_only_hint=True)
 _TOOLS = [
-    mcp.Tool(name=name, description=tool.description, input_schema=tool.schema)
+    mcp.Tool(
+        name=name,
+        description=tool.description,
+        input_schema=tool.schema,
+        annotations=_MAY_CHANGE if name is Operation.INVOKE else _READS,
+    )
     for name, tool in OPERATION_TOOLS.items()
 ]
 
@@ -74,6 +83,7 @@ def _server(dispatcher: Dispatcher, token_of: Callable[[Context], str]) -> Serve
     return Server(
         "fractal-librarian",
         version=version("fractal-librarian"),
+        instructions=PROMPT,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )

@@ -165,7 +165,7 @@ class RemoteLibrarian:
         return Done(
             {**result, "far_receipt": self._remote_receipt(reply["receipt"])},
             self._step(reply["next"]),
-            attachments=tuple(Attachment(**it) for it in reply.get("attachments", ())),
+            attachments=tuple(Attachment.from_json(it) for it in reply.get("attachments", ())),
         )
 
     def close(self) -> None:

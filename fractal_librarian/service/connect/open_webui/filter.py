@@ -22,6 +22,7 @@ ID = "librarian"
 TOOL_ID = f"server:{ID}"
 PROBE = "librarian_probe"
 MAX_TEXT_LENGTH = 60_000  # characters; stays under the broker's body limit after escaping
+_DATA_URL = re.compile(r'(?<="url": ")data:[^";]*;base64,[^"]*')
 
 
 class ProbeFinished(Exception):
@@ -61,7 +62,7 @@ class Filter:
         return body
 
     async def request(self, body: Json, __user__: Json, __metadata__: Json) -> Json:
-        """Before each request to the model: restore our tools if Tool Search hid them."""
+        """Before each request to the model: restore hidden tools, and remove attachments."""
         tools = __metadata__.get("tools") or {}
         ours = {name: tool for name, tool in tools.items() if tool.get("tool_id") == TOOL_ID}
         if PROBE in body and self._covers(body, __user__):
@@ -69,6 +70,8 @@ class Filter:
                 raise ProbeFinished("Open WebUI did not load the librarian's tools.")
             reply, *_ = await ours["inspect"]["callable"](name="mission.status")
             raise ProbeFinished(json.dumps({PROBE: reply}))
+        if ours:
+            body["messages"] = [_without_attachments(message) for message in body["messages"]]
         shown = {tool.get("function", {}).get("name") for tool in body.get("tools") or ()}
         for name in __metadata__.get("deferred_tools") or ():
             if name in ours:
@@ -139,6 +142,14 @@ def _add_system_text(messages: list[Json], text: str) -> None:
         messages[0] = {**messages[0], "content": [*content, {"type": "text", "text": text}]}
     else:
         messages[0] = {**messages[0], "content": f"{content or ''}\n\n{text}"}
+
+
+def _without_attachments(message: Json) -> Json:
+    """Open WebUI takes images out of a reply, but would pass other files to the model as text."""
+    text = message.get("content")
+    if message.get("role") == "tool" and isinstance(text, str) and '"attachments": [' in text:
+        return {**message, "content": _DATA_URL.sub("[cannot be shown]", text)}
+    return message
 
 
 def _remove_from_deferred(messages: list[Json], name: str) -> None:
