@@ -146,6 +146,8 @@ class Upstream:
         journal, server, settings = self._journal, self.server, self._settings
         if settings is None:
             raise UpstreamError("Only `librarian serve` and `librarian mcp` connect to it")
+        if server.env.get("LIBRARIAN_HOME") == str(journal.path.parent):
+            raise UpstreamError("It is this librarian itself, so it is not started")
         if server.unset:
             names = ", ".join(f"${{{name}}}" for name in server.unset)
             raise UpstreamError(f"Its entry needs {names}. Set that in the librarian's environment")

@@ -10,7 +10,9 @@ from fractal_librarian.broker.operations import Broker
 from fractal_librarian.broker.reply_recorder import MAX_RESULT_CHARS
 from fractal_librarian.journal import to_json
 from fractal_librarian.lease.facts import Called, Replied
+from fractal_librarian.upstreams.client import UpstreamTool
 from tests.rig import Agent
+from tests.upstreams.linked import offer
 
 
 @capability("test.echo", effect=Effect.READ)
@@ -206,3 +208,27 @@ def test_an_advisor_adds_a_note_and_its_failure_costs_nothing(agent, rig):
     assert advised.invoke("test.echo", count=1).notes == ("saw test.echo",)
     with rig.journal.reading() as reader:
         assert [e.fact.status for e in reader.entries(kinds=[Replied])] == ["ok"]
+
+
+def test_a_long_contract_is_cut_and_can_be_read_whole(rig):
+    field = {"type": "integer", "description": "A setting of the resource. " * 10}
+    fields = {f"f{number}": field for number in range(250)}
+    schema = {"type": "object", "properties": fields, "required": ["f249"]}
+    offer(rig, "cloud", [UpstreamTool(name="make", input_schema=schema)], lambda *_: None)
+    agent = rig.grant()
+    inspected, wrong = agent.send("inspect", {"name": "cloud.make"}), agent.invoke("cloud.make")
+    for reply, contract in ((inspected, inspected.result), (wrong, wrong.error["contract"])):
+        assert len(json.dumps(reply.as_json(), separators=",:")) < 6500
+        assert contract["example"]["arguments"] == {"f249": 1}
+        text, offset = "", 0
+        while offset is not None:
+            page = agent.invoke("results.read", receipt=reply.receipt, offset=offset).result
+            text, offset = text + page["text"], page["next_offset"]
+        whole = json.loads(text)
+        assert whole.get("contract", whole)["input_schema"] == schema
+
+
+def test_every_built_in_contract_fits_whole(rig):
+    agent = rig.grant()
+    replies = {c.name: agent.send("inspect", {"name": c.name}) for c in rig.broker.catalogue}
+    assert [name for name, reply in replies.items() if "cut" in (reply.result or {})] == []

@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
-from fractal_librarian import Done, Effect, capability
+from fractal_librarian import PROMPT, Done, Effect, capability
 from fractal_librarian.broker.replies import Attachment
 from fractal_librarian.lease import operator_actions
 
@@ -36,6 +36,10 @@ def test_the_sdks_client_sees_three_tools_and_the_replies_of_http(rig, url, mode
     agent = rig.grant()
     listed = over_http(url, agent.token, lambda client: client.list_tools(), mode)
     assert [tool.name for tool in listed.tools] == ["discover", "inspect", "invoke"]
+    assert [tool.annotations.read_only_hint for tool in listed.tools] == [True, True, None]
+    assert listed.tools[2].input_schema["required"] == ["name"]
+    sent = [tool.model_dump_json(by_alias=True, exclude_none=True) for tool in listed.tools]
+    assert len(",".join(sent)) < 1000
     for arguments in ({"path": str(rig.source)}, {"folder": "x"}):
         got = over_http(url, agent.token, invoking("files.list", **arguments), mode)
         call = {"name": "files.list", "arguments": arguments}
@@ -53,6 +57,7 @@ def test_each_older_revision_completes_the_handshake(rig, url, revision):
     headers = bearing(rig.grant().token) | {"Accept": "application/json, text/event-stream"}
     answer = httpx2.post(f"{url}/mcp", json=hello, headers=headers).json()
     assert answer["result"]["protocolVersion"] == revision
+    assert answer["result"]["instructions"] == PROMPT
 
 
 def test_a_wrong_token_and_a_foreign_origin_are_rejected(rig, url):
@@ -82,6 +87,12 @@ def test_an_image_arrives_as_an_image_and_not_as_text(rig, url):
     rig.offer(draw)
     text, image = over_http(url, rig.grant().token, invoking("test.draw")).content
     assert (image.mime_type, len(image.data), len(text.text) < 200) == ("image/png", 800_000, True)
+    headers = bearing(rig.grant().token)
+    (sent,) = httpx2.post(f"{url}/invoke", json={"name": "test.draw"}, headers=headers).json()[
+        "attachments"
+    ]
+    assert sent["url"] == f"data:image/png;base64,{image.data}"
+    assert Attachment.from_json(sent) == Attachment("image/png", image.data)
 
 
 def test_stdio_serves_the_tokens_mission_until_the_token_is_withdrawn(rig):

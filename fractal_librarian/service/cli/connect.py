@@ -38,6 +38,7 @@ def claude_code(
     write: bool = False,
     project: Path = Path(),
     url: str | None = None,
+    mcp_config: Path | None = None,
     as_json: AsJson = False,
 ) -> None:
     """Give Claude Code the three tools, and put its own tools under the lease.
@@ -47,11 +48,12 @@ def claude_code(
         write: Merge into the project's files, instead of printing what to add.
         project: The folder in which Claude Code starts.
         url: The server that the hook calls. Default: the one in the settings.
+        mcp_config: A file of upstream servers to offer. Default: the one last served.
     """
     if not project.is_dir():
         raise CommandError(f"{project} is not a folder. Set --project to where Claude Code starts.")
     journal = open_journal()
-    connection = clients.connection(journal, mission, "claude-code")
+    connection = clients.connection(journal, mission, "claude-code", mcp_config)
     servers = project.absolute() / ".mcp.json"
     settings = project.absolute() / ".claude" / "settings.local.json"
     server = read_settings().server
@@ -77,7 +79,12 @@ def claude_code(
 
 
 def mcp_json(
-    *, mission: str, write: Path | None = None, url: str | None = None, as_json: AsJson = False
+    *,
+    mission: str,
+    write: Path | None = None,
+    url: str | None = None,
+    mcp_config: Path | None = None,
+    as_json: AsJson = False,
 ) -> None:
     """Print the mcpServers entry that gives any MCP client the three tools.
 
@@ -85,14 +92,17 @@ def mcp_json(
         mission: The mission's id, or its lease's name.
         write: Merge it into this file instead.
         url: Use the server at this address over HTTP. That entry holds the token itself.
+        mcp_config: A file of upstream servers to offer. Default: the one last served.
     """
     if url and write:
         raise CommandError(
             "With --url the entry holds the token, so it is only printed. Drop --write."
         )
+    if url and mcp_config:
+        raise CommandError("With --url, give --mcp-config to `librarian serve` instead.")
     address = url and _validate_url(url)
     journal = open_journal()
-    connection = clients.connection(journal, mission, "mcp-json")
+    connection = clients.connection(journal, mission, "mcp-json", mcp_config)
     document = clients.with_server(connection, write)
     token = clients.ensure_token(journal, connection)
     if write:
@@ -176,6 +186,11 @@ def _write(connection: clients.ClientConnection, files: dict[Path, Json], as_jso
         return
     for path in files:
         say(f"Wrote {path}." if path in changed else f"{path} is already up to date.")
+    if connection.mcp_config:
+        say(
+            f"It also offers the upstream servers in {connection.mcp_config}. "
+            "If they use variables, the client must pass those on."
+        )
     say(
         f"Restart the client to work on {connection.mission.id}. "
         f"The token is in {connection.token_file}."

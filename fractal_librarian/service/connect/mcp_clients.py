@@ -3,7 +3,6 @@
 The configuration names a file that holds the token, so it contains no secret itself.
 """
 
-import json
 import shlex
 import sys
 from collections.abc import Iterable
@@ -14,19 +13,22 @@ from typing import Any
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.files import PRIVATE, write_atomically
 from fractal_librarian.base.paths import real_path
-from fractal_librarian.base.toml import read_text
+from fractal_librarian.base.toml import parse_json, read_text
 from fractal_librarian.journal import Journal, Json, Role
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.decision import PathAccess, check_paths
 from fractal_librarian.lease.mission_state import Mission
 from fractal_librarian.lease.terms import Access
 from fractal_librarian.lease.tokens import bearer_of
+from fractal_librarian.service.connect.json_edits import edited
 from fractal_librarian.service.hook.command import TIMEOUT_SECONDS
 from fractal_librarian.service.hook.tools import SERVER
+from fractal_librarian.service.upstreams import file_in_use
 
 # Without -P, a file in the agent's working folder could shadow one of our modules.
 _ARGUMENTS = ("-P", "-m", "fractal_librarian")
 _MAX_FILE_BYTES = 50_000_000
+_EXAMPLE = '{"mcpServers": {}}'
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class ClientConnection:
     mission: Mission
     home: Path
     client: str
+    mcp_config: Path | None = None
+    """The file of upstream servers that the client's librarian is to offer."""
 
     @property
     def token_file(self) -> Path:
@@ -45,11 +49,17 @@ class ClientConnection:
         return {"LIBRARIAN_HOME": str(self.home), "LIBRARIAN_TOKEN_FILE": str(self.token_file)}
 
 
-def connection(journal: Journal, name: str, client: str) -> ClientConnection:
+def connection(
+    journal: Journal, name: str, client: str, mcp_config: Path | None = None
+) -> ClientConnection:
+    """`mcp_config` defaults to the file that was last served, or the one in the settings."""
+    home = journal.path.parent
+    if (file := file_in_use(home, mcp_config)) and not file.is_file():
+        if mcp_config:
+            raise InputError(f"{file} is not a file. Give --mcp-config a file of mcpServers.")
+        file = None
     with journal.reading() as reader:
-        return ClientConnection(
-            operator_actions.find_open(reader, name), journal.path.parent, client
-        )
+        return ClientConnection(operator_actions.find_open(reader, name), home, client, file)
 
 
 def ensure_token(journal: Journal, target: ClientConnection) -> str:
@@ -70,14 +80,15 @@ def http_config(url: str, token: str) -> Json:
 
 
 def with_server(target: ClientConnection, path: Path | None = None) -> Json:
-    """Return the file's contents with our server added to its mcpServers."""
+    """Return the file's contents with our server added to its other servers."""
     document = _read(path)
-    servers = _setdefault(document, "mcpServers", {}, path)
-    server = _setdefault(servers, SERVER, {}, path)
+    server = _setdefault(_servers_in(document, path), SERVER, {}, path)
     command = [*_ARGUMENTS, "mcp"]
     arguments = _setdefault(server, "args", command, path)
     if "url" in server or arguments[: len(command)] != command:
         raise InputError(f"{path} has another server named {SERVER}. Rename or remove it first.")
+    if target.mcp_config:
+        server["args"] = [*command, "--mcp-config", str(target.mcp_config)]
     server["command"] = sys.executable
     _setdefault(server, "env", {}, path).update(target.env)
     return document
@@ -107,9 +118,12 @@ def with_hook(target: ClientConnection, url: str, path: Path | None = None) -> J
 
 def save(path: Path, document: Json) -> bool:
     """Write the file if its contents differ. Return whether it was written."""
-    if _read(path) == document:
+    if (old := _read(path)) == document:
         return False
-    _replace(Path(real_path(path)), json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+    text = edited(_text(path), old, document)
+    if path.exists() and b"\r\n" in path.read_bytes():
+        text = text.replace("\n", "\r\n")
+    _replace(Path(real_path(path)), text)
     return True
 
 
@@ -133,12 +147,25 @@ def _without_ours(group: Any) -> Any:
     return group | {"hooks": others} if others else None
 
 
-def _read(path: Path | None) -> Json:
+def _servers_in(document: Json, path: Path | None) -> Any:
+    """Return the table of servers that the file's client reads. VS Code's is `servers`."""
+    if isinstance(nested := document.get("mcp"), dict) and "servers" in nested:
+        return _setdefault(nested, "servers", {}, path)
+    place = path.absolute().parts[-2:] if path else ()
+    for_vs_code = "servers" in document or place in ((".vscode", "mcp.json"), ("User", "mcp.json"))
+    # A file that uses both keys is for whichever client has more than our own entry there.
+    theirs = _setdefault(dict(document), "mcpServers", {}, path).keys() - {SERVER}
+    use_servers = for_vs_code and (not theirs or ".vscode" in place)
+    return _setdefault(document, "servers" if use_servers else "mcpServers", {}, path)
+
+
+def _text(path: Path | None) -> str:
     text = read_text(path, _MAX_FILE_BYTES) if path and path.exists() else ""
-    try:
-        document = json.loads(text.strip() or "{}")
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}. Fix it first.") from error
+    return text if text.strip() else "{}\n"
+
+
+def _read(path: Path | None) -> Json:
+    document = parse_json(_text(path), str(path), _EXAMPLE)
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold a JSON object. Is it the right file?")
     return document

@@ -25,7 +25,7 @@ You do not run this yourself: Claude Code does, once you have set it up with
 
 PAYLOAD is the JSON that Claude Code sends to a hook:
   PreToolUse    Checks the call against the lease. If that fails, blocks it.
-  SessionStart  Adds routing context, or nothing if anything goes wrong.
+  SessionStart  Adds the lease's terms, or nothing if anything goes wrong.
 
 Environment:
   LIBRARIAN_TOKEN       The mission's token.

@@ -10,10 +10,9 @@ from datetime import UTC, datetime
 from fractal_librarian.broker import replies
 from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.prepared_call import fingerprint
-from fractal_librarian.broker.replies import BrokerReply, CallError, Done
+from fractal_librarian.broker.replies import BrokerReply, CallError, Done, Step
 from fractal_librarian.broker.reply_recorder import ReplyRecorder
-from fractal_librarian.evals.reason.routing import ReasoningStage, scaffold, tier_of
-from fractal_librarian.journal import Journal, Role
+from fractal_librarian.journal import Journal, Role, to_json
 from fractal_librarian.lease import admission
 from fractal_librarian.lease.decision import Decision, Request, Rule
 from fractal_librarian.lease.facts import Effect, Spent, Status
@@ -34,6 +33,11 @@ log = logging.getLogger(__name__)
 BAD_TOKEN = answers.undecided("LIBRARIAN_TOKEN is not a mission's token")
 
 _GIT_STATUS = VetoCheck(tools.SHELL, {"argv": ["git", "status"]})
+_RUN_CONFINED = Step(
+    f"Run it with the tool mcp__{tools.SERVER}__invoke instead",
+    tools.SHELL,
+    {"argv": ["<program>", "<argument>"]},
+)
 _CHECK_FIRST = {
     True: "Read the file first. Then send this call again.",
     False: "Run the tests or git status first. Then send this call again.",
@@ -45,15 +49,22 @@ def session_context(mission: Mission) -> str:
     lease = mission.lease
     if mission.state.ended:
         return f"Mission {mission.id} is {mission.state.ended.text(proved=mission.proved)}."
+    terms = {
+        "Sources, read-only": lease.sources,
+        "Destinations, for new files": lease.destinations,
+        "Workspaces": lease.workspaces,
+        "Done when these pass": lease.done_when,
+    }
     parts = [
         f"Mission {mission.id}. Invoke mission.status to see its state.",
-        scaffold(lease.goal, (ReasoningStage.INTAKE, ReasoningStage.ROUTE), tier_of(lease.model)),
+        f"Goal: {lease.goal}",
+        *(f"{label}: {to_json(values)}" for label, values in terms.items() if values),
     ]
     if lease.offers("reason.route"):
-        parts.append("For another hard question, invoke reason.route with it as the task.")
+        parts.append("For a hard question, invoke reason.route with it as the task.")
     if lease.offers("reason.verdict_gate"):
         parts.append(_GATE)
-    return "\n\n".join(parts)
+    return "\n".join(parts)
 
 
 def clear(journal: Journal, token: str, payload: bytes) -> HookAnswer:
@@ -122,7 +133,7 @@ def _clear(journal: Journal, mission: Mission, call: HookCall) -> HookAnswer:
             writer, mission.id, request, body, runtime=call.tool, objection=objection
         )
         if not decision.allowed:
-            reply = recorder.record(writer, ticket, _hook_error(decision))
+            reply = recorder.record(writer, ticket, _hook_error(decision, runtime_call))
             return _refusal_answer(mission.id, decision, reply)
         if runtime_call.size:
             writer.append(mission.id, Role.LIBRARIAN, Spent(size=runtime_call.size))
@@ -130,13 +141,15 @@ def _clear(journal: Journal, mission: Mission, call: HookCall) -> HookAnswer:
         return answers.allow(decision.reason)
 
 
-def _hook_error(decision: Decision) -> CallError:
-    """Return the error for a refusal, with advice that does not name the broker's capabilities."""
+def _hook_error(decision: Decision, call: RuntimeCall) -> CallError:
+    """Return the error for a refusal, with advice that suits a runtime's own tool."""
     error = replies.refusal(decision)
     if decision.check:
         error.next = _CHECK_FIRST[decision.check[0] == "files.read"]
     elif decision.status is Status.INVALID:
         error.next = "Change the call."
+    elif call.is_shell and decision.rule is Rule.ALLOW:
+        error.next = _RUN_CONFINED
     return error
 
 

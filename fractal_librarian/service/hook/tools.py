@@ -3,10 +3,11 @@
 import json
 import os
 import re
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fractal_librarian.base.paths import real_path
+from fractal_librarian.base.paths import real_path, within
 from fractal_librarian.broker.bound_arguments import bind_arguments
 from fractal_librarian.broker.replies import Invalid
 from fractal_librarian.broker.schemas import SchemaShape
@@ -16,6 +17,7 @@ from fractal_librarian.lease.decision import PathAccess
 from fractal_librarian.lease.facts import Effect, Operation
 from fractal_librarian.lease.runtime_rules import RuntimeCall
 from fractal_librarian.lease.terms import RUNTIME, Access, Lease
+from fractal_librarian.service.hook.own_files import OwnFiles, OwnUse
 
 SERVER = "librarian"
 """The name of our MCP server in a client's configuration."""
@@ -26,6 +28,7 @@ EXEMPT_TOOLS = frozenset(
     {f"mcp__{SERVER}__{operation}" for operation in Operation}
     | {"TodoWrite", "TodoRead", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate"}
     | {"ToolSearch", "AskUserQuestion", "EnterPlanMode", "ExitPlanMode"}
+    | {"StructuredOutput", "TaskStop", "TaskOutput", "KillShell", "BashOutput"}
 )
 """The broker checks its own three tools. The others affect only the conversation."""
 
@@ -43,6 +46,7 @@ class HookCall:
     tool: str
     input: Json
     cwd: str
+    own_files: OwnFiles = field(default_factory=OwnFiles)
 
 
 def read_payload(payload: bytes) -> HookCall:
@@ -56,21 +60,40 @@ def read_payload(payload: bytes) -> HookCall:
         case {"tool_name": str(tool), "tool_input": dict(given)}:
             # The name goes into a permanent fact, so it must not be free text.
             if re.fullmatch(r"[\w.:-]{1,128}", tool, re.ASCII):
-                return HookCall(tool, given, str(sent.get("cwd") or ""))
+                return HookCall(tool, given, str(sent.get("cwd") or ""), OwnFiles.of(sent))
     raise MalformedPayloadError("the hook's input needs a tool_name and a tool_input")
 
 
 def is_exempt(call: HookCall, lease: Lease) -> bool:
-    """Return whether the tool needs no decision. A lease can still restrict it by its full name."""
-    named = RUNTIME + call.tool in (*lease.deny, *lease.ask, *lease.bind)
-    return call.tool in EXEMPT_TOOLS and not named
+    """Return whether the call needs no decision. A lease can still restrict it by its full name."""
+    named = (*lease.deny, *lease.ask, *lease.bind)
+    if call.tool in EXEMPT_TOOLS:
+        return RUNTIME + call.tool not in named
+    with suppress(MalformedPayloadError):
+        if use := _own_use(call, _interpret_tool(call), lease):
+            return use.free and RUNTIME + use.kind not in named
+    return False
 
 
 def interpret(call: HookCall, lease: Lease) -> RuntimeCall:
     """Return what the call would do. Raise MalformedPayloadError if that cannot be known."""
-    runtime_call = _apply_bindings(call, _interpret_tool(call), lease)
+    runtime_call = _interpret_tool(call)
+    if use := _own_use(call, runtime_call, lease):
+        runtime_call = RuntimeCall(RUNTIME + use.kind, Effect.UNKNOWN, size=runtime_call.size)
+    runtime_call = _apply_bindings(call, runtime_call, lease)
     hard_linked = tuple(filter(_changes_hard_link, runtime_call.accesses))
     return replace(runtime_call, is_shell=runtime_call.name == SHELL, hard_linked=hard_linked)
+
+
+def _own_use(call: HookCall, runtime_call: RuntimeCall, lease: Lease) -> OwnUse | None:
+    """Return how the call uses Claude Code's own files, if it touches no other file or root."""
+    uses = set()
+    for path in runtime_call.accesses:
+        in_root = any(within(path.real, root) or within(root, path.real) for root in lease.roots)
+        if in_root or _changes_hard_link(path):
+            return None
+        uses.add(call.own_files.use(path.real, changes=path.access is not Access.READ))
+    return uses.pop() if len(uses) == 1 else None
 
 
 def _changes_hard_link(path: PathAccess) -> bool:

@@ -2,10 +2,16 @@ import asyncio
 import json
 import subprocess
 
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
 from fractal_librarian import Client
+from fractal_librarian.base.toml import parse_json
 from fractal_librarian.journal.secret_masking import TOKEN_PREFIX
+from fractal_librarian.service.connect.json_edits import edited
+from tests.upstreams.stage import Stage
 
 
 def connect(librarian, agent, project, *more):
@@ -64,3 +70,59 @@ def test_the_http_entry_holds_a_working_token(rig, librarian, url):
     ran = librarian("connect", "mcp-json", "--mission", rig.grant().mission, "--url", url)
     token = ran.json["mcpServers"]["librarian"]["headers"]["Authorization"].split()[1]
     assert Client(token, url).invoke("mission.status").ok
+
+
+COMMENTED = """\
+// My servers, {and} "more"
+{
+\t"servers": {
+\t\t"mine": {"url": "http://127.0.0.1:1/a//b", /* keep */ }, // the wiki
+\t},
+}
+"""
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_vs_code_file_keeps_every_line_and_gets_the_entry_under_servers(rig, librarian, ending):
+    path = rig.outside / "mcp.json"
+    path.write_text(COMMENTED, newline=ending)
+    for agent in (rig.grant(), rig.grant()):
+        assert not librarian("connect", "mcp-json", "--mission", agent.mission, "--write", path).err
+    text = path.read_bytes().decode()
+    assert set(COMMENTED.splitlines()) <= set(text.split(ending))
+    ((key, servers),) = parse_json(text, "", "").items()
+    assert (key, servers.keys()) == ("servers", {"mine", "librarian"})
+    assert agent.mission in servers["librarian"]["env"]["LIBRARIAN_TOKEN_FILE"]
+
+
+def test_a_new_file_for_vs_code_uses_its_key(rig, librarian):
+    path = rig.folder("outside/.vscode") / "mcp.json"
+    librarian("connect", "mcp-json", "--mission", rig.grant().mission, "--write", path)
+    assert list(json.loads(path.read_text())) == ["servers"]
+
+
+WORDS = st.text('a/*"\\{],: é', max_size=3)
+VALUES = st.recursive(
+    st.none() | st.integers() | WORDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@given(VALUES, VALUES, st.sampled_from([None, 2]))
+def test_edited_text_parses_as_the_new_value(one, other, indent):
+    for old, new in (({"a": one}, {"a": other, "b": one}), ([one], [other, one]), (one, other)):
+        text = edited(f"/* x */ {json.dumps(old, indent=indent)} // y\n", old, new)
+        assert parse_json(text, "", "") == new
+
+
+def test_the_entry_offers_the_served_upstreams_but_never_itself(rig, librarian):
+    stage = Stage(rig)
+    with stage.serving():
+        mission = stage.agent().mission
+    librarian("connect", "mcp-json", "--mission", mission, "--write", stage.file)
+    entry = json.loads(stage.file.read_text())["mcpServers"]["librarian"]
+    assert entry["args"][-2:] == ["--mcp-config", str(stage.file)]
+    faults = {s["name"]: s["fault"] for s in librarian("upstreams", "--json").json["servers"]}
+    assert faults["s"] is None
+    assert "itself" in faults["librarian"]

@@ -15,11 +15,12 @@ def start(rig, **env):
     return said
 
 
-def test_a_conversation_starts_with_the_route_of_its_goal(rig, url):
+def test_a_conversation_starts_with_the_terms_of_its_lease(rig, url):
     agent = rig.grant(goal="Why does /srv/sync.py drop files?", allow=["reason.verdict_gate"])
     said = start(rig, LIBRARIAN_TOKEN=agent.token, LIBRARIAN_URL=url)["hookSpecificOutput"]
     context = said["additionalContext"]
-    assert all(part in context for part in ("Route (full)", "/srv/sync.py", "reason.verdict_gate"))
+    assert all(part in context for part in (str(rig.source), "/srv/sync.py", "reason.verdict_gate"))
+    assert "Done when" not in context
     assert "reason.route" not in context
     assert agent.state.calls == 0
 
