@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN_DIR ?= $(HOME)/.local/bin
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test wheel open-webui servers chromium bubblewrap lint install lock
+.PHONY: demo test wheel clients open-webui servers chromium bubblewrap lint install lock
 
 demo: .venv/.installed-demo
 	@.venv/bin/librarian demo
@@ -36,6 +36,25 @@ bubblewrap:
 	@command -v bwrap >/dev/null || { \
 		$(AS_ROOT) apt-get update -qq && $(AS_ROOT) env DEBIAN_FRONTEND=noninteractive \
 		apt-get install -qq --no-install-recommends bubblewrap; }
+
+# Tests real clients with a scripted model, and runs MCP's conformance suite, which needs npm.
+# Each gets its own environment in .clients, because they need different versions of the MCP SDK.
+CLIENT_openai_agents := openai-agents==0.30.0
+CLIENT_pydantic_ai := 'pydantic-ai-slim[mcp,openai]==2.84.0'
+CLIENT_langchain := langchain==1.7.1 langchain-mcp-adapters==0.3.2 langchain-openai==1.8.11
+CLIENTS := $(patsubst %,.clients/%/.installed,openai_agents pydantic_ai langchain conformance)
+clients: .venv/.installed-dev $(CLIENTS) open-webui
+	.venv/bin/pytest -q tests/end_to_end/mcp_clients.py
+
+.clients/conformance/.installed:
+	npm install --silent --no-audit --no-fund --prefix $(@D) \
+		node@22.24.0 @modelcontextprotocol/conformance@0.1.16
+	@touch $@
+
+.clients/%/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile $(CLIENT_$*)
+	@touch $@
 
 # Tests a real Open WebUI with a scripted model and a scratch data folder. Installs it into
 # .open-webui (1.5 GB; needs Python 3.11 or 3.12) unless OPEN_WEBUI is the path of your own.

@@ -1,5 +1,7 @@
-"""The real Open WebUI, with a scripted model. `make open-webui` runs this; `make test` does not."""
+"""The real Open WebUI, with a scripted model. `make clients` runs this; `make test` does not."""
 
+import base64
+import io
 import json
 import os
 import subprocess
@@ -9,43 +11,21 @@ from collections import deque
 
 import httpx2
 import pytest
-from fastapi import FastAPI, Request
-from starlette.responses import StreamingResponse
+from PIL import Image
 
+from fractal_librarian import Done, Effect, capability
+from fractal_librarian.broker.replies import Attachment
 from fractal_librarian.client import PROMPT
 from fractal_librarian.evals.trace.events import TurnReported
 from fractal_librarian.service.connect.open_webui.api import AdminApi
 from fractal_librarian.service.demo.samples import make_samples
 from fractal_librarian.service.http.app import make_app
 from fractal_librarian.service.http.server import in_background, listen, url_of
+from tests.end_to_end.scripted_model import ScriptedModel, invoke, photo_mission
 from tests.rig import eventually
 
 THREE = {"discover", "inspect", "invoke"}
 SERVERS = "/api/v1/configs/tool_servers"
-
-
-class ScriptedModel:
-    """Makes the calls that it is given, waits for their jobs, and keeps what it was sent."""
-
-    def __init__(self):
-        self.calls, self.requests, self.app = deque(), [], FastAPI()
-        self.app.get("/v1/models")(lambda: {"data": [{"id": "pupil"}, {"id": "other"}]})
-        self.app.post("/v1/chat/completions")(self.complete)
-
-    async def complete(self, request: Request):
-        self.requests.append(await request.json())
-        last = self.requests[-1]["messages"][-1]
-        if last["role"] == "tool" and (reply := json.loads(last["content"]))["status"] == "running":
-            self.calls.appendleft(invoke("jobs.status", job=reply["result"]["job"]))
-        delta, reason = {"content": "Done."}, "stop"
-        if self.calls:
-            name, arguments = self.calls.popleft()
-            function = {"name": name, "arguments": json.dumps(arguments)}
-            call = {"index": 0, "id": uuid.uuid4().hex, "type": "function", "function": function}
-            delta, reason = {"tool_calls": [call]}, "tool_calls"
-        chunk = json.dumps({"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]})
-        events = [f"data: {chunk}\n\n", "data: [DONE]\n\n"]
-        return StreamingResponse(events, media_type="text/event-stream")
 
 
 class Chat:
@@ -71,10 +51,6 @@ class Chat:
         return self.admin.get(f"/api/v1/chats/{self.id}")["chat"]["history"]["messages"][
             self.parent
         ]
-
-
-def invoke(name, **arguments):
-    return "invoke", {"name": name, "arguments": arguments}
 
 
 def tools_in(request):
@@ -184,6 +160,32 @@ def test_a_pilot_is_classified_and_verified_over_five_turns(
     eventually(lambda: len(texts()) >= 10)
     assert texts() == [text for number in range(5) for text in (f"Step {number}.", "Done.")]
     assert rig.spawn("journal", "verify").wait() == 0
+
+
+def test_a_mission_is_completed_in_one_turn(rig, admin, model, connect):
+    agent, calls = photo_mission(rig)
+    assert connect(agent.mission).status == 0
+    Chat(admin, model).turn("Go on.", *calls)
+    assert agent.state.ended == "complete"
+
+
+def test_an_image_reaches_the_model_as_an_image_and_no_file_as_text(rig, admin, model, connect):
+    Image.new("RGB", (64, 64), "red").save(png := io.BytesIO(), "PNG")
+    image, pdf = base64.b64encode(png.getvalue()).decode(), "JVBERi0x" * 50_000
+
+    @capability("test.draw", effect=Effect.READ)
+    def draw() -> Done[str]:
+        """Draw."""
+        files = Attachment("image/png", image), Attachment("application/pdf", pdf)
+        return Done("drawn", attachments=files)
+
+    rig.offer(draw)
+    assert connect(rig.grant().mission).status == 0
+    messages = Chat(admin, model).turn("Draw.", invoke("test.draw"))[-1]["messages"]
+    parts = [part for m in messages if isinstance(m["content"], list) for part in m["content"]]
+    shown = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
+    assert shown == [f"data:image/png;base64,{image}"]
+    assert len(json.dumps(messages)) < 10_000
 
 
 def test_connecting_is_previewed_repeated_replaced_and_undone(rig, admin, connect, librarian, url):
