@@ -67,13 +67,17 @@ def prepare(
 def propose(tool: UpstreamTool) -> dict[str, Binding]:
     """Guess bindings for the operator to review.
 
-    A path is bound as written, which is the strictest choice, unless the tool says that it is
-    read-only.
+    A path is bound as written, which is the strictest choice, unless the tool says that it only
+    reads it.
     """
-    access = Access.READ if tool.read_only_hint else Access.WRITE
+
+    def access(shape: SchemaShape) -> Access:
+        is_upload = any(part.get("format") == "read-path" for part in shape.parts)
+        return Access.READ if tool.read_only_hint or is_upload else Access.WRITE
+
     return {
         # Another librarian's paths are on its machine, and its own lease checks them.
-        place: access if not tool.via and _looks_like_path(place, shape) else "text"
+        place: access(shape) if not tool.via and _looks_like_path(place, shape) else "text"
         for place, shape in SchemaShape.of(tool.input_schema).texts().items()
     }
 

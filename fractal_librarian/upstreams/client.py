@@ -20,6 +20,8 @@ class UpstreamTool(Value):
     read_only_hint: bool | None = None
     via: tuple[str, ...] = ()
     """The librarians that it is reached through, nearest first."""
+    unusable: str = ""
+    """Why our client cannot call it, if it cannot."""
 
     def without(self, secrets: Secrets) -> "UpstreamTool":
         """Return a copy with secrets masked.
@@ -29,6 +31,7 @@ class UpstreamTool(Value):
         if not secrets.found_in(self.model_dump()):
             return self
         return self.but(
+            unusable=secrets.remove_from(self.unusable),
             description=secrets.remove_from(self.description),
             input_schema=_schema_without(self.input_schema, secrets),
             output_schema=_schema_without(self.output_schema, secrets),

@@ -38,6 +38,8 @@ class HttpResponse:
     media_type: str
     encoding: str
     content: bytes
+    headers: dict[str, str]
+    """By name, in lower case."""
 
     @property
     def text(self) -> str:
@@ -93,7 +95,9 @@ class UpstreamHttpClient:
             ) from None
         media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
         encoding = response.encoding or "utf-8"
-        return HttpResponse(response.status_code, media_type, encoding, bytes(content))
+        return HttpResponse(
+            response.status_code, media_type, encoding, bytes(content), dict(response.headers)
+        )
 
     def close(self) -> None:
         with self._lock:

@@ -134,6 +134,8 @@ def build_offer(
             offer.unusable[tool.name[:_MAX_NAME_LENGTH]] = (
                 "Its name is empty, too long or unprintable."
             )
+        elif tool.unusable:
+            offer.unusable[tool.name] = tool.unusable[:300]
         elif accepted.get(tool.name) != digest_of(tool):
             offer.held.append(tool)
         else:

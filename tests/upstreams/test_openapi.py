@@ -94,7 +94,7 @@ def test_a_recursive_body_is_sent_whole(agent):
 
 
 def test_our_header_is_sent_and_the_agent_neither_sets_nor_sees_it(agent):
-    assert agent.invoke("shop.raw").result == {"text": "key: [secret]"}
+    assert agent.invoke("shop.raw").result["text"] == "key: [secret]"
     assert agent.invoke("shop.raw", **{"x-key": "mine"}).status == "invalid"
 
 
@@ -120,7 +120,8 @@ def test_an_image_comes_as_an_attachment(agent):
 def test_a_yaml_file_of_version_3_0_serves_without_its_broken_operation(rig, shop):
     (file := rig.root / "shop.yaml").write_text(YAML.replace("ORIGIN", shop))
     link = OpenApiClient("shop", str(file), None, {}, 30, Secrets([KEY]))
-    (tool,) = link.tools()
+    tool, broken = link.tools()
+    assert "outside the document" in broken.unusable
     offer(rig, "shop", [tool], link.call)
     agent = rig.grant()
     assert agent.invoke("shop.get_items_name", name="no", n=1, tag=None).result["name"] == "no"

@@ -4,14 +4,17 @@ import base64
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urljoin, urlsplit
+from typing import BinaryIO
+from urllib.parse import parse_qsl, urlsplit
 
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.replies import Attachment, CallResult, Done, Failed
 from fractal_librarian.journal import Json
 from fractal_librarian.journal.secret_masking import Secrets
+from fractal_librarian.lease.paths import ReadPath
 from fractal_librarian.upstreams.client import UpstreamError, UpstreamTool
 from fractal_librarian.upstreams.http_client import (
     MAX_LISTING_BYTES,
@@ -21,17 +24,23 @@ from fractal_librarian.upstreams.http_client import (
     authentication_stop,
     same_origin,
 )
-from fractal_librarian.upstreams.openapi.operations import ApiOperation, is_json, parse_operations
+from fractal_librarian.upstreams.openapi.operations import (
+    ApiOperation,
+    ApiService,
+    parse_operations,
+    server_urls,
+)
 from fractal_librarian.upstreams.openapi.requests import encode
+from fractal_librarian.upstreams.openapi.schemas import is_json
 
 _HTTP_SCHEMES = ("http://", "https://")
 _MAX_ERROR_LENGTH = 1000
-
-
-@dataclass(frozen=True)
-class _LoadedDocument:
-    base_url: str
-    operations: dict[str, ApiOperation]
+_MAX_HEADER_LENGTH = 2000
+_USEFUL_HEADERS = re.compile(
+    r"link|(.*-)?location|retry-after|content-range|etag|allow"
+    r"|(.*-)?(pages?|pagination|paging|cursor|next|total|continuation|has-more)(-.*)?"
+)
+_CREDENTIAL_HEADERS = re.compile(r".*(cookie|auth|session|secret|api-?key|access-token).*")
 
 
 class OpenApiClient:
@@ -44,50 +53,75 @@ class OpenApiClient:
         timeout: float,
         secrets: Secrets,
     ) -> None:
-        """`document` is a URL or a path. `base_url` defaults to the document's first server."""
+        """`document` is a URL or a path.
+
+        `base_url` defaults to the document's first server. Its query is sent with every call.
+        """
         self._server = server
         self._document = str(document)
-        self._base_url = base_url
-        self._headers = dict(headers)
+        self._base_url, _, query = (base_url or "").partition("?")
+        # A key may contain +, which in a URL that someone typed is not a space.
+        self._query = dict(parse_qsl(query.replace("+", "%2B"), keep_blank_values=True))
+        self._headers = {name.lower(): value for name, value in headers.items()}
+        self._headers.pop("content-type", None)  # It would mislabel every body of another type.
         self._http = UpstreamHttpClient(server, timeout)
         self._secrets = secrets
-        self._service: _LoadedDocument | None = None
+        self._operations: dict[str, ApiOperation] | None = None
 
     def tools(self) -> list[UpstreamTool]:
-        return [operation.tool for operation in self._load().operations.values()]
+        return [operation.tool for operation in self._load().values()]
 
     def call(self, tool: UpstreamTool, arguments: Json, call: Call) -> CallResult:
         try:
-            service = self._service or self._load()
+            operations = self._operations or self._load()
         except _DocumentUnauthorized:
             return authentication_stop(self._server, call)
         except UpstreamError as error:
             return Failed("unreachable", str(error))
-        operation = service.operations.get(tool.name)
+        operation = operations.get(tool.name)
         if operation is None or operation.tool.input_schema != tool.input_schema:
             message = f"{self._server} has changed {tool.name}. The operator must accept that."
             return Failed("changed", message, "Use discover to find another way.")
-        request = encode(operation, arguments)
-        url, headers = service.base_url + request.target, request.headers | self._headers
-        try:
-            response = self._http.send(operation.method, url, headers=headers, **request.payload)
-        except HttpRequestError as error:
-            return error.failure()
-        return self._result(response, call)
+        with ExitStack() as files:
+
+            def open_file(path: str) -> BinaryIO:
+                return files.enter_context(call.path(ReadPath, path).open())
+
+            request = encode(operation, arguments, self._query, open_file)
+            headers = {name.lower(): v for name, v in request.headers.items()} | self._headers
+            try:
+                response = self._http.send(
+                    operation.method, request.url, headers=headers, **request.payload
+                )
+            except HttpRequestError as error:
+                return error.failure()
+        return self._result(operation, response, call)
 
     def close(self) -> None:
         self._http.close()
 
-    def _result(self, response: HttpResponse, call: Call) -> CallResult:
+    def _result(self, operation: ApiOperation, response: HttpResponse, call: Call) -> CallResult:
         if response.status == 401:
             return authentication_stop(self._server, call)
-        if 300 <= response.status < 400:
+        useful = {
+            name: self._secrets.remove_from(value)[:_MAX_HEADER_LENGTH]
+            for name, value in response.headers.items()
+            if name in operation.response_headers or _USEFUL_HEADERS.fullmatch(name)
+            if not _CREDENTIAL_HEADERS.fullmatch(name)
+        }
+        headers: Json = {"http_headers": useful} if useful else {}
+        if 300 <= response.status < 400 and response.status != 304:
             message = f"{self._server} answered with a redirect, which is not followed."
-            return Failed("redirect", message, http_status=response.status)
+            return Failed("redirect", message, http_status=response.status, **headers)
         if response.status >= 400:
             text = self._secrets.without(response.text)[:_MAX_ERROR_LENGTH]
             message = f"{self._server} answered {response.status}: {text}"
-            return Failed("upstream_error", message, http_status=response.status)
+            return Failed("upstream_error", message, http_status=response.status, **headers)
+        done = self._content(response)
+        result = {"value": done.result} if headers.keys() & done.result.keys() else done.result
+        return replace(done, result=headers | result)
+
+    def _content(self, response: HttpResponse) -> Done[Json]:
         if not response.content:
             return Done({"http_status": response.status})
         if is_json(response.media_type) and (value := response.json()) is not None:
@@ -101,7 +135,7 @@ class OpenApiClient:
         attached = Attachment(kind, base64.b64encode(response.content).decode())
         return Done({"mime_type": kind, "size": len(response.content)}, attachments=(attached,))
 
-    def _load(self) -> _LoadedDocument:
+    def _load(self) -> dict[str, ApiOperation]:
         document = _parse_document(self._read())
         if not str(document.get("openapi")).startswith("3.") or not isinstance(
             document.get("paths"), dict
@@ -110,12 +144,12 @@ class OpenApiClient:
                 f"The document of {self._server} is not OpenAPI 3 with paths, in JSON or YAML. "
                 "Point to its openapi.json, or convert a Swagger 2 document first."
             )
-        configured_headers = {name.lower() for name in self._headers}
         base_url = (self._base_url or self._default_base_url(document)).rstrip("/")
-        self._service = _LoadedDocument(
-            base_url, parse_operations(self._server, document, configured_headers)
-        )
-        return self._service
+        fetched = self._document.startswith(_HTTP_SCHEMES)
+        location = self._document if fetched else f"{base_url}/"
+        service = ApiService(document, base_url, location, self._headers, self._query)
+        self._operations = parse_operations(service)
+        return self._operations
 
     def _read(self) -> bytes:
         if not self._document.startswith(_HTTP_SCHEMES):
@@ -136,11 +170,8 @@ class OpenApiClient:
     def _default_base_url(self, document: Json) -> str:
         fetched = self._document.startswith(_HTTP_SCHEMES)
         try:
-            first = (document.get("servers") or [{"url": "/"}])[0]
-            url = re.sub(
-                "{(.*?)}", lambda v: str(first["variables"][v[1]]["default"]), first["url"]
-            )
-            url = urljoin(self._document, url) if fetched else url
+            first = (document.get("servers") or [{"url": "/"}])[:1]
+            (url,) = server_urls(first, self._document if fetched else "")
             usable = url.startswith(_HTTP_SCHEMES) and urlsplit(url).hostname
         except (LookupError, TypeError, ValueError):
             usable = False

@@ -1,182 +1,320 @@
 """Converts the operations in an OpenAPI document to tools.
 
 An operation's parameters and body become one flat, self-contained JSON Schema. `ApiOperation`
-records where each argument goes in the request, for `requests.encode`.
+records where each argument goes in the request, for `requests.encode`. An operation that cannot be
+sent as the document describes it becomes an unusable tool, with the reason.
 """
 
-import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from email.message import Message
 from itertools import count
 from typing import Any
+from urllib.parse import urljoin
 
-from fractal_librarian.broker.schemas import resolve_reference
+from fractal_librarian.broker.schemas import properties_of, types_of
 from fractal_librarian.journal import Json
 from fractal_librarian.upstreams.client import UpstreamTool
+from fractal_librarian.upstreams.http_client import same_origin
+from fractal_librarian.upstreams.openapi.schemas import (
+    SchemaInliner,
+    branches,
+    essence,
+    is_binary,
+    is_json,
+    resolve,
+)
+from fractal_librarian.upstreams.openapi.styles import STYLES, Style
 
-log = logging.getLogger(__name__)
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
-_METHODS = ("get", "head", "post", "put", "patch", "delete")
+_METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
+_IGNORED_HEADERS = ("accept", "authorization", "content-type", "content-length", "host")
+"""The request has these in any case, so a parameter of the same name means nothing."""
 _RESERVED_HEADERS = re.compile(
-    r"accept(-encoding)?|(proxy-)?authorization|connection|content-.*|cookie|host|te|upgrade"
+    r"accept-encoding|proxy-authorization|connection|content-encoding|cookie|te|upgrade"
     r"|transfer-encoding|(x-)?forwarded.*|x-.*method.*|x-(original|rewrite)-url"
 )
-_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
-_MAX_SUBSCHEMAS = 600
-_MAX_REFERENCE_DEPTH = 8
-_SCHEMA_KEYWORDS = (
-    "items",
-    "additionalProperties",
-    "not",
-    "if",
-    "then",
-    "else",
-    "contains",
-    "propertyNames",
-)
-_SCHEMA_LIST_KEYWORDS = ("allOf", "anyOf", "oneOf", "prefixItems")
-_SCHEMA_MAP_KEYWORDS = ("properties", "patternProperties")
-_DROPPED = (
-    "title",
-    "xml",
-    "externalDocs",
-    "discriminator",
-    "nullable",
-    "example",
-    "$id",
-    "$schema",
-)
+@dataclass(frozen=True)
+class ApiService:
+    """A document, and what the operator has configured for it."""
+
+    document: Json
+    base_url: str
+    document_url: str
+    """What a relative server is relative to."""
+    headers: Collection[str]
+    """In lower case. The operator sets these and `query`, so they do not become arguments."""
+    query: Collection[str]
 
 
 @dataclass(frozen=True)
 class ApiParameter:
     name: str
     place: str
-    style: str
-    explode: bool
+    style: Style
+    as_json: bool
+
+
+@dataclass(frozen=True)
+class ApiField:
+    """How one field of a form is sent: as a file, in a style, or else by its media type."""
+
+    is_file: bool = False
+    style: Style | None = None
+    media_type: str | None = None
 
 
 @dataclass(frozen=True)
 class ApiBody:
     media_type: str
-    required: bool
+    charset: str
     argument: str | None
     """None if the body's fields are top-level arguments, which is easier for a small model."""
+    is_file: bool
+    fields: Mapping[str, ApiField]
 
 
 @dataclass(frozen=True)
 class ApiOperation:
     tool: UpstreamTool
-    method: str
-    path: str
-    parameters: dict[str, ApiParameter]
+    method: str = ""
+    server: str = ""
+    path: str = ""
+    parameters: dict[str, ApiParameter] = field(default_factory=dict)
     """By argument name."""
-    body: ApiBody | None
+    body: ApiBody | None = None
+    json_types: tuple[str, ...] = ()
+    """The kinds of JSON that it can answer with."""
+    response_headers: frozenset[str] = frozenset()
 
 
-def parse_operations(
-    server: str, document: Json, configured_headers: Collection[str]
-) -> dict[str, ApiOperation]:
-    """Return the operations by tool name, logging and skipping any that is malformed.
+class _Unsupported(Exception):
+    """An operation cannot be sent as described. The message says why."""
 
-    `configured_headers` are set by the operator, so they do not become arguments.
-    """
+
+def parse_operations(service: ApiService) -> dict[str, ApiOperation]:
+    """Return the operations by tool name, including the unusable ones."""
     found: dict[str, ApiOperation] = {}
-    for path, method, item in _path_methods(document):
+    for path, method, item in _path_methods(service.document):
+        spec = item.get(method)
+        given = (isinstance(spec, dict) and spec.get("operationId")) or f"{method} {path}"
+        name = _unique_name(re.sub(r"[^\w-]+", "_", str(given)).strip("_"), found)
         try:
-            given = str(item[method].get("operationId") or f"{method} {path}")
-            name = _unique_name(re.sub(r"[^\w-]+", "_", given).strip("_"), found)
-            found[name] = _operation(document, name, path, method, item, configured_headers)
-        except _MALFORMED as error:
-            log.warning("%s: %s %s is left out: %s", server, method.upper(), path, error)
+            found[name] = _operation(service, name, path, method, resolve(service.document, item))
+        except (_Unsupported, *_MALFORMED) as error:
+            known = isinstance(error, _Unsupported)
+            reason = str(error) if known else f"Its description cannot be read: {error}."
+            found[name] = ApiOperation(UpstreamTool(name=name, input_schema={}, unusable=reason))
     return found
+
+
+def server_urls(servers: Any, relative_to: str) -> list[str]:
+    """Return the URL of each server, with the defaults of its variables filled in."""
+
+    def filled(server: Json) -> str:
+        return re.sub("{(.*?)}", lambda v: str(server["variables"][v[1]]["default"]), server["url"])
+
+    return [urljoin(relative_to, filled(server)).rstrip("/") for server in servers or ()]
 
 
 def _path_methods(document: Json) -> Iterator[tuple[str, str, Json]]:
     for path, listed in document["paths"].items():
-        with suppress(ValueError):
-            item = _resolve(document, listed)
-            if str(path).startswith("/"):
+        if str(path).startswith("/") and isinstance(listed, dict):
+            try:
+                item = resolve(document, listed)
+            except ValueError:
+                yield path, "", listed  # Its methods are unknown, so it is reported as a whole.
+            else:
                 yield from ((path, method, item) for method in _METHODS if method in item)
 
 
-def _operation(
-    document: Json,
-    name: str,
-    path: str,
-    method: str,
-    item: Json,
-    configured_headers: Collection[str],
-) -> ApiOperation:
-    spec = item[method]
+def _operation(service: ApiService, name: str, path: str, method: str, item: Json) -> ApiOperation:
+    document, spec = service.document, item[method]
+    if method == "trace":
+        raise _Unsupported("TRACE would send our headers back to the agent.")
     schema: Json = {"type": "object", "properties": {}, "required": []}
-    parameters = {}
-    for declared in _parameters(
-        document, [*item.get("parameters", ()), *spec.get("parameters", ())]
-    ):
-        place, key = declared["in"], declared["name"]
-        if place == "header" and (
-            key.lower() in configured_headers or _RESERVED_HEADERS.fullmatch(key.lower())
-        ):
-            continue
-        part = _SchemaInliner(document).inline(declared.get("schema", {"type": "string"}))
-        argument = _add_argument(
-            schema, key, part, declared, bool(declared.get("required")) or place == "path"
-        )
-        style = "json" if "content" in declared else declared.get("style", "form")
-        parameters[argument] = ApiParameter(
-            key, place, style, declared.get("explode", style == "form")
-        )
+    # An operation's parameter overrides its path's one of the same name.
+    listed = [resolve(document, it) for part in (item, spec) for it in part.get("parameters", ())]
+    parameters = dict(
+        _parameter(document, declared, schema)
+        for declared in {(it["in"], it["name"]): it for it in listed}.values()
+        if _is_argument(service, declared)
+    )
     in_path = {parameter.name for parameter in parameters.values() if parameter.place == "path"}
     if set(re.findall(r"{(.*?)}", path)) - in_path:
-        raise ValueError("its path has a parameter that it does not describe")
+        raise _Unsupported("Its path has a parameter that it does not describe.")
     body = _body(document, spec["requestBody"], schema) if "requestBody" in spec else None
     summary = str(spec.get("summary") or "").rstrip(". ")
     description = f"{summary}{'.' if summary else ''} {spec.get('description') or ''}".strip()
+    responses = _successes(document, spec)
     tool = UpstreamTool(
         name=name,
         description=description or f"{method.upper()} {path}",
         input_schema=schema,
-        output_schema=_output(document, spec),
+        output_schema=_output(document, responses),
         read_only_hint=method in ("get", "head"),
     )
-    return ApiOperation(tool, method.upper(), path, parameters, body)
+    return ApiOperation(
+        tool,
+        method.upper(),
+        _server(service, spec.get("servers") or item.get("servers")),
+        path,
+        parameters,
+        body,
+        tuple({kind: 0 for it in responses for kind in it.get("content") or () if is_json(kind)}),
+        frozenset(str(key).lower() for it in responses for key in it.get("headers") or ()),
+    )
 
 
-def _parameters(document: Json, listed: list[object]) -> list[Json]:
-    """Return the parameters. An operation's parameter overrides its path's one of the same name."""
-    found = {(it["in"], it["name"]): it for it in (_resolve(document, one) for one in listed)}
-    return [it for it in found.values() if it["in"] in ("path", "query", "header")]
+def _server(service: ApiService, servers: object) -> str:
+    """Return where an operation goes. Our credentials go only to the host of the base URL."""
+    if not (own := server_urls(servers, service.document_url)):
+        return service.base_url
+    shared = server_urls(service.document.get("servers"), service.document_url)
+    if own[:1] == shared[:1]:
+        return service.base_url
+    # A base URL that replaces the document's does not say what replaces an operation's own.
+    replaced = shared and service.base_url != shared[0]
+    if not replaced and same_origin(own[0], service.base_url):
+        return own[0]
+    if service.base_url in own:
+        return service.base_url
+    raise _Unsupported(f"It has its own server, {own[0][:150]}. Add an entry with that url for it.")
+
+
+def _is_argument(service: ApiService, declared: Json) -> bool:
+    place, name = declared["in"], declared["name"]
+    if place == "header" and name.lower() in (*service.headers, *_IGNORED_HEADERS):
+        return False
+    if place in STYLES and not (place == "header" and _RESERVED_HEADERS.fullmatch(name.lower())):
+        return not (place == "query" and name in service.query)
+    if place not in ("header", "cookie"):
+        raise _Unsupported(f"Its parameter {name} is in {place!r}, which is not supported.")
+    if declared.get("required") and not (place == "cookie" and "cookie" in service.headers):
+        raise _Unsupported(f"It needs the {place} {name}. Set that in the entry's headers.")
+    return False
+
+
+def _parameter(document: Json, declared: Json, schema: Json) -> tuple[str, ApiParameter]:
+    place, name = declared["in"], declared["name"]
+    kind, described = next(iter(declared.get("content", {"": declared}).items()))
+    part = SchemaInliner(document).inline(described.get("schema", {"type": "string"}))
+    if kind and not is_json(kind) and {"object", "array"} & set(types_of(part)):
+        raise _Unsupported(f"Its parameter {name} is {kind}, which cannot be built from fields.")
+    required = bool(declared.get("required")) or place == "path"
+    argument = _add_argument(schema, name, part, declared, required)
+    return argument, ApiParameter(name, place, _style(declared, place), is_json(kind))
+
+
+def _style(declared: Json, place: str) -> Style:
+    if (name := declared.get("style", STYLES[place][0])) not in STYLES[place]:
+        raise _Unsupported(f"The style {name!r} is not defined for a {place} parameter.")
+    return Style(name, declared.get("explode", name == "form"), bool(declared.get("allowReserved")))
 
 
 def _body(document: Json, listed: object, schema: Json) -> ApiBody | None:
-    declared = _resolve(document, listed)
+    declared = resolve(document, listed)
     content, required = declared["content"], bool(declared.get("required"))
-    usable = [kind for kind in content if is_json(kind)]
-    usable += [kind for kind in content if kind in (FORM, MULTIPART) or kind.startswith("text/")]
-    if not usable:
+    for kind in sorted(content, key=_preference):
+        part = SchemaInliner(document).inline((content[kind] or {}).get("schema", {}))
+        if media_type := _sent_as(kind, part):
+            break
+    else:
         if required:
-            raise ValueError("its body is not JSON, a form or text")
+            raise _Unsupported(
+                f"Its body is {', '.join(content)}, which cannot be built from fields."
+            )
         return None
-    part = _SchemaInliner(document).inline(content[usable[0]].get("schema", {}))
-    fields = part.get("properties", {})
+    is_form = essence(media_type) in (FORM, MULTIPART)
+    fields = _fields(media_type, part, (content[kind] or {}).get("encoding")) if is_form else {}
+    is_text = is_form or is_json(media_type) or types_of(part) == ["string"]
+    if is_file := (is_binary(part) and not is_json(media_type)) or not (is_text or "text/" in kind):
+        _take_path(part)
+    named = part.get("properties", {})
     simple = part.keys() <= {"type", "properties", "required", "description", "examples"}
-    if fields and simple and required and not fields.keys() & schema["properties"].keys():
-        schema["properties"] |= fields
+    if named and simple and required and not named.keys() & schema["properties"].keys():
+        schema["properties"] |= named
         schema["required"] += part.get("required", [])
-        return ApiBody(usable[0], required, None)
-    return ApiBody(usable[0], required, _add_argument(schema, "body", part, declared, required))
+        argument = None
+    else:
+        argument = _add_argument(schema, "body", part, declared, required)
+    return ApiBody(media_type, _charset(media_type), argument, is_file, fields)
 
 
-def _output(document: Json, spec: Json) -> Json | None:
+def _preference(kind: str) -> tuple[bool, ...]:
+    is_form = essence(kind) in (FORM, MULTIPART)
+    return "*" in kind, not is_json(kind), not is_form, not kind.startswith("text/")
+
+
+def _sent_as(kind: str, part: Json) -> str | None:
+    """Return the media type to send for a declared one, or None if such a body cannot be built."""
+    plain, types = essence(kind), {name for it in branches(part) for name in types_of(it)}
+    if is_json(kind):
+        return "application/json" if "*" in plain else kind
+    if plain in (FORM, MULTIPART) or is_binary(part):
+        return kind
+    if plain in ("*/*", "application/*"):
+        return "text/plain" if plain == "*/*" and types == {"string"} else "application/json"
+    has_fields = types & {"object", "array"} or any("properties" in it for it in branches(part))
+    if has_fields or plain.startswith("multipart/"):
+        return None
+    return "text/plain" if plain == "text/*" else kind
+
+
+def _charset(media_type: str) -> str:
+    (header := Message())["Content-Type"] = media_type
+    charset = header.get_content_charset("utf-8")
+    "".encode(charset)  # raises if it is unknown
+    return charset
+
+
+def _fields(media_type: str, part: Json, encodings: Json | None) -> dict[str, ApiField]:
+    """Return how a form's fields are sent, and change the schema of each file to take a path."""
+    files = set()
+    for name, described in (
+        it for branch in branches(part) for it in properties_of(branch).items()
+    ):
+        items = [item for it in branches(described) for item in branches(it.get("items"))]
+        for binary in filter(is_binary, [*branches(described), *items]):
+            _take_path(binary)
+            files.add(name)
+    if files and essence(media_type) == FORM:
+        raise _Unsupported("Its form has a file, but is not multipart.")
+    fields = {}
+    for name in {*files, *(encodings or ())}:
+        encoding = (encodings or {}).get(name, {})
+        if any(header.get("required") for header in encoding.get("headers", {}).values()):
+            raise _Unsupported(f"Its field {name} needs headers of its own.")
+        styled = encoding.keys() & {"style", "explode", "allowReserved"}
+        style = _style(encoding, "query") if styled else None
+        fields[name] = ApiField(name in files, style, encoding.get("contentType"))
+    return fields
+
+
+def _take_path(binary: Json) -> None:
+    description = f"The full path of the file to send. {binary.get('description', '')}".strip()
+    binary.clear()
+    binary.update(type="string", format="read-path", description=description)
+
+
+def _successes(document: Json, spec: Json) -> list[Json]:
+    found = []
+    with suppress(*_MALFORMED):
+        for code, response in spec["responses"].items():
+            if str(code).startswith("2"):
+                found.append(resolve(document, response))
+    return found
+
+
+def _output(document: Json, responses: list[Json]) -> Json | None:
     with suppress(*_MALFORMED, StopIteration):
-        success = next(it for code, it in spec["responses"].items() if str(code).startswith("2"))
-        content = _resolve(document, success)["content"]
-        part = _SchemaInliner(document).inline(
+        content = responses[0]["content"]
+        part = SchemaInliner(document).inline(
             next(content[k]["schema"] for k in content if is_json(k))
         )
         if part.get("type") == "object":
@@ -196,71 +334,3 @@ def _add_argument(schema: Json, wanted: str, part: Json, declared: Json, require
 
 def _unique_name(name: str, taken: Collection[str]) -> str:
     return next(it for n in count(1) if (it := name if n == 1 else f"{name}_{n}") not in taken)
-
-
-def is_json(media_type: str) -> bool:
-    return media_type.partition(";")[0].endswith(("/json", "+json"))
-
-
-def _resolve(document: Json, part: Any) -> Json:
-    """Return a parameter, body, response or path item, following any references."""
-    for _ in range(_MAX_REFERENCE_DEPTH):
-        if not isinstance(part, dict):
-            break
-        if "$ref" not in part:
-            return part
-        part = resolve_reference(document, part["$ref"])
-    raise ValueError("a reference leads outside the document, or nowhere")
-
-
-class _SchemaInliner:
-    """Inlines the references in one schema. A part that is recursive or too large is left open."""
-
-    def __init__(self, document: Json) -> None:
-        self._document = document
-        self._parts_left = _MAX_SUBSCHEMAS
-
-    def inline(self, schema: Any, trail: tuple[str, ...] = ()) -> Any:
-        if not isinstance(schema, dict):
-            return schema
-        self._parts_left -= 1
-        plain = {
-            keyword: self._within(keyword, value, trail)
-            for keyword, value in schema.items()
-            if keyword not in (*_DROPPED, "$ref") and not str(keyword).startswith("x-")
-        }
-        if "$ref" in schema:
-            plain = self._target(schema["$ref"], trail) | plain
-        return _upgrade_keywords(schema, plain)
-
-    def _target(self, reference: str, trail: tuple[str, ...]) -> Json:
-        if not isinstance(target := resolve_reference(self._document, reference), dict):
-            raise ValueError("a reference leads outside the document, or nowhere")
-        if reference in trail or len(trail) >= _MAX_REFERENCE_DEPTH or self._parts_left <= 0:
-            return {"type": target["type"]} if target.get("type") in ("object", "array") else {}
-        return dict(self.inline(target, (*trail, reference)))
-
-    def _within(self, keyword: str, value: Any, trail: tuple[str, ...]) -> Any:
-        if keyword in _SCHEMA_LIST_KEYWORDS:
-            return [self.inline(branch, trail) for branch in value]
-        if keyword in _SCHEMA_MAP_KEYWORDS:
-            return {str(name): self.inline(part, trail) for name, part in value.items()}
-        return self.inline(value, trail) if keyword in _SCHEMA_KEYWORDS else value
-
-
-def _upgrade_keywords(written: Json, plain: Json) -> Json:
-    """Convert OpenAPI 3.0's keywords for null, exclusive bounds and examples to JSON Schema."""
-    if written.get("nullable") and isinstance(plain.get("type"), str):
-        plain["type"] = [plain["type"], "null"]
-    if "example" in written:
-        plain.setdefault("examples", [written["example"]])
-    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(plain.get(flag), bool) and plain.pop(flag) and bound in plain:
-            plain[flag] = plain.pop(bound)
-    if isinstance(plain.get("required"), list):
-        fields = plain.get("properties", {}).items()
-        read_only = {
-            name for name, part in fields if isinstance(part, dict) and part.get("readOnly")
-        }
-        plain["required"] = [name for name in plain["required"] if name not in read_only]
-    return plain
