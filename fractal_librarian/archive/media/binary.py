@@ -70,6 +70,20 @@ class ByteRange:
 
 def boxes(parent: ByteRange) -> Iterator[tuple[bytes, ByteRange]]:
     """Yield each box's type and unread body, stopping at the first malformed box."""
+    for kind, offset, size in _box_headers(parent):
+        body = parent.part(offset, size)
+        # MP4 puts a version before a meta box's children, and QuickTime does not.
+        versioned = kind == b"meta" and body.read(0, 4) == bytes(4)
+        yield kind, body.part(4) if versioned else body
+
+
+def cut_box(parent: ByteRange) -> bytes | None:
+    """Return the type of the box that is longer than the rest of its parent, if there is one."""
+    cut = (kind for kind, offset, size in _box_headers(parent) if offset + size > parent.size)
+    return next(cut, None)
+
+
+def _box_headers(parent: ByteRange) -> Iterator[tuple[bytes, int, int]]:
     offset = 0
     while len(head := parent.read(offset, 16)) >= 8:
         size, kind, header = int.from_bytes(head[:4]), head[4:8], 8
@@ -79,10 +93,7 @@ def boxes(parent: ByteRange) -> Iterator[tuple[bytes, ByteRange]]:
             size = parent.size - offset
         if size < header:
             return
-        body = parent.part(offset + header, size - header)
-        # MP4 puts a version before a meta box's children, and QuickTime does not.
-        versioned = kind == b"meta" and body.read(0, 4) == bytes(4)
-        yield kind, body.part(4) if versioned else body
+        yield kind, offset + header, size - header
         offset += size
 
 

@@ -31,6 +31,7 @@ _IPTC_DATA_SET = re.compile(
 
 EXIF_DIRECTORY = 0x8769
 _GPS_DIRECTORY = 0x8825
+_MAKE, _MODEL = 0x010F, 0x0110
 _XMP = 0x02BC
 _IPTC = 0x83BB
 _DATES = {
@@ -42,7 +43,7 @@ _DATES = {
     0x9012: "EXIF:OffsetTimeDigitized",
 }
 _GPS_DATES = {0x001D: "EXIF:GPSDateStamp"}
-_MAIN_TAGS = frozenset({*_DATES, EXIF_DIRECTORY, _GPS_DIRECTORY, _XMP, _IPTC})
+_MAIN_TAGS = frozenset({*_DATES, EXIF_DIRECTORY, _GPS_DIRECTORY, _MAKE, _MODEL, _XMP, _IPTC})
 
 
 class TiffDirectory:
@@ -116,6 +117,8 @@ def read_exif(block: ByteRange, found: RawTags) -> None:
     if offset := main.number(EXIF_DIRECTORY):
         _add_dates(TiffDirectory(tiff, offset, _DATES), _DATES, found)
     _add_dates(main, _DATES, found)
+    if _MAKE in main.entries:
+        found.add_device(main.value(_MAKE).read(0, 64), main.value(_MODEL).read(0, 64))
     if offset := main.number(_GPS_DIRECTORY):
         _add_dates(TiffDirectory(tiff, offset, _GPS_DATES), _GPS_DATES, found)
     if _XMP in main.entries:

@@ -1,4 +1,4 @@
-"""Read JPEG, PNG, HEIF, AVIF, WebP, GIF and BMP files.
+"""Read JPEG, PNG, HEIF, AVIF, JPEG XL, WebP, GIF and BMP files, and any other that Pillow knows.
 
 The common formats are parsed here, without decoding any pixels:
 
@@ -10,13 +10,14 @@ Pillow reads the other formats.
 """
 
 import io
+import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from fractal_librarian.archive.media.binary import MAX_READ, ByteRange, boxes, find_box
+from fractal_librarian.archive.media.binary import MAX_READ, ByteRange, boxes, cut_box, find_box
 from fractal_librarian.archive.media.exif import TiffDirectory, TiffHeader, read_exif, read_iptc
 from fractal_librarian.archive.media.tags import DamagedMedia, RawTags
 from fractal_librarian.archive.media.third_party import pillow_stream
@@ -46,6 +47,11 @@ _IN_FILE, _IN_TABLE = 0, 1
 _MAX_EXTENTS = 256
 
 _GIF_XMP = b"\x21\xff\x0bXMP DataXMP"
+
+_JXL_PICTURE = (b"jxlc", b"jxlp")
+_TIFF_START = re.compile(rb"II\*\0\x08\0\0\0|MM\0\*\0\0\0\x08")
+# Pillow also opens icons, drawings and scientific data.
+_NOT_PHOTOS = frozenset(("BUFR", "CUR", "DIB", "EPS", "GBR", "GRIB", "HDF5", "ICNS", "ICO", "WMF"))
 
 
 def read_jpeg(file: ByteRange, found: RawTags) -> None:
@@ -108,8 +114,13 @@ def _is_multi_frame(index: TiffHeader) -> bool:
 
 def _has_end(scan: ByteRange) -> bool:
     """Look for the end marker. It is usually last, but phones append videos after it."""
-    if _END in scan.read(max(0, scan.size - 64)):
+    tail = scan.read(max(0, scan.size - 64))
+    if _END in tail:
         return True
+    if tail.endswith(b"SEFT"):  # Samsung's panoramas have no marker before their trailer.
+        index = scan.size - 8 - int.from_bytes(tail[-8:-4], "little")
+        if scan.read(index, 4) == b"SEFH":
+            return True
     return any(_END in scan.read(at, _BLOCK + 1) for at in range(0, scan.size, _BLOCK))
 
 
@@ -229,6 +240,56 @@ def _locations(box: ByteRange) -> Iterator[tuple[int, int, list[tuple[int, int]]
             take(index_width if version else 0)
             extents.append((base + take(offset_width), take(size_width)))
         yield item, method, extents
+
+
+def read_jpeg_xl(file: ByteRange, found: RawTags) -> None:
+    """Read the metadata boxes, which are usually compressed. A bare codestream has none."""
+    import brotli  # type: ignore[import-untyped]
+
+    if file.read(0, 1) == b"\xff":
+        return
+    has_picture = False
+    for kind, body in boxes(file):
+        has_picture |= kind in _JXL_PICTURE
+        if kind == b"brob":
+            with suppress(brotli.error):
+                data = brotli.Decompressor().process(body.read(4), output_buffer_limit=MAX_READ)
+                kind, body = body.read(0, 4), ByteRange.of(data)
+        if kind == b"Exif":
+            _read_exif_item(body, found)
+        elif kind == b"xml ":
+            read_xmp(body, found)
+    if not has_picture or cut_box(file) in _JXL_PICTURE:
+        raise DamagedMedia("its picture is cut short")
+
+
+def read_unknown(file: ByteRange, found: RawTags) -> None:
+    """Name the format if Pillow knows it as a picture, or if it is a dated variant of TIFF."""
+    from PIL import Image
+
+    Image.init()
+    head = file.read(0, 16)
+    for name, (factory, accepts) in Image.OPEN.items():
+        # Image.open would also try the formats that have no signature, and refuse a panorama.
+        with suppress(DamagedMedia, IndexError, struct.error):
+            if name not in _NOT_PHOTOS and accepts and accepts(head) is True:
+                with pillow_stream(file) as stream:
+                    found.add_size(*factory(stream, "").size)
+                found.format = name
+                read_embedded_metadata(file, found)
+                return
+    read_exif(file, found)
+    if found.dates:
+        found.format = "TIFF"
+
+
+def read_embedded_metadata(file: ByteRange, found: RawTags) -> None:
+    """Search the start of a picture for an EXIF block and an XMP packet."""
+    head = file.read(0, 1 << 20)
+    if tiff := _TIFF_START.search(head):
+        read_exif(file.part(tiff.start()), found)
+    if (packet := head.find(b"<x:xmpmeta")) >= 0:
+        read_xmp(file.part(packet), found)
 
 
 def read_with_pillow(file: ByteRange, found: RawTags) -> None:

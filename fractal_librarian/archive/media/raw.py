@@ -1,6 +1,8 @@
 """Read TIFF and camera RAW files. Most RAW formats are based on TIFF."""
 
+import struct
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from fractal_librarian.archive.media.binary import ByteRange, boxes, find_box
 from fractal_librarian.archive.media.exif import (
@@ -11,7 +13,7 @@ from fractal_librarian.archive.media.exif import (
 )
 from fractal_librarian.archive.media.pictures import read_jpeg
 from fractal_librarian.archive.media.tags import DamagedMedia, RawTags
-from fractal_librarian.archive.media.videos import read_movie
+from fractal_librarian.archive.media.videos import read_movie_tags
 
 _SUBFILE_TYPE, _WIDTH, _HEIGHT, _PHOTOMETRIC, _MAKE = 0x00FE, 0x0100, 0x0101, 0x0106, 0x010F
 _SUBDIRECTORIES, _EXIF_WIDTH, _EXIF_HEIGHT, _DNG_VERSION = 0x014A, 0xA002, 0xA003, 0xC612
@@ -21,6 +23,9 @@ _SENSOR_MOSAIC = 32803
 _MAKES = {b"NIKON": "NEF", b"SONY": "ARW", b"PENTAX": "PEF", b"RICOH": "PEF", b"SAMSUNG": "SRW"}
 _CANON_UUID = bytes.fromhex("85c0b687820f11e08111f4ce462b6a48")
 _RAF_CROPPED_SIZE = 0x0111
+_CRW_DEVICE, _CRW_TIME, _CRW_SIZE = 0x080A, 0x180E, 0x1810
+_CRW_HEAPS = (0x28, 0x30)
+_MAX_CRW_DEPTH, _MAX_CRW_RECORDS = 3, 64
 
 
 def read_tiff(file: ByteRange, found: RawTags) -> None:
@@ -69,8 +74,33 @@ def read_cr3(file: ByteRange, found: RawTags) -> None:
             read_tiff(find_box(body.part(16), b"CMT1"), found)
             read_exif(find_box(body.part(16), b"CMT2"), found)
     size = found.width, found.height
-    read_movie(file, found)
+    read_movie_tags(file, found)
     found.width, found.height = size  # The tracks include the sensor's masked border.
+
+
+def read_crw(file: ByteRange, found: RawTags) -> None:
+    """Read Canon's old RAW: nested heaps, each of which ends with the offset of its records."""
+    _read_heap(file.part(int.from_bytes(file.read(2, 4), "little")), found, depth=1)
+    if not (found.dates or found.width):
+        raise DamagedMedia
+
+
+def _read_heap(heap: ByteRange, found: RawTags, depth: int) -> None:
+    table = heap.part(int.from_bytes(heap.read(heap.size - 4, 4), "little"))
+    count = min(int.from_bytes(table.read(0, 2), "little"), _MAX_CRW_RECORDS)
+    records = table.read(2, 10 * count)
+    for tag, size, offset in struct.iter_unpack("<HII", records[: len(records) // 10 * 10]):
+        body = heap.part(offset, size)
+        if tag >> 8 in _CRW_HEAPS and depth < _MAX_CRW_DEPTH:
+            _read_heap(body, found, depth + 1)
+        elif tag == _CRW_TIME:  # Counted like a Unix time, but on the camera's local clock.
+            when = datetime.fromtimestamp(int.from_bytes(body.read(0, 4), "little"), UTC)
+            found.add_date("CanonRaw:DateTimeOriginal", f"{when:%Y:%m:%d %H:%M:%S}")
+        elif tag == _CRW_SIZE and body.size >= 8:
+            found.add_size(*struct.unpack("<II", body.read(0, 8)))
+        elif tag == _CRW_DEVICE:
+            make, _, model = body.read(0, 128).partition(b"\0")
+            found.add_device(make, model)
 
 
 def _main_directory(tiff: TiffHeader) -> TiffDirectory:

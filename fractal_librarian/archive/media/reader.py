@@ -3,6 +3,8 @@
 To add a format, add its signature and its reader to `FORMATS`.
 """
 
+import codecs
+import json
 import os
 import re
 from collections.abc import Callable
@@ -14,12 +16,14 @@ from fractal_librarian.archive.isolation import map_isolated
 from fractal_librarian.archive.media import pictures, raw, sidecars, videos, xmp
 from fractal_librarian.archive.media.binary import ByteRange, LimitedStream, NeedsIsolation
 from fractal_librarian.archive.media.dates import choose_date
-from fractal_librarian.archive.media.sidecars import TAKEOUT, choose_takeout_date
 from fractal_librarian.archive.media.tags import DamagedMedia, ParsedMedia, RawTags
 
+READER_VERSION = 1
+"""Raise this when a reader improves, so that files which were read earlier are read again."""
 HEAD_BYTES = 1024
 READ_FAILED = ParsedMedia(damage="Reading its metadata crashed or took too long")
 
+_MAX_LIST_NOTES = 20
 _PURE_PYTHON_READERS = (pictures.read_jpeg, pictures.read_png, videos.read_movie)
 
 
@@ -39,6 +43,7 @@ FORMATS = (
     MediaFormat("HEIC", rb"....ftyp(?:hei[cxms]|hev[cxms])", pictures.read_heif),
     MediaFormat("HEIF", rb"....ftyp(?:mif[12]|msf1)", pictures.read_heif),
     MediaFormat("AVIF", rb"....ftypavi[fs]", pictures.read_heif),
+    MediaFormat("JXL", rb"\0\0\0\x0cJXL \r\n\x87\n|\xff\x0a", pictures.read_jpeg_xl),
     MediaFormat("CR3", rb"....ftypcrx ", raw.read_cr3),
     MediaFormat("3GP", rb"....ftyp3g[pegrs]", videos.read_movie),
     MediaFormat("3G2", rb"....ftyp3g2", videos.read_movie),
@@ -47,6 +52,8 @@ FORMATS = (
     # QuickTime is older than the ftyp box.
     MediaFormat("MOV", rb"\0...(?:moov|wide|pnot|free|skip)|[^\t-~]...mdat", videos.read_movie),
     MediaFormat("CR2", rb"II\*\0....CR\x02", raw.read_tiff),
+    MediaFormat("CRW", rb"II....HEAPCCDR", raw.read_crw),
+    MediaFormat("MRW", rb"\0MRM", pictures.read_embedded_metadata),
     MediaFormat("ORF", rb"IIR[OS]\x08\0|MMOR\0\0", raw.read_tiff),
     MediaFormat("RW2", rb"IIU\0", raw.read_rw2),
     MediaFormat("RAF", rb"FUJIFILMCCD-RAW ", raw.read_raf),
@@ -62,9 +69,10 @@ FORMATS = (
     # A transport stream has no header. Each packet starts with G, and the first one is a table.
     MediaFormat("M2TS", rb"G[@-_].[\x10-\x1f]\0.{183}(?:G.{187}){3}", videos.read_with_mediainfo),
     MediaFormat("M2TS", rb"(?=.*\0)(?:....G.{187}){5}", videos.read_with_mediainfo),
-    MediaFormat("XMP", rb"(?:\xef\xbb\xbf)?\s*(?:<\?[^>]*>\s*)*<x:x[ma]pmeta", xmp.read_xmp),
     MediaFormat(
-        "XMP", rb"(?:\xff\xfe|\xfe\xff\0)<\0(?:\?\0x\0p\0a\0c\0k|x\0:\0x\0m\0p)", xmp.read_xmp
+        "XMP",
+        rb"\s*(?:<[?!][^>]*>\s*)*<(?:\w+:x[ma]pmeta|rdf:RDF.*ns\.adobe\.com/|\?xpacket)",
+        xmp.read_xmp,
     ),
     MediaFormat(
         "AAE", rb"\s*<.*<key>adjustment(?:BaseVersion|Data|Format)", sidecars.read_adjustments
@@ -72,18 +80,31 @@ FORMATS = (
     # After a long description the date is beyond HEAD_BYTES, so the title is matched too.
     MediaFormat(
         sidecars.TAKEOUT,
-        rb'(?:\xef\xbb\xbf)?\s*\{(?:.*"photoTakenTime"\s*:'
-        rb'|\s*"title": "[^"]*\.\w{2,4}",\s*"description": "[^\n]{400})',
+        rb'\s*\{(?:.*"photoTakenTime"\s*:'
+        rb'|\s*"title": ?"[^"]*\.\w{2,4}",\s*"description": ?"[^\n]{100})',
         sidecars.read_takeout,
+    ),
+    MediaFormat(
+        sidecars.ICLOUD,
+        rb"(?i:(?=[^\0]*imgName)[^\0]*originalCreationDate)",
+        sidecars.read_photo_details,
     ),
 )
 _SIGNATURES = re.compile(b"|".join(b"(%b)" % each.signature for each in FORMATS), re.DOTALL)
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_UNKNOWN = MediaFormat("", b"", pictures.read_unknown)
 
 
 def detect_format(head: bytes) -> MediaFormat | None:
-    """Return the format of a file from its first `HEAD_BYTES`, or None if it is not media."""
-    match = _SIGNATURES.match(head)
-    return FORMATS[match.lastindex - 1] if match and match.lastindex else None
+    """Return the format of a file from its first `HEAD_BYTES`, or None if it is not media.
+
+    A binary file with no known signature gets a format with no name, whose reader asks Pillow.
+    """
+    if head.startswith(_BYTE_ORDER_MARKS):
+        head = head.decode(json.detect_encoding(head), "replace").encode()
+    if (match := _SIGNATURES.match(head)) and match.lastindex:
+        return FORMATS[match.lastindex - 1]
+    return None if head.isascii() and b"\0" not in head else _UNKNOWN
 
 
 def read_media(stream: BinaryIO, zone: tzinfo | None) -> ParsedMedia:
@@ -101,10 +122,38 @@ def read_media(stream: BinaryIO, zone: tzinfo | None) -> ParsedMedia:
         kind.read(file, found)
     except DamagedMedia as error:
         damage = str(error)
-    choose = choose_takeout_date if kind.name == TAKEOUT else choose_date
-    taken, conflicts = choose(found.dates, zone, datetime.now())
-    dates = tuple(found.dates)
-    return ParsedMedia(found.format, found.width, found.height, dates, taken, conflicts, damage)
+    if not found.format:
+        return ParsedMedia()
+    now = datetime.now()
+    taken, conflicts = choose_date(found.dates, zone, now)
+    listed, unusable = _listed_dates(found, zone, now)
+    return ParsedMedia(
+        format=found.format,
+        width=found.width,
+        height=found.height,
+        dates=tuple(found.dates),
+        taken=taken,
+        conflicts=conflicts + unusable,
+        damage=damage,
+        device=found.device,
+        listed=listed,
+    )
+
+
+def _listed_dates(
+    found: RawTags, zone: tzinfo | None, now: datetime
+) -> tuple[tuple[tuple[str, datetime], ...], tuple[str, ...]]:
+    """Return the usable dates that a file gives for other files, and notes on the first others."""
+    listed, notes = [], []
+    for name, date in found.listed:
+        if taken := choose_date([date], zone, now)[0]:
+            listed.append((name, taken.when))
+        elif date.raw:
+            notes.append(
+                f"The date of {name[:255]!r}, {date.raw!r}, is implausible or ambiguous. "
+                "Write it like 2019-03-09 15:21"
+            )
+    return tuple(listed), tuple(notes[:_MAX_LIST_NOTES])
 
 
 def read_in_process(stream: BinaryIO, zone: tzinfo | None) -> ParsedMedia:

@@ -19,6 +19,8 @@ class DateSource(StrEnum):
     SIDECAR = "sidecar"
     EDIT = "edit"
     FILENAME = "filename"
+    FOLDER = "folder"
+    UNCONFIRMED = "unconfirmed"
     FILESYSTEM = "filesystem"
 
     @property
@@ -37,11 +39,15 @@ class EmbeddedDate:
 
 @dataclass(frozen=True, slots=True)
 class BestDate:
-    """A file's best date, in local time. It has a time zone only if the UTC offset is known."""
+    """A file's best date, in local time. It has a time zone only if the UTC offset is known.
+
+    `zone_assumed` means that the file gave the time in UTC, and did not say where it was taken.
+    """
 
     when: datetime
     source: DateSource
     tag: str
+    zone_assumed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +56,7 @@ class ParsedMedia:
 
     `conflicts` describes each date that is implausible or disagrees with `taken`.
     `damage` says why the file cannot be read as its format.
+    `device` is the camera's make and model. `listed` has the dates that it gives for other files.
     """
 
     format: str | None = None
@@ -59,6 +66,8 @@ class ParsedMedia:
     taken: BestDate | None = None
     conflicts: tuple[str, ...] = ()
     damage: str | None = None
+    device: str | None = None
+    listed: tuple[tuple[str, datetime], ...] = ()
 
 
 class DamagedMedia(Exception):
@@ -76,13 +85,25 @@ class RawTags:
     width: int | None = None
     height: int | None = None
     dates: list[EmbeddedDate] = field(default_factory=list)
+    make: str = ""
+    model: str = ""
+    listed: list[tuple[str, EmbeddedDate]] = field(default_factory=list)
+
+    @property
+    def device(self) -> str | None:
+        """The make's first word and the model, since one camera may spell its make in two ways."""
+        return " ".join([*self.make.split()[:1], *self.model.split()]) if self.make else None
 
     def add_date(self, tag: str, raw: str | bytes) -> None:
         """Add a date tag, truncated at its first NUL. Duplicates are ignored."""
-        text = raw if isinstance(raw, str) else raw.decode("utf-8", "replace")
-        date = EmbeddedDate(tag, text[:_MAX_DATE_LENGTH].partition("\0")[0])
+        date = EmbeddedDate(tag, _text(raw))
         if len(self.dates) < _MAX_DATES and date not in self.dates:
             self.dates.append(date)
+
+    def add_device(self, make: bytes = b"", model: bytes = b"") -> None:
+        """Add the camera's make or model. The first of each is kept."""
+        self.make = self.make or _text(make).strip()
+        self.model = self.model or _text(model).strip()
 
     def add_size(self, width: int | None, height: int | None) -> None:
         """Add a picture size. The largest is kept, because the others are previews."""
@@ -90,3 +111,8 @@ class RawTags:
             return
         if width * height > (self.width or 0) * (self.height or 0):
             self.width, self.height = width, height
+
+
+def _text(raw: str | bytes) -> str:
+    text = raw if isinstance(raw, str) else raw.decode("utf-8", "replace")
+    return text[:_MAX_DATE_LENGTH].partition("\0")[0]
