@@ -7,7 +7,6 @@ a check reads them back.
 
 import errno
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -23,17 +22,16 @@ from fractal_librarian.archive.folders import (
     walk,
 )
 from fractal_librarian.archive.index import ArchiveIndex
-from fractal_librarian.archive.records import AUDIT, BROWSER_FILES, SYSTEM_FOLDERS, UNSUPPORTED
+from fractal_librarian.archive.records import (
+    AUDIT,
+    BROWSER_FILES,
+    SYSTEM_FOLDERS,
+    TEMPORARY_FOLDERS,
+    UNSUPPORTED,
+)
 from fractal_librarian.archive.supervisor import PhaseCounter
 
 HARD_LINK = "It is a hard link to the original, which is not a copy"
-
-# Recycle bins, snapshots and caches are emptied without asking, so nothing in them is stored.
-_TEMPORARY = re.compile(
-    r"\.Trash(es|-\d+)?|\$RECYCLE\.BIN|RECYCLER|[#@.]recycle|@Recently-Snapshot|[#.]snapshots?"
-    r"|\.zfs|\.stversions|@eaDir|\.@__thumb|\.thumbnails|\.dtrash|\.cache|\.dropbox\.cache",
-    re.IGNORECASE,
-)
 
 
 @dataclass
@@ -63,7 +61,7 @@ def list_destination(index: ArchiveIndex) -> DestinationListing:
         name = path.rpartition("/")[2]
         if path.casefold() == AUDIT or destination.fenced(path):
             return False
-        temporary = name in SYSTEM_FOLDERS or _TEMPORARY.fullmatch(name)
+        temporary = name in SYSTEM_FOLDERS or TEMPORARY_FOLDERS.fullmatch(name)
         # Under `_unsupported`, such a folder was copied from a source.
         if temporary and not path.startswith(f"{UNSUPPORTED}/"):
             listing.ignored.append(path)

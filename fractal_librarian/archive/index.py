@@ -20,6 +20,7 @@ from itertools import islice
 from os import fsdecode, fsencode
 from typing import IO, Any
 
+import msgspec
 from blake3 import blake3
 from msgspec.structs import replace
 
@@ -31,8 +32,10 @@ from fractal_librarian.archive.media import DateSource
 from fractal_librarian.archive.records import (
     BROWSER_FILES,
     NEVER_READ,
+    NO_HINTS,
     CopyRecord,
     DateClass,
+    DateHints,
     FoundFile,
     Observation,
     encode,
@@ -49,7 +52,7 @@ _SCHEMA = """
 -- The latest observation of each path of each run, and the contents that a path had before.
 CREATE TABLE files (
     id INTEGER PRIMARY KEY, run, folder, path, class, size, hash, format, width, height, taken,
-    date_source, date_tag, conflicts, mtime, mtime_ns, reason, gone, stamp,
+    date_source, date_tag, conflicts, mtime, mtime_ns, reason, gone, stamp, reader, hints,
     UNIQUE (run, folder, path)
 );
 CREATE TABLE former (run, path, hash, PRIMARY KEY (run, path, hash)) WITHOUT ROWID;
@@ -68,12 +71,12 @@ CREATE INDEX stored_by_hash ON stored (hash, found);
 -- come from a file's name or from a companion.
 CREATE TABLE places (file INTEGER PRIMARY KEY, destination, placement, first_path, first_run);
 CREATE TABLE redated (
-    file INTEGER PRIMARY KEY, class, taken, date_source, date_tag, conflicts, date_file
+    file INTEGER PRIMARY KEY, class, taken, date_source, date_tag, conflicts, date_file, reason
 );
 
 CREATE TRIGGER file_changed AFTER UPDATE ON files
-WHEN (old.hash, old.class, old.taken, old.reason, old.gone)
-    IS NOT (new.hash, new.class, new.taken, new.reason, new.gone)
+WHEN (old.hash, old.class, old.taken, old.reason, old.gone, old.reader)
+    IS NOT (new.hash, new.class, new.taken, new.reason, new.gone, new.reader)
 BEGIN
     INSERT INTO former SELECT old.run, old.path, old.hash
         WHERE old.hash NOT NULL AND old.hash IS NOT new.hash ON CONFLICT DO NOTHING;
@@ -82,12 +85,13 @@ END;
 """
 COLUMNS = (
     "files.path, files.class, size, files.hash, format, width, height, files.taken, "
-    "files.date_source, files.date_tag, files.conflicts, mtime, mtime_ns, reason, gone, stamp"
+    "files.date_source, files.date_tag, files.conflicts, mtime, mtime_ns, files.reason, gone, "
+    "stamp, reader, hints"
 )
 """The columns of `files` that `observation_of` takes."""
 _NAMES = COLUMNS.replace("files.", "")
 _OBSERVE = f"""
-INSERT INTO files (run, folder, {_NAMES}) VALUES ({", ".join("?" * 18)})
+INSERT INTO files (run, folder, {_NAMES}) VALUES ({", ".join("?" * 20)})
 ON CONFLICT DO UPDATE SET ({_NAMES}) = (excluded.{_NAMES.replace(", ", ", excluded.")})
 """
 _UNSTORED = """
@@ -334,7 +338,8 @@ def logs_digest(archive: Archive) -> str:
 
 def observation_of(row: Sequence[Any]) -> Observation:
     """Build an observation from the values of `COLUMNS`."""
-    return Observation(**described_by(row), stamp=row[15])
+    hints = msgspec.json.decode(row[17], type=DateHints) if row[17] else NO_HINTS
+    return Observation(**described_by(row), stamp=row[15], reader=row[16], hints=hints)
 
 
 def described_by(row: Sequence[Any]) -> dict[str, Any]:
@@ -366,7 +371,8 @@ def _row_of(run: str, seen: Observation) -> tuple[object, ...]:
         *(_plausible(seen.width), _plausible(seen.height), seen.taken),
         *(seen.date_source and str(seen.date_source), seen.date_tag, "\0".join(seen.conflicts)),
         *(seen.mtime, None if seen.mtime_ns is None else str(seen.mtime_ns)),
-        *(seen.reason, int(seen.gone), seen.stamp),
+        *(seen.reason, int(seen.gone), seen.stamp, min(max(seen.reader, 0), 1 << 31)),
+        None if seen.hints == NO_HINTS else msgspec.json.encode(seen.hints),
     )
 
 

@@ -34,11 +34,20 @@ SYSTEM_FOLDERS = frozenset(
     )
 )
 """A scan of a source records these folders as excluded, and does not enter them."""
+TEMPORARY_FOLDERS = re.compile(
+    r"\.Trash(es|-\d+)?|\$RECYCLE\.BIN|RECYCLER|[#@.]recycle|@Recently-Snapshot|[#.]snapshots?"
+    r"|\.zfs|\.stversions|@eaDir|\.@__thumb|\.thumbnails|\.dtrash|\.cache|\.dropbox\.cache",
+    re.IGNORECASE,
+)
+"""Recycle bins, snapshots and caches are emptied without asking, so nothing in them is a copy."""
 BROWSER_FILES = frozenset((".DS_Store", "Thumbs.db", "desktop.ini"))
 """File browsers rewrite these in any folder that they show, so an old version is never lost."""
 
 NEVER_READ = "It left the source before it could be read"
 """The `reason` of the observation that records such a loss."""
+
+WITH_NAME = " and name"
+"""Ends the `date_tag` of a UTC time whose local day was taken from the file's name."""
 
 _NOT_NAMES = frozenset(("", ".", ".."))
 _HASH = re.compile("[0-9a-f]{64}")
@@ -68,6 +77,13 @@ class SkipReason(StrEnum):
     EXCLUDED = "excluded"
     FENCED = "fenced"
     WAIVED = "waived"
+
+
+class SetApart(StrEnum):
+    """The `reason` of a sound file that is stored apart from the photos because of its path."""
+
+    PREVIEW = "It is a thumbnail or a preview"
+    DELETED = "It is in a recycle bin, a snapshot or a cache"
 
 
 class OperatorAction(StrEnum):
@@ -145,13 +161,31 @@ class FileDescription(AuditLine, frozen=True, kw_only=True):
             raise ValueError("its class and its hash disagree")
 
 
+class DateHints(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """What the plan needs to know of a file's date, besides the date itself.
+
+    `device` is the camera. `zone_assumed` means that a UTC time was converted to the run's zone.
+    `listed` has the names and dates that the file gives for others in its folder.
+    """
+
+    device: str | None = None
+    zone_assumed: bool = False
+    listed: tuple[tuple[str, str], ...] = ()
+
+
+NO_HINTS = DateHints()
+
+
 class Observation(FileDescription, frozen=True, kw_only=True):
     """observations.jsonl: a file as it was read. A path's latest line describes it now.
 
-    While the file's `stamp` stays the same, classify does not read it again.
+    While the file's `stamp` stays the same, classify does not read it again, unless the
+    media readers have improved since version `reader`.
     """
 
     stamp: str | None = None
+    reader: int = 0
+    hints: DateHints = NO_HINTS
 
 
 class ManifestRecord(FileDescription, frozen=True, kw_only=True):

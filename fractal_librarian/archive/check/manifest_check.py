@@ -8,15 +8,18 @@ from fractal_librarian.archive.index import COLUMNS, ArchiveIndex, observation_o
 from fractal_librarian.archive.media import DateSource
 from fractal_librarian.archive.problems import ArchiveProblems, ProblemFix, ProblemKind
 from fractal_librarian.archive.records import (
+    WITH_NAME,
     DateClass,
     FileDescription,
     ManifestRecord,
     RunSummary,
+    SetApart,
     decode,
 )
 from fractal_librarian.archive.supervisor import PhaseCounter
 
 _BYTES = "bytes"
+_FROM_PATHS = (DateSource.FILENAME, DateSource.FOLDER, DateSource.UNCONFIRMED)
 _OBSERVED = f"SELECT {COLUMNS}, id FROM files WHERE (run, folder, path) = (?, ?, ?)"
 
 
@@ -116,9 +119,10 @@ class ManifestCheck:
 def _agrees(record: ManifestRecord, seen: FileDescription) -> bool:
     """Compare a record with its observation.
 
-    A date from a name or a companion is not in the log. The summary's hash protects those dates.
+    What a path or a companion says is not in the log. The summary's hash protects that.
     """
-    own_date = not record.date_file and record.date_source is not DateSource.FILENAME
-    fields = ("size", "blake3", "mtime_ns", "format", "reason", "gone")
-    dated = ("class_", "date_source", "taken") if own_date else ()
+    apart = record.reason in tuple(SetApart)
+    by_path = record.date_source in _FROM_PATHS or (record.date_tag or "").endswith(WITH_NAME)
+    fields = ("size", "blake3", "mtime_ns", "format", "gone", *(() if apart else ("reason",)))
+    dated = () if apart or by_path or record.date_file else ("class_", "date_source", "taken")
     return all(getattr(record, name) == getattr(seen, name) for name in (*fields, *dated))

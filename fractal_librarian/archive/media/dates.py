@@ -207,7 +207,7 @@ def _stated_zone(dates: Sequence[EmbeddedDate]) -> timezone | None:
 def _in_local_time(
     when: datetime, rule: DateRule, zone: tzinfo | None, stated: timezone | None
 ) -> BestDate:
-    """Convert a UTC time to `zone`, or to the file's `stated` zone if the day is different there."""
+    """Convert a UTC time to `zone`, or to the file's `stated` zone if the day differs there."""
     if not (when.tzinfo is UTC or (rule.utc and when.tzinfo is None)):
         return BestDate(when, rule.source, rule.tag)
     local = when.replace(tzinfo=UTC).astimezone(zone)

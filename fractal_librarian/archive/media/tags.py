@@ -100,7 +100,7 @@ class RawTags:
         if len(self.dates) < _MAX_DATES and date not in self.dates:
             self.dates.append(date)
 
-    def add_device(self, make: bytes = b"", model: bytes = b"") -> None:
+    def add_device(self, make: str | bytes = "", model: str | bytes = "") -> None:
         """Add the camera's make or model. The first of each is kept."""
         self.make = self.make or _text(make).strip()
         self.model = self.model or _text(model).strip()

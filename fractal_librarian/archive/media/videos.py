@@ -200,17 +200,22 @@ def _read_user_data(data: ByteRange, found: RawTags) -> None:
         elif kind == b"\xa9day":
             length = int.from_bytes(body.read(0, 2))
             found.add_date(_ITEMS[kind], body.read(4, length) if length else _value(body))
-        elif kind in _STILLS and (exif := _EXIF.search(body.read(0, 1 << 17))):
-            read_exif(body.part(exif.start()), found)
         elif kind == b"\xa9mak":
             found.add_device(make=body.read(4, int.from_bytes(body.read(0, 2))))
-        elif kind == b"GPMF":
-            _read_zone_minutes(_GOPRO_ZONE, body, found)
-        elif kind == b"NCDT":
-            records = find_box(body, b"NCTG").read(0, 1 << 12)
-            for tag, record in _NIKON_TAGS.items():
-                if match := record.search(records):
-                    found.add_date(tag, match[1])
+        else:
+            _read_makers_box(kind, body, found)
+
+
+def _read_makers_box(kind: bytes, body: ByteRange, found: RawTags) -> None:
+    if kind in _STILLS and (exif := _EXIF.search(body.read(0, 1 << 17))):
+        read_exif(body.part(exif.start()), found)
+    elif kind == b"GPMF":
+        _read_zone_minutes(_GOPRO_ZONE, body, found)
+    elif kind == b"NCDT":
+        records = find_box(body, b"NCTG").read(0, 1 << 12)
+        for tag, record in _NIKON_TAGS.items():
+            if match := record.search(records):
+                found.add_date(tag, match[1])
 
 
 def _read_items(meta: ByteRange, found: RawTags) -> None:

@@ -18,6 +18,7 @@ _TAGS = {
     for schema, names in _SCHEMAS.items()
     for name in names
 }
+_MAKE, _MODEL = (f"http://ns.adobe.com/tiff/1.0/ {name}" for name in ("Make", "Model"))
 
 
 class _XmpHandler:
@@ -33,8 +34,7 @@ class _XmpHandler:
             self._depth += 1
         if self._depth == 2:
             for key, value in attributes.items():
-                if key in _TAGS:
-                    self._found.add_date(_TAGS[key], value)
+                self._add(key, value)
         elif self._depth == 3:
             self._text.clear()
 
@@ -42,9 +42,17 @@ class _XmpHandler:
         self._text.append(text)
 
     def end(self, name: str) -> None:
-        if self._depth == 3 and name in _TAGS:
-            self._found.add_date(_TAGS[name], "".join(self._text).strip())
+        if self._depth == 3:
+            self._add(name, "".join(self._text).strip())
         self._depth = max(0, self._depth - 1)
+
+    def _add(self, name: str, value: str) -> None:
+        if name in _TAGS:
+            self._found.add_date(_TAGS[name], value)
+        elif name == _MAKE:
+            self._found.add_device(make=value)
+        elif name == _MODEL:
+            self._found.add_device(model=value)
 
 
 def read_xmp(packet: ByteRange, found: RawTags) -> None:

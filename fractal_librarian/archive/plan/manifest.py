@@ -27,7 +27,8 @@ from fractal_librarian.base.text import valid_text
 _SAMPLES_PER_CLASS = 12
 _RECORDS = f"""
 SELECT {COLUMNS}, placement, destination, first_path, first_run, date_file,
-       redated.class, redated.taken, redated.date_source, redated.date_tag, redated.conflicts
+       redated.class, redated.taken, redated.date_source, redated.date_tag, redated.conflicts,
+       redated.reason
 FROM files JOIN places ON places.file = id LEFT JOIN redated ON redated.file = id
 WHERE run = ? AND (NOT gone OR destination NOT NULL) ORDER BY folder, path
 """
@@ -101,9 +102,9 @@ def restore_log_from_manifest(index: ArchiveIndex, run: audit.SourceRun) -> None
 
 def _records(index: ArchiveIndex, run: audit.SourceRun) -> Iterator[ManifestRecord]:
     for row in index.execute(_RECORDS, (run.name,)):
-        placement, destination, first_path, first_run, date_file, class_ = row[16:22]
+        placement, destination, first_path, first_run, date_file, class_ = row[18:24]
         if class_:
-            row = (row[0], class_, *row[2:7], *row[22:], *row[11:16])
+            row = (row[0], class_, *row[2:7], *row[24:28], *row[11:13], row[28], row[14])
         yield ManifestRecord(
             **described_by(row),
             placement=_PLACEMENTS.get(placement),

@@ -1,21 +1,24 @@
-"""File names: match sidecars to photos, choose names in the archive, and find dates in names.
+"""File names: match sidecars and edited copies to photos, and choose names in the archive.
 
 Names in the archive are valid on exFAT, SMB and macOS.
 """
 
 import re
-from collections.abc import Callable, Iterable
-from datetime import datetime
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from blake3 import blake3
 
 from fractal_librarian.archive.folders import folded
 from fractal_librarian.archive.records import (
     BROWSER_FILES,
+    TEMPORARY_FOLDERS,
     UNCERTAIN,
     UNDATED,
     UNSUPPORTED,
     DateClass,
+    SetApart,
 )
 
 _SIDECARS = (".xmp", ".aae", ".thm")
@@ -24,17 +27,35 @@ _MEDIA = re.compile(
     r"|sr[2wf]|orf|rw[2l]|raf|raw|pef|x3f|mp4?|m4v|mov|3g[p2]|avi|mkv|webm|m2?ts|wmv|mpe?g)\Z",
     re.IGNORECASE,
 )
-# Google Photos names an edited copy in the language of the account.
-_EDITED = re.compile(
-    r"-(?:edited|bearbeitet|modifi(?:\u00e9|e\u0301)|editado|ha editado|modificato|bewerkt"
-    r"|edytowane|redigerad|redigeret|redigert)(?=(?:\([0-9]+\))?\Z)",
-    re.IGNORECASE,
+# Apple's IMG_E0001 and IMG_O0001, and the labels in PXL_123.MP.jpg and PXL_123.RAW-01.COVER.jpg.
+_LABELS = re.compile(
+    r"(?<=IMG_)[EO](?=[0-9]{4})|\.MP(?=[-~(]|\Z)|(?<=[0-9]{4})\.[A-Z][-.A-Z0-9]*\Z", re.IGNORECASE
 )
+# A word that an editor or an exporter added, in any language. Takeout's counter comes after it.
+_ADDED_WORD = re.compile(
+    r"(?P<word>[-_][^-_/0-9()]+(?:-[0-9])?| \([^/0-9()]+\)|~[0-9])(?P<counter>\([0-9]+\))?\Z"
+)
+_USUAL_WORDS = ("edit", "edited", "effects", "hevc")
+_CAMERA_NAME = re.compile(r"(?:\A|/)(?:[A-Z_]{1,5}-?[0-9]{4,}|[0-9]{8})[0-9_]*(?:\([0-9]+\))?\Z")
 _COUNTER = re.compile(r"(.*?)(\([0-9]+\))?", re.DOTALL)
 _SUPPLEMENT = ".supplemental-metadata"
 _TAKEOUT_MAX_NAME = 46
 
-StartingWith = Callable[[str], Iterable[str]]
+# takeout-001/Takeout, Takeout 2, part3/Takeout and iCloud Photos Part 1 of 2
+_PART = re.compile(
+    r"(?:\A|(?<=/))(takeout[^/]*?|icloud[^/]*?|[^/]*?(?=[^/]*/takeout/))"
+    r"(?:[-_ (]*[0-9]{1,3}\)?(?: [a-z]{2,3} [0-9]+)?)(?:\.zip!?)?(?=/)",
+    re.IGNORECASE,
+)
+_PREVIEWS = re.compile(
+    r"(?:\A|/)(?:[^/]*\.lrdata|\.?thumb(?:nail)?s|THMBNL|iPod Photo Cache|(?:[^/]*\.(?:photos?|ap)"
+    r"library|iPhoto Library)/(?:resources/(?:derivatives|proxies|caches)|Thumbnails|Previews))/"
+    r"|\.lr[vf]\Z",
+    re.IGNORECASE,
+)
+_DELETED = re.compile(
+    r"(?:\A|/)(?:Recently Deleted/|Google Photos/(?:Trash|Bin)/|\.trashed-[0-9]+-)", re.IGNORECASE
+)
 
 # Of the usual 255 bytes, leave room for a collision's suffix.
 _MAX_NAME_BYTES = 230
@@ -43,19 +64,7 @@ _MAX_EXTENSION = 16
 _MAX_FOLDER_BYTES = 600
 _FORBIDDEN = re.compile('[\x00-\x1f\x7f"*/:<>?\\\\|\ud800-\udfff]|[. ]\\Z')
 _DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9]) *(\.|\Z)", re.IGNORECASE)
-_MONTH = re.compile(r"([0-9]{4})-([0-9]{2})")
-
-# IMG_20201117_071233, PXL_20201117_071233456, IMG-20201117-WA0003,
-# Screenshot_2020-11-17-07-12-33, Screen Shot 2020-11-17 at 7.12.33 PM
-_DATE = re.compile(
-    r"(?<![0-9])(?P<year>19[89][0-9]|20[0-9]{2})(?P<gap>[-_.]?)(?P<month>[01][0-9])(?P=gap)"
-    r"(?P<day>[0-3][0-9])"
-    r"(?:(?:[-_ T]|\s[^\W\d]{1,3}\s)?"
-    r"(?P<hour>[0-9]{2}|[0-9](?=[-.:]))(?P<tick>[-_.:]?)(?P<minute>[0-9]{2})(?P=tick)"
-    r"(?P<second>[0-9]{2})(?:[0-9]{3})?(?:\s?(?P<half>[AaPp])[Mm]\b)?)?(?![0-9])"
-)
-# Eight digits in a hash or a UUID are not a date.
-_RANDOM = re.compile(r"(?=[0-9]{0,64}[a-f])[0-9a-f]{16}|[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-", re.I)
+_MONTH = re.compile(r"([0-9]{4})(?:-([0-9]{2}))?")
 
 
 def is_sidecar(path: str, class_: str) -> bool:
@@ -69,20 +78,64 @@ def without_extension(path: str) -> str:
     return path[:dot] if dot > path.rfind("/") + 1 else path
 
 
-def stem(path: str) -> bytes:
-    """Return the folder and stem of a non-sidecar file. An edited copy has its original's stem."""
-    return _key(without_extension(path))
+def without_part(path: str) -> str:
+    """Return the path as it would be if all parts of its export were unpacked into one folder."""
+    return _PART.sub(r"\1", path)
 
 
-def sidecar_stem(subject: str) -> bytes:
-    """Return the `stem` of the files that a sidecar with this `subject` may belong to."""
-    return _key(_MEDIA.sub("", subject))
+def why_set_apart(path: str) -> str | None:
+    """Say why a file does not belong among the photos, if its path shows that."""
+    if _PREVIEWS.search(path):
+        return SetApart.PREVIEW.value
+    if _DELETED.search(path) or any(map(TEMPORARY_FOLDERS.fullmatch, path.split("/")[:-1])):
+        return SetApart.DELETED.value
+    return None
 
 
-def subject(sidecar: str, starting_with: StartingWith) -> str:
+def families(files: Sequence[tuple[str, str]]) -> list[list[tuple[int, str | None]]]:
+    """Group the files of one folder by stem, given each one's path and class.
+
+    Return each member's position in `files` and, for a sidecar, the path that it describes.
+    """
+    folders = {path.rpartition("/")[0] for path, _ in files}
+    whole = {folder: without_part(f"{folder}/")[: None if folder else 0] for folder in folders}
+    paths = [whole[folder] + name for folder, _, name in (p.rpartition("/") for p, _ in files)]
+    in_order = sorted(paths)
+    members: list[tuple[str, str | None]] = []
+    in_takeout = set()
+    for path, (_, class_) in zip(paths, files, strict=True):
+        subject = _subject(path, in_order) if is_sidecar(path, class_) else None
+        stem = _LABELS.sub("", _MEDIA.sub("", subject) if subject else without_extension(path))
+        members.append((stem, subject))
+        if subject and path.lower().endswith(".json"):
+            in_takeout.add(folded(stem))
+    found: dict[bytes, list[tuple[int, str | None]]] = {}
+    for position, (stem, subject) in enumerate(members):
+        found.setdefault(_original(stem, in_takeout), []).append((position, subject))
+    return list(found.values())
+
+
+def _original(stem: str, in_takeout: set[bytes]) -> bytes:
+    """Return the key of the stem that an edited copy was made from, or else of its own stem.
+
+    `holiday-beach` need not be a copy of `holiday`. But any word marks a copy after a camera's
+    number, or in Takeout, where each original has a sidecar and its copies have none.
+    """
+    if added := _ADDED_WORD.search(stem):
+        shorter = stem[: added.start()] + (added["counter"] or "")
+        if (
+            added["word"].strip("-_ ()0123456789").lower() in _USUAL_WORDS
+            or _CAMERA_NAME.search(shorter)
+            or (folded(shorter) in in_takeout and folded(stem) not in in_takeout)
+        ):
+            return _original(shorter, in_takeout)
+    return folded(stem)
+
+
+def _subject(sidecar: str, paths: list[str]) -> str:
     """The path that a sidecar describes: `IMG.JPG` for `IMG.JPG.xmp`, but `IMG` for `IMG.xmp`.
 
-    `starting_with` lists the source's paths with some prefix, in order.
+    `paths` are the folder's files, in order.
     """
     named = without_extension(sidecar)
     if not sidecar.lower().endswith(".json"):
@@ -95,7 +148,7 @@ def subject(sidecar: str, starting_with: StartingWith) -> str:
     if extension := _MEDIA.search(named):  # IMG.JPG(1).json describes IMG(1).JPG.
         return named[: extension.start()] + counter + extension[0]
     if was_cut:
-        for path in starting_with(without_extension(named)):
+        for path in _starting_with(paths, without_extension(named)):
             head, its_counter = _split_counter(without_extension(path))
             uncounted = head + path[len(head + its_counter) :]
             fits = uncounted.startswith(named) and "/" not in path[len(named) :]
@@ -104,8 +157,9 @@ def subject(sidecar: str, starting_with: StartingWith) -> str:
     return named + counter
 
 
-def _key(bare: str) -> bytes:
-    return folded(_EDITED.sub("", bare) if "-" in bare else bare)
+def _starting_with(paths: list[str], prefix: str) -> Iterator[str]:
+    later = (paths[at] for at in range(bisect_left(paths, prefix), len(paths)))
+    return takewhile(lambda path: path.startswith(prefix), later)
 
 
 def _split_counter(text: str) -> tuple[str, str]:
@@ -143,7 +197,7 @@ def default_folder(path: str, class_: str, taken: str | None) -> str:
     month = _MONTH.match(taken or "")
     if month is None:
         return f"{UNCERTAIN}/{UNDATED}"
-    folder = f"{month[1]}/{month[2]}"
+    folder = "/".join(filter(None, month.groups()))
     return folder if class_ == DateClass.RELIABLE else f"{UNCERTAIN}/{folder}"
 
 
@@ -159,25 +213,3 @@ def _shortened(folder: str) -> str:
 def _split(name: str) -> tuple[str, str]:
     dot = name.rfind(".")
     return (name[:dot], name[dot:]) if 0 < dot >= len(name) - _MAX_EXTENSION else (name, "")
-
-
-def date_in_name(name: str) -> datetime | None:
-    """Return the first valid date in the name. Its time is midnight unless a valid time follows."""
-    match = _DATE.search(name)
-    if match is None or _RANDOM.search(name):
-        return None
-    try:
-        day = datetime(int(match["year"]), int(match["month"]), int(match["day"]))
-    except ValueError:
-        return None
-    if match["hour"] is None:
-        return day
-    hour = int(match["hour"])
-    if match["half"]:
-        hour = hour % 12 + (12 if match["half"] in "Pp" else 0)
-    try:
-        when = day.replace(hour=hour, minute=int(match["minute"]), second=int(match["second"]))
-    except ValueError:
-        return day
-    never_set = when == datetime(when.year, 1, 1)
-    return None if never_set else when

@@ -10,27 +10,28 @@ dates. The second places the groups by run, then best date source, earliest date
 """
 
 import os
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from itertools import groupby, islice, takewhile
+from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from zoneinfo import ZoneInfo
 
 from fractal_librarian.archive import audit
 from fractal_librarian.archive.audit import Archive, SourceRun
 from fractal_librarian.archive.contents import hash_new_files, list_destination
 from fractal_librarian.archive.index import COLUMNS, ArchiveIndex, observation_of, open_index
+from fractal_librarian.archive.media.sidecars import ICLOUD
 from fractal_librarian.archive.plan import names
 from fractal_librarian.archive.plan.companions import (
     CompanionGroup,
+    ListedDates,
     PlannedFile,
-    dated_by_name,
     groups,
+    set_apart,
 )
 from fractal_librarian.archive.plan.manifest import restore_log_from_manifest, write_manifest
+from fractal_librarian.archive.plan.path_dates import PathDates
 from fractal_librarian.archive.plan.placement import GroupMember, PlaceAssigner
 from fractal_librarian.archive.records import Observation
 from fractal_librarian.archive.supervisor import PhaseCounter
@@ -43,8 +44,8 @@ DELETE FROM places WHERE file IN (
     )
 )
 """
-_UNPLANNED_FOLDERS = """
-SELECT DISTINCT folder FROM files WHERE run = ? AND id NOT IN (SELECT file FROM places)
+_FOLDERS = """
+SELECT folder, min(id IN (SELECT file FROM places)) FROM files WHERE run = ? GROUP BY folder
 """
 # A file that has left the source is placed only if the archive has its bytes.
 _IN_FOLDER = f"""
@@ -95,11 +96,11 @@ class ArchivePlanner:
     def _plan(self, run: SourceRun, places: PlaceAssigner) -> bool:
         """Place the run's unplanned files. Return False if there were none."""
         index = self.index
-        folders = index.execute(_UNPLANNED_FOLDERS, (run.name,)).fetchall()
+        folders = self._unplanned_folders(run)
         index.working_table("queue", "(rank, clock, leader, home, file, path, hash, sidecar)")
         phase = PhaseCounter(self._archive.supervisor, "dating", len(folders))
-        for (folder,) in folders:
-            self._queue_folder(run, folder)
+        for parts in folders:
+            self._queue_folder(run, parts)
             phase.step()
         total = index.value("SELECT count(*) FROM queue")
         phase = PhaseCounter(self._archive.supervisor, "planning", total, stride=256)
@@ -109,21 +110,26 @@ class ArchivePlanner:
             phase.step(len(group))
         return bool(folders)
 
-    def _queue_folder(self, run: SourceRun, folder: bytes) -> None:
-        """Queue each family of one stem that has an unplanned member."""
+    def _unplanned_folders(self, run: SourceRun) -> list[list[bytes]]:
+        """Return the folders that have unplanned files, each with its parts in a split export."""
+        parts, unplanned = defaultdict[str, list[bytes]](list), set()
+        for folder, planned in self.index.execute(_FOLDERS, (run.name,)):
+            whole = names.without_part(f"{os.fsdecode(folder)}/")
+            parts[whole].append(folder)
+            if not planned:
+                unplanned.add(whole)
+        return [parts[whole] for whole in sorted(unplanned)]
+
+    def _queue_folder(self, run: SourceRun, parts: list[bytes]) -> None:
+        """Queue each family of one stem that has an unplanned member, or may be in a new list."""
         index = self.index
-        rows = index.execute(_IN_FOLDER, (run.name, folder)).fetchall()
-        starting_with = partial(_starting_with, sorted(os.fsdecode(row[0]) for row in rows))
-        families = defaultdict[bytes, list[tuple[Any, str | None]]](list)
-        for row in rows:
-            path = os.fsdecode(row[0])
-            if names.is_sidecar(path, row[1]):
-                described = names.subject(path, starting_with)
-                families[names.sidecar_stem(described)].append((row, described))
-            else:
-                families[names.stem(path)].append((row, None))
-        for family in families.values():
-            if all(row[-2] for row, _ in family):
+        rows = [row for part in parts for row in index.execute(_IN_FOLDER, (run.name, part))]
+        lists = [row for row in rows if row[4] == ICLOUD]
+        listed, new_list = ListedDates(map(observation_of, lists)), not all(r[-2] for r in lists)
+        by_path = PathDates(run.source.name, run.origin.started, _zone(run))
+        for members in names.families([(os.fsdecode(row[0]), row[1]) for row in rows]):
+            family = [(rows[position], subject) for position, subject in members]
+            if not new_list and all(row[-2] for row, _ in family):
                 continue
             files, observed = [], {}
             for row, subject in family:
@@ -132,7 +138,7 @@ class ArchivePlanner:
                 if placed:
                     seen = observation_of(row)
                     observed[seen.path] = file, seen
-                    files.append(PlannedFile(dated_by_name(seen, run.origin.started), subject))
+                    files.append(listed.apply(PlannedFile(by_path.apply(set_apart(seen)), subject)))
                 else:
                     index.execute("REPLACE INTO places (file) VALUES (?)", (file,))
             for group in groups(files):
@@ -151,8 +157,8 @@ class ArchivePlanner:
                 date = seen.class_, seen.taken, seen.date_source, seen.date_tag
                 date_file = member.date_file and os.fsencode(member.date_file)
                 self.index.execute(
-                    "INSERT INTO redated VALUES (?, ?, ?, ?, ?, ?, ?)",
-                    (file, *date, "\0".join(seen.conflicts), date_file),
+                    "INSERT INTO redated VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                    (file, *date, "\0".join(seen.conflicts), date_file, seen.reason),
                 )
             # A sidecar that has left the source cannot be copied again, so any copy of it will do.
             sidecar = int(member.sidecar and not seen.gone)
@@ -176,6 +182,9 @@ def planning(archive: Archive) -> Iterator[ArchivePlanner]:
         yield ArchivePlanner(index)
 
 
-def _starting_with(paths: list[str], prefix: str) -> Iterator[str]:
-    later = islice(paths, bisect_left(paths, prefix), None)
-    return takewhile(lambda path: path.startswith(prefix), later)
+def _zone(run: SourceRun) -> ZoneInfo | None:
+    """A run's zone may be unknown on the machine that the archive was moved to."""
+    try:
+        return ZoneInfo(run.origin.timezone) if run.origin.timezone else None
+    except (KeyError, ValueError, OSError):
+        return None

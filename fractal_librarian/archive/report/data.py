@@ -12,7 +12,9 @@ from fractal_librarian.archive.records import DateClass, ManifestRecord, Placeme
 _SAMPLES_PER_CLASS = 12
 _WHY_UNCERTAIN = {
     DateSource.EDIT: "It says when it was edited, but not when it was taken",
-    DateSource.FILENAME: "Its only date is in its name",
+    DateSource.FILENAME: "Its best date is in its name",
+    DateSource.FOLDER: "Its best date is in the name of its folder",
+    DateSource.UNCONFIRMED: "Its camera's clock may just have restarted",
     DateSource.FILESYSTEM: "It has no plausible date, so the file's own time was used",
     None: "It has no date at all",
 }

@@ -17,6 +17,7 @@ from fractal_librarian.archive.folders import (
     walk,
 )
 from fractal_librarian.archive.index import ArchiveIndex
+from fractal_librarian.archive.media.reader import READER_VERSION
 from fractal_librarian.archive.records import (
     SYSTEM_FOLDERS,
     DateClass,
@@ -30,8 +31,9 @@ from fractal_librarian.archive.scan.readers import ReaderPool
 from fractal_librarian.archive.supervisor import PhaseCounter
 
 _NOT_FILES = {EntryType.LINK: SkipReason.LINK, EntryType.SPECIAL: SkipReason.SPECIAL}
-_IN_FOLDER = """
-SELECT path, stamp, class = 'unreadable' OR reason IS 'waived'
+_IN_FOLDER = f"""
+SELECT path, CASE WHEN reader >= {READER_VERSION} THEN stamp END,
+       class = 'unreadable' OR reason IS 'waived'
 FROM files WHERE run = ? AND folder = ? AND NOT gone
 """
 

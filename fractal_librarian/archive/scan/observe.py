@@ -2,6 +2,7 @@
 
 import errno
 import io
+import json
 import os
 from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
@@ -12,7 +13,9 @@ from blake3 import blake3
 from fractal_librarian.archive.errors import reason_of
 from fractal_librarian.archive.folders import open_regular, stamp_of
 from fractal_librarian.archive.media import BestDate, DateSource, ParsedMedia
-from fractal_librarian.archive.records import DateClass, Observation
+from fractal_librarian.archive.media.reader import READER_VERSION
+from fractal_librarian.archive.media.sidecars import ICLOUD
+from fractal_librarian.archive.records import MAX_LINE_BYTES, DateClass, DateHints, Observation
 
 IO_ERROR = os.strerror(errno.EIO)
 CHANGING = "It changed while it was read"
@@ -20,6 +23,7 @@ CHANGING = "It changed while it was read"
 _CHUNK = 256 << 10
 _SINGLE_READ_BYTES = _CHUNK
 _TICK_EVERY = 4 << 20
+_MAX_LISTED_BYTES = MAX_LINE_BYTES * 7 // 8
 
 ReadMedia = Callable[[BinaryIO, tzinfo | None], ParsedMedia]
 
@@ -82,9 +86,12 @@ def _describe(
             None,
             metadata.damage or "Not a photo or a video",
         )
+    elif metadata.format == ICLOUD:
+        class_, taken, reason = DateClass.UNSUPPORTED, None, "It lists the dates of other files"
     else:
         taken, reason = _best_date(metadata, modified), None
         class_ = DateClass.RELIABLE if taken and taken.source.reliable else DateClass.FALLBACK
+    listed, notes = _listed(metadata)
     return Observation(
         path=path,
         class_=class_,
@@ -96,12 +103,22 @@ def _describe(
         taken=taken.when.isoformat(timespec="seconds") if taken else None,
         date_source=taken.source if taken else None,
         date_tag=taken.tag if taken else None,
-        conflicts=metadata.conflicts,
+        conflicts=metadata.conflicts + notes,
         mtime=modified.isoformat() if modified else None,
         mtime_ns=status.st_mtime_ns,
         reason=reason,
         stamp=stamp_of(status),
+        reader=READER_VERSION,
+        hints=DateHints(metadata.device, bool(taken and taken.zone_assumed), listed),
     )
+
+
+def _listed(metadata: ParsedMedia) -> tuple[tuple[tuple[str, str], ...], tuple[str, ...]]:
+    """Return the dates that the file lists for others or, if no log line can hold them, a note."""
+    listed = tuple((name, when.isoformat()) for name, when in metadata.listed)
+    if listed and len(json.dumps(listed)) > _MAX_LISTED_BYTES:
+        return (), (f"Its {len(listed):,} dates are too many to use. Split it into smaller files",)
+    return listed, ()
 
 
 def _best_date(metadata: ParsedMedia, modified: datetime | None) -> BestDate | None:

@@ -6,7 +6,7 @@ import pytest
 
 from fractal_librarian.archive.folders import folded
 from fractal_librarian.archive.plan import names
-from fractal_librarian.archive.plan.names import date_in_name
+from fractal_librarian.archive.plan.path_dates import date_in_name
 from tests.archive.drives import Halted, Job, Steered, fill, jpeg, kinds
 
 MAY_DAY = 1_588_289_400  # 2020-04-30 23:30 in UTC
@@ -114,6 +114,15 @@ def test_bad_dates_neither_end_the_run_nor_give_today_or_the_year_12(tmp_path, s
         ("WhatsApp Image 2020-11-17 at 07.12.33.jpeg", "2020-11-17 07:12:33"),
         ("Screenshot_2020-11-17-07-12-33-123_app.png", "2020-11-17 07:12:33"),
         ("Screenshot 2020-11-17 at 7.12.33\u202fPM.png", "2020-11-17 19:12:33"),
+        ("1962-06-09 wedding.jpg", "1962-06-09 00:00:00"),
+        ("FB_IMG_1554000000000.jpg", "2019-03-31 02:40:00"),
+        ("31.12.2004 party.jpg", "2004-12-31 00:00:00"),
+        ("12-31-2004.jpg", "2004-12-31 00:00:00"),
+        ("03.04.2004.jpg", "2004"),
+        ("Rome, 14th Aug 2003.jpg", "2003-08-14 00:00:00"),
+        ("1998-07 Rome.jpg", "1998-07"),
+        ("IMG_1998.jpg", "None"),
+        ("1998.jpg", "None"),
         ("IMG_20201317_071233.jpg", "None"),
         ("IMG_20000101_000000.jpg", "None"),
         ("received_120201117456.jpg", "None"),
@@ -121,7 +130,8 @@ def test_bad_dates_neither_end_the_run_nor_give_today_or_the_year_12(tmp_path, s
     ],
 )
 def test_dates_in_names(name, expected):
-    assert str(date_in_name(name)) == expected
+    found = date_in_name(name)
+    assert str(found and found.text).replace("T", " ") == expected
 
 
 def test_a_name_beats_only_the_files_time(tmp_path):
