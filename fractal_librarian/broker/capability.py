@@ -39,7 +39,7 @@ from fractal_librarian.lease.paths import (
     RelativePathError,
     WritePath,
 )
-from fractal_librarian.lease.terms import Access, Lease
+from fractal_librarian.lease.terms import Access, Lease, restricts
 from fractal_librarian.lease.veto import VetoCheck
 
 Arguments = ParamSpec("Arguments")
@@ -125,7 +125,8 @@ def lease_terms(lease: Lease, found: Capability) -> Json:
     for place in shape.texts() if found.effect is Effect.UNKNOWN else ():
         rule = bindings.of(place)
         text[place] = rule.describe() if rule else "not bound: a call that gives it is denied"
-    return terms | {"bindings": text} if text else terms
+    caps = {p: most for p, most in lease.budget.calls_of.items() if restricts(p, found.name)}
+    return terms | {key: part for key, part in (("bindings", text), ("max_calls", caps)) if part}
 
 
 def capability(

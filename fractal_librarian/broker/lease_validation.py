@@ -36,6 +36,7 @@ def problems(lease: Lease, catalogue: Catalogue) -> list[str]:
         filter(None, (_rule_problem(rule, catalogue) for rule in used)),
         _understated_paths(lease, offered),
         _effects(lease, catalogue),
+        _call_limits(lease, catalogue),
         _proofs(lease, catalogue),
     )
     return list(dict.fromkeys(found))
@@ -125,6 +126,15 @@ def _effects(lease: Lease, catalogue: Catalogue) -> Iterator[str]:
         declared = effects and Effect.UNKNOWN not in effects and not overlap(tools, f"{RUNTIME}*")
         if declared or tools.startswith(RUNTIME):
             yield f"effects has {tools}, but it applies only to upstream tools. Remove it."
+
+
+def _call_limits(lease: Lease, catalogue: Catalogue) -> Iterator[str]:
+    """Report a misspelt name, which would leave the intended capability without its limit."""
+    for pattern in lease.budget.calls_of:
+        provider = pattern.partition(".")[0]
+        names = [found.name for found in catalogue if found.name.startswith(f"{provider}.")]
+        if names and not fnmatch.filter(names, pattern):
+            yield f"budget.calls_of has {pattern}, which does not exist. {nearest(pattern, names)}"
 
 
 def _proofs(lease: Lease, catalogue: Catalogue) -> Iterator[str]:

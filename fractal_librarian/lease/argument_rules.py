@@ -5,15 +5,17 @@ decision on a call all use these rules, so they cannot read the table differentl
 
 A rule's `limit` checks one value at a time. The caller walks through objects and lists, and names
 each place with dots, as in `options.path`. To add a kind of limit, implement `Limit` and add a case
-to `_parse`.
+to `_limit_of`.
 """
 
+import hashlib
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Protocol
+from urllib.parse import unquote
 
 from fractal_librarian.base.text import listing
 from fractal_librarian.lease.facts import Effect
@@ -21,9 +23,11 @@ from fractal_librarian.lease.terms import (
     RUNTIME,
     Access,
     Binding,
+    Constraint,
     Lease,
     Scalar,
     StatedEffect,
+    always_allowed,
     restricts,
 )
 
@@ -45,6 +49,9 @@ _PATHS = {
 }
 _NAME = re.compile(r"([\w-]+\.|[\w-]*[*?\[](?![^.]*[/\\])).*")
 """A capability's name starts with a provider and a dot. A wildcard may replace the dot."""
+
+_SEPARATOR = re.compile(r"([^\w.+'*-])")
+_REST_OF_PATH = re.compile(r"[\w.+'~/?=&%#-]*")
 
 
 class Limit(Protocol):
@@ -83,6 +90,86 @@ class OneOf:
 
 
 @dataclass(frozen=True)
+class Like:
+    patterns: tuple[str, ...]
+
+    def allows(self, value: object) -> bool:
+        return isinstance(value, str) and any(_is_like(value, p) for p in self.patterns)
+
+    def describe(self) -> str:
+        return f"one value like {listing([repr(p) for p in self.patterns], 'or')}"
+
+    def misfit(self, types: Collection[str]) -> str | None:
+        return None if "string" in types else "like is for text. Use min and max, or a list."
+
+
+def _is_like(value: str, pattern: str) -> bool:
+    """Match a whole value, in time linear in its length.
+
+    A `*` stands for part of one name, and never for a separator such as a comma, a space, `@` or
+    `/`. Otherwise `*@corp.test` would match a list of addresses, and `https://*.corp.test` any
+    host. Only a final `*` reaches further: after a slash it takes the rest of the path, and after
+    a space the rest of the line.
+    """
+    if "*" not in pattern:
+        return value == pattern
+    is_option = value.startswith("-") and not pattern.startswith("-")
+    if is_option or ".." in re.split(r"[/\\?#]", unquote(value)):
+        return False
+    wanted = _SEPARATOR.split(pattern)
+    *parts, last = _SEPARATOR.split(value, maxsplit=len(wanted) // 2 or 1)
+    if len(parts) != len(wanted) - 1:
+        return False
+    if pattern.endswith("/*"):
+        ends_well = bool(_REST_OF_PATH.fullmatch(last))
+    elif pattern.endswith(" *"):
+        ends_well = last.isprintable()
+    else:
+        ends_well = not _SEPARATOR.search(last)
+    names, separators = [*parts[::2], last], parts[1::2]
+    return ends_well and separators == wanted[1::2] and all(map(fnmatchcase, names, wanted[::2]))
+
+
+@dataclass(frozen=True)
+class Range:
+    lowest: float | None
+    highest: float | None
+
+    def allows(self, value: object) -> bool:
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return False
+        high_enough = self.lowest is None or value >= self.lowest
+        return high_enough and (self.highest is None or value <= self.highest)
+
+    def describe(self) -> str:
+        if self.lowest is None:
+            return f"a number up to {self.highest}"
+        end = "up" if self.highest is None else f"to {self.highest}"
+        return f"a number from {self.lowest} {end}"
+
+    def misfit(self, types: Collection[str]) -> str | None:
+        return None if "number" in types else "min and max are for numbers. Use like, or a list."
+
+
+@dataclass(frozen=True)
+class Hashed:
+    digests: tuple[str, ...]
+
+    def allows(self, value: object) -> bool:
+        return isinstance(value, str) and digest_of(value) in self.digests
+
+    def describe(self) -> str:
+        return "only a text whose SHA-256 is in the lease"
+
+    def misfit(self, types: Collection[str]) -> str | None:
+        return None if "string" in types else "sha256 is for text. Use min and max, or a list."
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+@dataclass(frozen=True)
 class ArgumentRule:
     """One line of `[bind]`. With neither `access` nor `limit`, the argument is plain text."""
 
@@ -90,6 +177,7 @@ class ArgumentRule:
     argument: str
     access: Access | None = None
     limit: Limit | None = None
+    optional: bool = False
 
     def __str__(self) -> str:
         return f'bind."{self.tools}".{self.argument}'
@@ -106,7 +194,7 @@ class ArgumentRule:
     @property
     def needs_value(self) -> bool:
         """Whether omitting the argument would let the tool choose an unchecked value."""
-        return self.restrictive and self.limit != OneOf(())
+        return self.restrictive and not self.optional and self.limit != OneOf(())
 
     @property
     def rank(self) -> tuple[object, ...]:
@@ -114,9 +202,9 @@ class ArgumentRule:
         return _specificity(self.argument), _specificity(self.tools)
 
     def describe(self) -> str:
-        if self.limit:
-            return self.limit.describe()
-        return _PATHS[self.access] if self.access else "plain text"
+        parts = [_PATHS[self.access]] if self.access else []
+        parts += [self.limit.describe()] if self.limit else []
+        return (", and ".join(parts) or "plain text") + (", if it is given" * self.optional)
 
     def misfit(self, types: Collection[str]) -> str | None:
         if self.access and "string" not in types:
@@ -140,7 +228,19 @@ def rules_of(lease: Lease) -> list[ArgumentRule]:
 def _parse(tools: str, argument: str, binding: Binding) -> ArgumentRule:
     if isinstance(binding, tuple):
         return ArgumentRule(tools, argument, limit=OneOf(binding))
+    if isinstance(binding, Constraint):
+        return ArgumentRule(tools, argument, binding.path, _limit_of(binding), binding.optional)
     return ArgumentRule(tools, argument, access=None if binding == "text" else Access(binding))
+
+
+def _limit_of(table: Constraint) -> Limit | None:
+    if table.like:
+        return Like(table.like)
+    if table.sha256:
+        return Hashed(table.sha256)
+    if table.one_of is not None:
+        return OneOf(table.one_of)
+    return None if table.min is None and table.max is None else Range(table.min, table.max)
 
 
 class Bindings:
@@ -170,7 +270,11 @@ def unenforceable(lease: Lease) -> Iterator[str]:
     """Yield a message, with a fix, for each rule that can never apply to any capability."""
     rules = [rule for rule in rules_of(lease) if rule.restrictive]
     bound = dict.fromkeys(rule.tools for rule in rules)
-    for key, patterns in (("deny", lease.deny), ("ask", lease.ask), ("bind", bound)):
+    capped = lease.budget.calls_of
+    named = {"deny": lease.deny, "ask": lease.ask, "bind": bound, "budget.calls_of": capped}
+    for pattern in filter(always_allowed, capped):
+        yield f"budget.calls_of has {pattern}, which spends no budget. Remove it, or deny it."
+    for key, patterns in named.items():
         for pattern in patterns:
             if not _NAME.fullmatch(pattern):
                 yield not_a_capability(key, pattern)

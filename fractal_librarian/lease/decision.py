@@ -12,7 +12,7 @@ The checks run in this order. Each returns a refusal or None, and the first refu
     4. arguments  they are malformed, or break a rule of `[bind]`
     5. roots *    a root is unplugged, replaced or inaccessible
     6. paths      a path is outside the roots, or may not be written
-    7. budget *   no calls are left
+    7. budget *   no calls are left, in all or of this capability
     8. veto       this is the first change, and nothing was checked before it
     9. approval   `ask` matches, and the operator has not approved this exact call
 
@@ -27,8 +27,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from fnmatch import fnmatchcase
 
 from fractal_librarian.base.paths import within
+from fractal_librarian.base.text import counted
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.argument_rules import unenforceable
 from fractal_librarian.lease.facts import Effect, Status
@@ -130,7 +132,7 @@ def decide(lease: Lease, state: MissionState, request: Request) -> Decision:
         or _check_arguments(request)
         or (check_roots(lease, request.roots) if restricted else None)
         or check_paths(lease, state, request.accesses)
-        or (_check_budget(lease, state) if restricted else None)
+        or (_check_budget(lease, state, request.name) if restricted else None)
         or _check_veto(lease, state, request)
         or _check_approval(lease, state, request)
         or ALLOWED
@@ -242,7 +244,12 @@ def _inside(path: PathAccess, folders: Iterable[str]) -> bool:
     return any(within(path.real, folder) for folder in folders)
 
 
-def _check_budget(lease: Lease, state: MissionState) -> Decision | None:
+def _check_budget(lease: Lease, state: MissionState, name: str) -> Decision | None:
+    """One capability's limit only denies the call, since the mission can go on with others."""
+    for pattern, most in lease.budget.calls_of.items():
+        if fnmatchcase(name, pattern) and state.calls_matching(pattern) >= most:
+            reason = f"The lease allows {counted(most, 'call')} of {pattern}, and none is left."
+            return Decision(Status.DENIED, Rule.BUDGET, reason)
     limit = lease.budget.calls
     if limit is None or state.calls < limit:
         return None

@@ -7,13 +7,20 @@ import os
 import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 from fractal_librarian.base.paths import within
 from fractal_librarian.base.quantities import format_duration, format_size, parse_duration
-from fractal_librarian.base.text import listing
+from fractal_librarian.base.text import counted, listing
 from fractal_librarian.journal import Json
-from fractal_librarian.lease.argument_rules import ArgumentRule, overlap, rules_of, unenforceable
+from fractal_librarian.lease.argument_rules import (
+    ArgumentRule,
+    Like,
+    overlap,
+    rules_of,
+    unenforceable,
+)
 from fractal_librarian.lease.terms import (
     ALWAYS_ALLOWED,
     RUNTIME,
@@ -57,6 +64,8 @@ def explain(lease: Lease) -> Iterator[str]:
         yield f"{when} first change is denied until it has checked something."
     yield from _shell(lease)
     yield from _bindings(lease)
+    for pattern, most in lease.budget.calls_of.items():
+        yield f"It may make at most {counted(most, 'call')} of {pattern}."
     yield from _always_allowed_note(lease)
     yield f"It lasts {format_duration(parse_duration(lease.expires_in))}{_budget(lease)}."
     stops = [what for switch, what in _STOPS.items() if getattr(lease.stop, switch)]
@@ -128,6 +137,8 @@ def _bindings(lease: Lease) -> Iterator[str]:
             yield f"In calls of {tools}, {'; '.join(_clause(rule, rules) for rule in own)}."
     if any(rule.needs_value for rule in rules):
         yield "These rules hold for each item of a list, and for an argument that is left out."
+    if any(isinstance(rule.limit, Like) for rule in rules):
+        yield "In a value, * matches within one name. After a last / or space, it matches the rest."
     if rules:
         yield "A call of an upstream tool is denied if it has a text argument with no binding."
     for tools, effect in lease.effects.items():
@@ -192,8 +203,8 @@ def _name_warnings(lease: Lease, installation: Installation) -> Iterator[str]:
     if "*" in lease.allow or "*.*" in lease.allow:
         yield "allow has *, which matches every capability, even those added later. List them."
     families = sorted({f"{name.partition('.')[0]}.*" for name in names})
-    for key in ("allow", "ask", "deny"):
-        for pattern in getattr(lease, key):
+    for key in ("allow", "ask", "deny", "budget.calls_of"):
+        for pattern in attrgetter(key)(lease):
             matched = fnmatch.filter(names, pattern)
             if not matched and not always_allowed(pattern) and not pattern.startswith(RUNTIME):
                 close = difflib.get_close_matches(pattern.lower(), names + families, 1, 0.7)

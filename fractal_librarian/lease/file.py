@@ -13,7 +13,7 @@ from fractal_librarian.base.paths import real_path
 from fractal_librarian.base.text import nearest
 from fractal_librarian.base.toml import key_parts, parse_toml, read_text, validate
 from fractal_librarian.journal import Json
-from fractal_librarian.lease.terms import PATTERN_KEYS, ROOT_KEYS, Budget, Lease
+from fractal_librarian.lease.terms import PATTERN_KEYS, ROOT_KEYS, Budget, Constraint, Lease
 
 _NOT_A_PATH = re.compile(r"[A-Za-z]:[\\/]|\\\\|~\\|\w+://|\$\{?HOME\b|%\w+%")
 _SETTING = re.compile(r"""((?:"[^"]*"|'[^']*'|[\w.*-])+?)\s*([+-]?=)(.*)""", re.DOTALL)
@@ -134,7 +134,7 @@ def schema_text() -> str:
 
 
 def _table(data: Json, keys: tuple[str, ...], origin: str) -> Json:
-    if keys[0] == "bind" and len(keys) > 3:
+    if keys[0] == "bind" and keys[3:] and keys[-1] not in Constraint.model_fields:
         raise InputError(f"""{origin}: quote the pattern, as in 'bind."fs.*".path=read'.""")
     for key in keys[:-1]:
         data = data.setdefault(key, {})
@@ -147,7 +147,7 @@ def _value(keys: tuple[str, ...], text: str, folder: Path, origin: str) -> objec
     """Parse a setting's value. Plain text is left for `Lease` to validate, as in a file."""
     listed = keys[0] in (*ROOT_KEYS, *PATTERN_KEYS)
     value: object = text
-    if re.fullmatch(r'"[^"]*"', text) or ((listed or keys[0] == "bind") and text[:1] == "["):
+    if re.fullmatch(r'"[^"]*"', text) or ((listed or keys[0] == "bind") and text[:1] in ("[", "{")):
         value = parse_toml(f"value = {text}", origin)["value"]
     if not listed:
         return value
@@ -172,7 +172,8 @@ def _add_or_remove(
             raise InputError(f"{origin}: {keys[-1]} does not hold {absent[0]}. It holds {held}.")
         return [item for item in old if item not in items]
     if keys[0] == "budget" and isinstance(old, int):
-        step = getattr(validate(Budget, {keys[-1]: given}, origin), keys[-1])
+        key = "calls" if keys[1] == "calls_of" else keys[-1]
+        step = getattr(validate(Budget, {key: given}, origin), key)
         return old + step if sign == "+=" else old - step
     if keys[0] not in Lease.model_fields:
         raise InputError(f"{origin}: unknown key. {nearest(keys[0], list(Lease.model_fields))}")

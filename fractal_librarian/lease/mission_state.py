@@ -26,6 +26,7 @@ The rows are stored as JSON. If you change a field or a fold, raise the view's v
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from fnmatch import fnmatchcase
 
 from fractal_librarian.journal import Entry, Reader, Value, View, receipt_of
 from fractal_librarian.journal.store import DamagedRow
@@ -110,6 +111,7 @@ class MissionState(Value):
     """The number of the entry that last reopened it."""
     stops: tuple[Stop, ...] = ()
     calls: int = 0
+    calls_of: dict[str, int] = {}  # noqa: RUF012
     bytes_written: int = 0
     refusals: tuple[str, ...] = ()
     refusals_in_a_row: int = 0
@@ -144,6 +146,13 @@ class MissionState(Value):
     def latest_stop(self) -> Stop | None:
         """The stop to report to the agent. None if the mission has ended."""
         return self.stops[-1] if self.stops and not self.ended else None
+
+    def calls_matching(self, pattern: str) -> int:
+        return sum(count for name, count in self.calls_of.items() if fnmatchcase(name, pattern))
+
+    def after_charge(self, name: str) -> "MissionState":
+        calls_of = self.calls_of | {name: self.calls_of.get(name, 0) + 1}
+        return self.but(calls=self.calls + 1, calls_of=calls_of)
 
     def stopped_by(self, kind: StopKind) -> bool:
         return any(stop.kind is kind for stop in self.stops)
@@ -292,7 +301,7 @@ def _after_event(state: MissionState, entry: Entry) -> MissionState:
 
 def _after_call(state: MissionState, call: facts.Called, seq: int) -> MissionState:
     if call.charged:
-        state = state.but(calls=state.calls + 1)
+        state = state.after_charge(call.name)
     if call.admitted and call.fingerprint in state.approved:
         unused = tuple(other for other in state.approved if other != call.fingerprint)
         state = state.but(approved=unused)
@@ -346,5 +355,5 @@ def _grant_key(entry: Entry) -> str | None:
     return entry.mission if isinstance(entry.fact, facts.Granted | facts.Amended) else None
 
 
-GRANTS = View("grants", 3, Grant, _grant_key, _fold_grant)
-MISSION_STATES = View("standings", 6, MissionState, lambda entry: entry.mission or None, _fold)
+GRANTS = View("grants", 4, Grant, _grant_key, _fold_grant)
+MISSION_STATES = View("standings", 7, MissionState, lambda entry: entry.mission or None, _fold)

@@ -5,12 +5,20 @@ import re
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from math import isfinite
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pathspec import GitIgnoreSpec
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StringConstraints
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 
 from fractal_librarian.base.quantities import parse_duration, parse_size, ungroup
+from fractal_librarian.base.text import listing
 from fractal_librarian.journal import Value
 
 ALWAYS_ALLOWED = ("mission.", "mentor.", "jobs.", "results.", "forge.")
@@ -87,12 +95,31 @@ def _label(value: object) -> object:
 
 def _binding(value: object) -> object:
     if isinstance(value, dict):
-        raise ValueError('is a table. Quote a name that has a dot, as in [bind."shell.run"]')
-    if not isinstance(value, list | tuple):
-        if value not in (*Access, "text"):
-            raise ValueError('must be "read", "create", "write", "text" or a list, such as ["a"]')
-    elif not all(isinstance(v, str | int) or (type(v) is float and isfinite(v)) for v in value):
+        keys = list(Constraint.model_fields)
+        if unknown := [key for key in value if key not in keys]:
+            raise ValueError(
+                f"has {unknown[0]}, but a rule takes only {listing(keys)}. Quote a name that has "
+                'a dot, as in [bind."shell.run"] or "options.force"'
+            )
+        return Constraint.model_validate(value)
+    if not isinstance(value, list | tuple | Constraint) and value not in (*Access, "text"):
+        raise ValueError(
+            'must be "read", "create", "write", "text", a list such as ["a"], '
+            "or a table such as { max = 5 }"
+        )
+    return _scalars(value)
+
+
+def _scalars(value: object) -> object:
+    items = value if isinstance(value, list | tuple) else ()
+    if not all(isinstance(v, str | int) or (type(v) is float and isfinite(v)) for v in items):
         raise ValueError("a list may contain only strings, finite numbers and booleans")
+    return value
+
+
+def _call_limits(value: object) -> object:
+    if isinstance(value, dict) and any(isinstance(limit, dict) for limit in value.values()):
+        raise ValueError('needs each name in quotes, as in "mail.send" = 2')
     return value
 
 
@@ -111,7 +138,9 @@ Folders = Annotated[tuple[Folder, ...], _ONE_OR_MORE]
 Patterns = Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], _ONE_OR_MORE]
 PathPatterns = Annotated[tuple[Annotated[str, AfterValidator(_path_pattern)], ...], _ONE_OR_MORE]
 Scalar = str | bool | int | float
-Binding = Annotated[Access | Literal["text"] | tuple[Scalar, ...], BeforeValidator(_binding)]
+ExactScalar = Annotated[str, StringConstraints(strip_whitespace=False)] | bool | int | float
+Number = Annotated[int | Annotated[float, Field(allow_inf_nan=False)], BeforeValidator(_count)]
+Digest = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 StatedEffect = Literal["read", "check", "mutate", "unknown"]
 
 
@@ -121,6 +150,42 @@ class Terms(Value):
     )
 
 
+class Constraint(Terms):
+    """A rule for one argument, written as a table."""
+
+    like: Annotated[tuple[str, ...], Field(min_length=1), _ONE_OR_MORE] | None = None
+    """Patterns such as "*@corp.test", of which one must match the whole value."""
+    min: Number | None = None
+    """The lowest number allowed."""
+    max: Number | None = None
+    """The highest number allowed."""
+    one_of: Annotated[tuple[ExactScalar, ...], BeforeValidator(_scalars)] | None = None
+    """The values allowed."""
+    sha256: Annotated[tuple[Digest, ...], Field(min_length=1), _ONE_OR_MORE] | None = None
+    """The SHA-256 of each text allowed, for secrets that the lease must not show."""
+    path: Access | None = None
+    """The value is also a path, which needs this access to the lease's folders."""
+    optional: bool = False
+    """Let a call leave the argument out."""
+
+    @model_validator(mode="after")
+    def _has_one_limit(self) -> Self:
+        bound = self.max if self.min is None else self.min
+        limits = sum(limit is not None for limit in (self.like, bound, self.one_of, self.sha256))
+        if limits > 1 or not (limits or self.path):
+            raise ValueError("needs exactly one of: like, min and max, one_of, or sha256")
+        if self.path and bound is not None:
+            raise ValueError("a path is not a number. Remove path, or min and max")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max, so no value would be allowed")
+        return self
+
+
+Binding = Annotated[
+    Access | Literal["text"] | tuple[Scalar, ...] | Constraint, BeforeValidator(_binding)
+]
+
+
 class Budget(Terms):
     """What a mission may spend. An omitted limit means no limit."""
 
@@ -128,6 +193,10 @@ class Budget(Terms):
     """How many calls may run. Always-allowed calls, such as mission.status, do not count."""
     bytes_written: Size | None = None
     """Bytes that may be written, such as "2 TB"."""
+    calls_of: Annotated[dict[str, Count], BeforeValidator(_call_limits)] = Field(
+        default_factory=dict
+    )
+    """Calls that may run, by capability. The capabilities that match a pattern share its limit."""
 
 
 class StopRules(Terms):

@@ -4,6 +4,7 @@ import ast
 import json
 import random
 import re
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 
@@ -81,6 +82,14 @@ def allowed(rig, agent, name, places):
     return agent.invoke("mission.check", name=name, arguments=arguments).result["allowed"]
 
 
+def table(rng, values):
+    if values == WORDS:
+        limits = [{"like": ["*@corp.test"]}, {"like": ["r-*", "b"]}, {"one_of": ["a"]}]
+    else:
+        limits = [{"min": 1}, {"max": 12}, {"min": -2, "max": 0}]
+    return rng.choice(limits) | {"optional": rng.random() < 0.3}
+
+
 def generated(rng):
     bind = {"m.*": {"*": "text"}}
     for tools in rng.sample([*VALUES, "m.*", "shell.*", "runtime.*"], 4):
@@ -88,6 +97,8 @@ def generated(rng):
         for argument in rng.sample(list(arguments), rng.randint(1, len(arguments))):
             values = arguments[argument]
             limit = rng.sample(values, rng.randint(1, len(values))) if values else "write"
+            if values and values != [False] and rng.random() < 0.6:
+                limit = table(rng, values)
             bind.setdefault(tools, {})[argument] = "text" if rng.random() < 0.15 else limit
     return {"bind": bind, "deny": rng.sample(list(VALUES), rng.randint(0, 1))}
 
@@ -107,15 +118,25 @@ def limits_read_back(sentences, name):
 def kept_and_broken(rig, argument, said):
     if said == "a path to change":
         return str(rig.workspace / "a"), [str(rig.source / "a"), 7, None, LEFT_OUT]
-    words = re.split(", | or ", said.removeprefix("only "))
-    kept = ast.literal_eval(words[0]) if words[0][0] == "'" else json.loads(words[0])
-    other = {str: "z", bool: True, int: 99, float: 99}[type(kept)]
+    said, optional, _ = said.partition(", if it is given")
+    if said.startswith("a number"):
+        low, high = (re.search(rf"{word} (\S+)", said) for word in ("from", "to"))
+        kept = int((low or high)[1])
+        others = [int(end[1]) + step for end, step in ((low, -1), (high, 1)) if end]
+    elif said.startswith("one value like"):
+        kept = said.split("'")[1].replace("*", "x")
+        others = ["z", f"a@evil.test, {kept}", f"{kept}\n", f"{kept} {kept}"]
+    else:
+        words = re.split(", | or ", said.removeprefix("only "))
+        kept = ast.literal_eval(words[0]) if words[0][0] == "'" else json.loads(words[0])
+        others = [{str: "z", bool: True, int: 99, float: 99}[type(kept)]]
+    missing = [] if optional else [None, LEFT_OUT]
     if argument in ("argv", "labels"):
-        return [kept], [[other], [kept, other], None, LEFT_OUT]
-    return kept, [other, 0 if kept is False else False, None, LEFT_OUT]
+        return [kept], [*([o] for o in others), *([kept, o] for o in others), *missing]
+    return kept, [*others, 0 if kept is False else False, *missing]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(20))
 def test_every_limit_that_is_read_back_denies_a_call_that_breaks_it(rig, seed):
     terms = generated(random.Random(seed)) | {"allow": ["m.*", "shell.run", "runtime.*"]}
     lease = lease_of(rig, **terms)
@@ -132,6 +153,73 @@ def test_every_limit_that_is_read_back_denies_a_call_that_breaks_it(rig, seed):
                 tried += 1
                 assert not allowed(rig, agent, name, good | {argument: value}), (name, argument)
     assert tried
+
+
+@pytest.mark.parametrize(
+    ("pattern", "matching", "others"),
+    [
+        (
+            "*@corp.test",
+            ["a@corp.test", "o'neil.b+c@corp.test", "zoë@corp.test"],
+            [f"a@evil.test{s}b@corp.test" for s in (", ", ",", ";", " ", "\n", "\u2028", "\0", "")]
+            + ["a@corp.test\n", "a@corp.test.evil.test", "a%evil.test@corp.test", "-f@corp.test"],
+        ),
+        (
+            "https://*.corp.test/*",
+            ["https://a.b.corp.test/", "https://a.corp.test/x/y?z=1"],
+            [f"https://evil.test{s}.corp.test/" for s in "/?#\\"]
+            + ["https://a.corp.test@evil.test/", "https://a.corp.test/ https://evil.test"],
+        ),
+        ("/in/*", ["/in/a/b..c"], ["/in/../b", "/in/a/%2e%2e/%2E./b", "/in/..", "/inner/a"]),
+        ("Report *", ["Report for May, 2026"], ["Report a\nBcc: b", "Reports"]),
+        ("a?[b]*", ["a?[b]c"], ["axbc"]),
+        ("*a" * 30 + "*b", ["a" * 30 + "b"], ["a" * 100_000]),
+    ],
+)
+def test_like_matches_one_whole_value(rig, pattern, matching, others):
+    agent = rig.grant(bind={"m.merge": {"repo": {"like": [pattern]}}})
+    passed = [v for v in (*matching, *others) if allowed(rig, agent, "m.merge", {"repo": v})]
+    assert passed == matching
+
+
+def test_a_denial_and_inspect_say_what_is_allowed(rig):
+    bind = {"m.merge": {"number": {"min": 1, "max": 5}}}
+    agent = rig.grant(bind=bind, budget={"calls_of": {"m.*": 2}})
+    assert "a number from 1 to 5" in agent.invoke("m.merge", number=6).error["message"]
+    shown = agent.send("inspect", {"name": "m.merge"}).result
+    assert (shown["bindings"]["number"], shown["max_calls"]) == ("a number from 1 to 5", {"m.*": 2})
+
+
+def test_a_limit_on_calls_holds_for_parallel_calls_and_can_be_raised(rig, librarian):
+    terms = {"budget": {"calls_of": {"m.*": 3}}, "stop": {"repeated_refusals": 0}}
+    assert "It may make at most 3 calls of m.*." in explain(lease_of(rig, **terms))
+    agent = rig.grant(**terms)
+    with ThreadPoolExecutor(8) as pool:
+        names = ["m.merge", "m.close"] * 8
+        replies = pool.map(lambda n: agent.invoke(names[n], number=n), range(16))
+        assert sorted(reply.status for reply in replies) == ["denied"] * 13 + ["ok"] * 3
+    assert agent.invoke("files.list", path=rig.source).status == "ok"
+    librarian("lease", "amend", agent.mission, "--set", 'budget.calls_of."m.*"+=1')
+    assert [agent.invoke("m.merge").status for _ in range(2)] == ["ok", "denied"]
+
+
+@pytest.mark.parametrize(
+    ("line", "fix"),
+    [
+        ("n = { min = 2, max = 1 }", "min is above max"),
+        ("n = { max = true }", "must be a number"),
+        ("n = { max = nan }", "line 5"),
+        ("n = { like = ['a'], max = 1 }", "exactly one of"),
+        ("n = {}", "exactly one of"),
+        ("n = { maximum = 1 }", "takes only like, min, max"),
+        ("options.draft = [false]", "Quote a name"),
+        ("[budget.calls_of]\nm.merge = 1", "in quotes"),
+    ],
+)
+def test_a_malformed_rule_names_its_fix(rig, librarian, line, fix):
+    file = rig.root / "lease.toml"
+    file.write_text(f'name = "a"\ngoal = "b"\nallow = ["m.*"]\n[bind."m.merge"]\n{line}')
+    assert fix in librarian("lease", "check", file).err
 
 
 def test_an_allowed_default_is_sent_and_a_refused_argument_may_be_left_out(rig):
@@ -175,6 +263,12 @@ def test_a_sweeping_rule_spares_the_status_and_says_so(rig):
         ({"bind": {"m.*": {"number": "read"}}}, "Only a string"),
         ({"bind": {"m.*": {"options.*": [False]}}}, "Name each argument"),
         ({"bind": {"shell.run": {"command": ["ls"]}}}, "argv"),
+        ({"bind": {"m.*": {"repo": {"max": 1}}}}, "are for numbers"),
+        ({"bind": {"m.*": {"number": {"like": ["1*"]}}}}, "like is for text"),
+        ({"bind": {"m.*": {"*": {"max": 1}}}}, "Name each argument"),
+        ({"budget": {"calls_of": {"m.merg": 1}}}, "Did you mean m.merge?"),
+        ({"budget": {"calls_of": {"mentor.ask": 1}}}, "spends no budget"),
+        ({"budget": {"calls_of": {"runtime.Bash": 1}}}, "Write shell.run"),
         ({"effects": {"shell.run": "read"}}, "Remove it"),
         *(
             ({"done_when": [name]}, "archive.")

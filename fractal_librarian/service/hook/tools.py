@@ -66,7 +66,7 @@ def read_payload(payload: bytes) -> HookCall:
 
 def is_exempt(call: HookCall, lease: Lease) -> bool:
     """Return whether the call needs no decision. A lease can still restrict it by its full name."""
-    named = (*lease.deny, *lease.ask, *lease.bind)
+    named = (*lease.deny, *lease.ask, *lease.bind, *lease.budget.calls_of)
     if call.tool in EXEMPT_TOOLS:
         return RUNTIME + call.tool not in named
     with suppress(MalformedPayloadError):
