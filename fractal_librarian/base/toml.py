@@ -1,8 +1,9 @@
-"""Read and validate hand-written TOML and JSON, with line numbers in errors."""
+"""Read and validate hand-written TOML and JSON, with line numbers in errors, and write TOML."""
 
+import json
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -11,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from fractal_librarian.base.errors import InputError
-from fractal_librarian.base.text import encoding_of, nearest
+from fractal_librarian.base.text import encoding_of, nearest, one_line
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -99,6 +100,54 @@ def validate(model: type[Model], data: dict[str, Any], origin: str, text: str = 
             place = f"{origin}, line {line}" if line else origin
             problems.setdefault(keys, f"{place}: {_describe(model, keys, detail)}")
         raise InputError("\n".join(problems.values())) from error
+
+
+def format_toml(
+    data: Mapping[str, Any], comments: Mapping[tuple[str, ...], str], heading: Sequence[str] = ()
+) -> str:
+    """Write a document, with a comment after each value whose keys are in `comments`.
+
+    Tables get headers down to the second level, and are inline below that.
+    """
+
+    def lines(keys: tuple[str, ...], table: Mapping[str, Any]) -> Iterator[str]:
+        inner = [key for key in table if isinstance(table[key], dict) and len(keys) < 2]
+        plain = [key for key in table if key not in inner]
+        if keys and plain:
+            yield f"\n[{'.'.join(map(_toml_key, keys))}]"
+        for key in plain:
+            comment = f"  # {one_line(note)}" if (note := comments.get((*keys, key))) else ""
+            yield f"{_toml_key(key)} = {toml_value(table[key])}{comment}"
+        for key in inner:
+            yield from lines((*keys, key), table[key])
+
+    return "\n".join([*(f"# {one_line(line)}" for line in heading), *lines((), data)]) + "\n"
+
+
+def toml_value(value: object) -> str:
+    """Write one value. Invisible characters are escaped, so that a reader sees what it holds."""
+    match value:
+        case str():
+            return f'"{"".join(map(_toml_character, value))}"'
+        case list() | tuple():
+            return f"[{', '.join(map(toml_value, value))}]"
+        case dict():
+            pairs = (f"{_toml_key(key)} = {toml_value(item)}" for key, item in value.items())
+            return f"{{ {', '.join(pairs)} }}"
+    return json.dumps(value)
+
+
+def _toml_key(key: str) -> str:
+    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else toml_value(key)
+
+
+def _toml_character(character: str) -> str:
+    if character.isprintable():
+        return f"\\{character}" if character in '"\\' else character
+    code = ord(character)
+    if 0xD800 <= code <= 0xDFFF:
+        raise InputError("A name or value is not valid UTF-8, which TOML requires. Rename it.")
+    return f"\\u{code:04X}" if code <= 0xFFFF else f"\\U{code:08X}"
 
 
 def key_parts(dotted: str) -> tuple[str, ...]:

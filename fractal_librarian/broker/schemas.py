@@ -121,6 +121,10 @@ class SchemaShape:
     def item(self) -> "SchemaShape":
         return self._of(self._all("items", "prefixItems", "additionalItems"))
 
+    def of_items(self) -> "SchemaShape":
+        """Return this shape together with that of its items, since one rule covers both."""
+        return SchemaShape(self.root, self.parts + self.item().parts)
+
     def is_open(self, key: str, *, nested: bool) -> bool:
         """Return whether this undeclared key is allowed, explicitly or in a nested map."""
         return self.takes(key) or (nested and self.is_map and "object" in self._types())

@@ -8,6 +8,7 @@ from urllib.parse import quote, quote_plus
 
 from fractal_librarian.journal.entries import to_json
 
+MASK = "[secret]"
 TOKEN_PREFIX = "flt_"
 _TOKEN = TOKEN_PREFIX + "[A-Za-z0-9_-]{32,}"
 # Removing a short word or number, such as "true" or "admin", would damage ordinary text.
@@ -46,7 +47,7 @@ class Secrets:
         return next((end for start, end in spans if start < position < end), position)
 
     def remove_from(self, text: str) -> str:
-        return self._pattern.sub("[secret]", text)
+        return self._pattern.sub(MASK, text)
 
     def json_without(self, value: object) -> str:
         """Return the value as JSON, with secrets masked in its strings."""

@@ -11,15 +11,15 @@ from pydantic.json_schema import GenerateJsonSchema
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.paths import real_path
 from fractal_librarian.base.text import nearest
-from fractal_librarian.base.toml import key_parts, parse_toml, read_text, validate
+from fractal_librarian.base.toml import key_parts, parse_toml, read_text, toml_value, validate
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.terms import PATTERN_KEYS, ROOT_KEYS, Budget, Constraint, Lease
 
 _NOT_A_PATH = re.compile(r"[A-Za-z]:[\\/]|\\\\|~\\|\w+://|\$\{?HOME\b|%\w+%")
 _SETTING = re.compile(r"""((?:"[^"]*"|'[^']*'|[\w.*-])+?)\s*([+-]?=)(.*)""", re.DOTALL)
-_ESCAPED = re.compile(r'[\x00-\x1f\x7f-\x9f"\\]')
 _ARCHIVE_GOAL = "Sort copies of the photos by year and month, and prove that none is missing."
 _SURVEY_GOAL = "Report what the folders hold."
+_OWN_GOAL = "Describe the job here."
 _TEMPLATE = """\
 # To see this lease in plain sentences: librarian lease check FILE
 name = {name}
@@ -106,23 +106,26 @@ def draft_text(
     *,
     name: str = "",
     goal: str = "",
+    allow: Sequence[str] = (),
 ) -> str:
     """Return a short, commented, valid lease for a person to edit.
 
-    With both a source and a destination, it is a lease for archiving photos.
+    With a source, a destination and no `allow`, it is a lease for archiving photos.
     """
-    if not (roots := [*sources, *destinations, *workspaces]):
+    if not (roots := [*sources, *destinations, *workspaces]) and not allow:
         raise InputError("Name at least one folder: a source, a destination or a workspace.")
-    archiving = bool(sources and destinations)
-    stem = re.sub(r"\W+", "-", PurePosixPath(roots[0]).name.lower())[:40].strip("-")
+    archiving = bool(sources and destinations and not allow)
+    stem = re.sub(r"\W+", "-", PurePosixPath(*roots[:1]).name.lower())[:40].strip("-")
     text = _TEMPLATE.format(
-        name=_quoted(name or stem or "mission"),
-        goal=_quoted(goal or (_ARCHIVE_GOAL if archiving else _SURVEY_GOAL)),
+        name=toml_value(name or stem or "mission"),
+        goal=toml_value(
+            goal or (_ARCHIVE_GOAL if archiving else _OWN_GOAL if allow else _SURVEY_GOAL)
+        ),
         sources=_folders(sources),
         destinations=_folders(destinations),
         workspaces=_folders(workspaces),
-        allow=_array(["files.*", "media.*", *(["archive.*"] if archiving else [])]),
-        done_when=_array(["archive.verify"] if archiving else []),
+        allow=toml_value(allow or ["files.*", "media.*", *(["archive.*"] if archiving else [])]),
+        done_when=toml_value(["archive.verify"] if archiving else []),
     )
     validate(Lease, parse_toml(text, "The draft"), "The draft")
     return text
@@ -186,21 +189,10 @@ class _EditorSchema(GenerateJsonSchema):
         return False
 
 
-def _folders(paths: Sequence[str]) -> str:
+def as_typed(folder: str) -> str:
     """Protect spaces at either end of a name with slashes, or `real_folder` would drop them."""
-    return _array([f"{'./' * p[:1].isspace()}{p}{'/' * p[-1:].isspace()}" for p in paths])
+    return f"{'./' * folder[:1].isspace()}{folder}{'/' * folder[-1:].isspace()}"
 
 
-def _array(texts: Sequence[str]) -> str:
-    return f"[{', '.join(map(_quoted, texts))}]"
-
-
-def _quoted(text: str) -> str:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"{text!r} is not valid UTF-8, which a lease requires. Rename it."
-        ) from error
-    escaped = _ESCAPED.sub(lambda c: f"\\{c[0]}" if c[0] in '"\\' else f"\\u{ord(c[0]):04X}", text)
-    return f'"{escaped}"'
+def _folders(paths: Sequence[str]) -> str:
+    return toml_value(list(map(as_typed, paths)))

@@ -4,7 +4,9 @@ import difflib
 import json
 from enum import StrEnum
 
+from fractal_librarian.base.toml import format_toml
 from fractal_librarian.journal import Value
+from fractal_librarian.lease.terms import Binding
 from fractal_librarian.upstreams import bindings
 from fractal_librarian.upstreams.client import UpstreamTool
 from fractal_librarian.upstreams.configuration import ServerKind
@@ -67,16 +69,12 @@ def health_of(upstream: Upstream, cache: ListingCache, *, checked: bool) -> Serv
 
 def proposed_bindings(upstream: Upstream) -> str:
     """Return TOML for a lease or the settings, with a table for each tool that takes strings."""
-    lines = []
-    for tool in upstream.offer.tools.values():
-        if proposed := bindings.propose(tool):
-            lines.append(f"[bind.{_toml(f'{upstream.server.name}.{tool.name}')}]")
-            lines += [*(f"{_toml(key)} = {_toml(value)}" for key, value in proposed.items()), ""]
-    return "\n".join(lines)
+    return format_toml({"bind": proposed_rules(upstream)}, {}).lstrip("\n")
 
 
-def _toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def proposed_rules(upstream: Upstream) -> dict[str, dict[str, Binding]]:
+    tools = upstream.offer.tools.values()
+    return {f"{upstream.server.name}.{tool.name}": bindings.propose(tool) for tool in tools}
 
 
 def _held(server: str, old: UpstreamTool | None, new: UpstreamTool) -> HeldTool:

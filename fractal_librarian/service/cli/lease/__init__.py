@@ -14,6 +14,7 @@ app = App(
 
 _COMMANDS: dict[str, Callable[..., object]] = {
     "draft": writing.draft,
+    "learn": writing.learn,
     "check": writing.check,
     "grant": writing.grant,
     "list": listing.list_missions,

@@ -1,4 +1,4 @@
-"""The commands that write a lease and start its mission: draft, check, grant and schema."""
+"""The commands that write a lease and start its mission: draft, learn, check, grant and schema."""
 
 import json
 import os
@@ -7,6 +7,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from fractal_librarian.base.text import counted
+from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.lease_validation import lease_warnings, problems, require_valid
 from fractal_librarian.broker.prepared_call import dry_run_lease
 from fractal_librarian.journal import Json
@@ -15,12 +17,16 @@ from fractal_librarian.lease.explanation import explain
 from fractal_librarian.lease.file import draft_text, override, read_lease, schema_text
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.lease.volumes import grant_problems
+from fractal_librarian.service.authoring import learning
+from fractal_librarian.service.authoring.drafting import with_bindings
+from fractal_librarian.service.authoring.past_calls import Replay, read_past, replay
 from fractal_librarian.service.cli.output import (
     AsJson,
     CommandError,
     Exit,
     print_json,
     say,
+    tell,
 )
 from fractal_librarian.service.settings import home, with_settings
 from fractal_librarian.service.wiring import load_catalogue, open_journal
@@ -39,6 +45,10 @@ def draft(
     source: Annotated[tuple[Path, ...], Parameter(help="A read-only folder.")] = (),
     destination: Annotated[tuple[Path, ...], Parameter(help="A folder for new files.")] = (),
     workspace: Annotated[tuple[Path, ...], Parameter(help="A folder that may change.")] = (),
+    allow: Annotated[
+        tuple[str, ...],
+        Parameter(help="Capabilities to allow, with their bindings.", consume_multiple=True),
+    ] = (),
     name: Annotated[str, Parameter(help="Its missions are NAME-1, NAME-2 and so on.")] = "",
     goal: Annotated[str, Parameter(help="What the agent is to achieve.")] = "",
     as_json: AsJson = False,
@@ -48,11 +58,31 @@ def draft(
         [str(Path(os.path.expanduser(path)).absolute()) for path in paths]
         for paths in (source, destination, workspace)
     )
-    text = draft_text(*roots, name=name, goal=goal)
+    tools = " ".join(allow).replace(",", " ").split()
+    text = draft_text(*roots, name=name, goal=goal, allow=tools)
+    if tools:
+        text = with_bindings(text, load_catalogue(), open_journal())
     if as_json:
         print_json({"text": text})
     else:
         print(text, end="")
+
+
+def learn(mission: str, /, *more: str, as_json: AsJson = False) -> None:
+    """Print the narrowest lease under which these missions would have worked. Grants nothing.
+
+    Args:
+        mission: A mission that went well.
+        more: Other runs of the same job. What varied between them is generalised.
+    """
+    catalogue = load_catalogue()
+    with open_journal().reading() as reader:
+        learnt = learning.learn(reader, catalogue, (mission, *more))
+    if as_json:
+        return print_json({"text": learnt.text, "warnings": learnt.warnings})
+    for warning in learnt.warnings:
+        tell(f"Warning: {warning}")
+    return print(learnt.text, end="")
 
 
 def check(
@@ -61,12 +91,18 @@ def check(
     /,
     *,
     call: Annotated[str | None, Parameter(help="Ask whether this capability would run.")] = None,
+    against: Annotated[
+        tuple[str, ...],
+        Parameter(help="Show which calls of these missions it refuses.", consume_multiple=True),
+    ] = (),
     settings: Overrides = (),
     as_json: AsJson = False,
 ) -> Exit:
     """Explain a lease, and warn about terms that are too broad or cannot work. Changes nothing."""
     lease = with_settings(override(read_lease(file), settings, Path.cwd()))
     private = (str(home()),)
+    if call is not None and against:
+        raise CommandError("Give either --call or --against.")
     if call is not None:
         answer = dry_run_lease(
             load_catalogue(), lease, private, call, _parse_arguments(arguments or "{}")
@@ -82,15 +118,20 @@ def check(
     catalogue = load_catalogue()
     errors = [*grant_problems(lease, private), *problems(lease, catalogue)]
     warnings = lease_warnings(lease, catalogue, file)
+    replays = _replay(lease, catalogue, against) if against else []
+    ok = not errors and not any(found.refused or found.unchecked for found in replays)
     if as_json:
         found = {"explanation": list(explain(lease)), "warnings": warnings, "problems": errors}
-        print_json({"ok": not errors, **found, "lease": lease.model_dump(mode="json")})
+        replayed = {"against": [each.model_dump() for each in replays]} if against else {}
+        print_json({"ok": ok, **found, **replayed, "lease": lease.model_dump(mode="json")})
     else:
         say(f"{lease.name} {'cannot be granted yet' if errors else 'can be granted'}.")
         _print_explanation(lease, warnings)
         for error in errors:
             say(f"Problem: {error}")
-    return Exit.FAILED if errors else Exit.DONE
+        for each in replays:
+            _print_replay(each)
+    return Exit.DONE if ok else Exit.FAILED
 
 
 def grant(
@@ -127,6 +168,19 @@ def _lease_from(file: Path | None, again: str | None) -> Lease:
         with open_journal().reading() as reader:
             return operator_actions.find(reader, again).lease
     raise CommandError("Give either a lease's FILE, or --again MISSION.")
+
+
+def _replay(lease: Lease, catalogue: Catalogue, missions: tuple[str, ...]) -> list[Replay]:
+    with open_journal().reading() as reader:
+        return [replay(lease, catalogue, read_past(reader, name)) for name in missions]
+
+
+def _print_replay(found: Replay) -> None:
+    calls = counted(found.calls, "call")
+    say(f"Of {calls} that ran in {found.mission}, it refuses {len(found.refused) or 'none'}.")
+    for label, listed in (("Refused", found.refused), ("Not checked", found.unchecked)):
+        for call in listed:
+            say(f"  {label}: {call.receipt} {call.name}. {call.reason}")
 
 
 def _print_explanation(lease: Lease, warnings: list[str]) -> None:
