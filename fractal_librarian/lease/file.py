@@ -13,7 +13,7 @@ from fractal_librarian.base.paths import real_path
 from fractal_librarian.base.text import nearest
 from fractal_librarian.base.toml import key_parts, parse_toml, read_text, toml_value, validate
 from fractal_librarian.journal import Json
-from fractal_librarian.lease.terms import PATTERN_KEYS, ROOT_KEYS, Budget, Constraint, Lease
+from fractal_librarian.lease.terms import PATTERN_KEYS, ROOT_KEYS, Budget, Lease
 
 _NOT_A_PATH = re.compile(r"[A-Za-z]:[\\/]|\\\\|~\\|\w+://|\$\{?HOME\b|%\w+%")
 _SETTING = re.compile(r"""((?:"[^"]*"|'[^']*'|[\w.*-])+?)\s*([+-]?=)(.*)""", re.DOTALL)
@@ -137,7 +137,7 @@ def schema_text() -> str:
 
 
 def _table(data: Json, keys: tuple[str, ...], origin: str) -> Json:
-    if keys[0] == "bind" and keys[3:] and keys[-1] not in Constraint.model_fields:
+    if keys[0] == "bind" and keys[3:] and keys[3:] not in (("min",), ("max",), ("like",)):
         raise InputError(f"""{origin}: quote the pattern, as in 'bind."fs.*".path=read'.""")
     for key in keys[:-1]:
         data = data.setdefault(key, {})
