@@ -162,7 +162,7 @@ def _fold(before: MissionBeliefs | None, entry: Entry) -> MissionBeliefs:
     return row if beliefs is row.beliefs else row.but(beliefs=beliefs)
 
 
-BELIEFS = View("beliefs", 5, MissionBeliefs, _key, _fold)
+BELIEFS = View("beliefs", 6, MissionBeliefs, _key, _fold)
 
 
 def _apply_rules(beliefs: Beliefs, observation: BeliefObservation, seq: int) -> Beliefs:

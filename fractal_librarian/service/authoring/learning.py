@@ -179,8 +179,9 @@ def _rules_for(
             continue
         was = bindings.of(place) if argument.may_be_text else bindings.named(place)
         is_path = place in paths or bool(was and was.access)
-        if rule := _no_wider(infer(argument, changes=changes, is_path=is_path), argument, was, old):
-            yield place, rule
+        learnt = infer(argument, changes=changes, is_path=is_path)
+        if chosen := _no_wider(learnt, argument, was, old):
+            yield place, chosen
 
 
 def _no_wider(
