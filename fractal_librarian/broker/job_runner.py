@@ -107,6 +107,8 @@ class JobRunner:
 
     def _outcome(self, job: Job) -> CallResult | None:
         """Return the job's outcome, or the stop that halts it, or None if it is still running."""
+        with self._journal.reading() as reader:
+            job = jobs.find(reader, job.mission, job.name) or job
         self.resume(job)
         with self._journal.reading() as reader:
             job = jobs.find(reader, job.mission, job.name) or job
