@@ -57,8 +57,11 @@ def parse_toml(text: str, origin: str) -> dict[str, Any]:
         raise InputError(f"{origin} has a number with thousands of digits. Shorten it.") from error
 
 
-def parse_json(text: str, origin: str, example: str) -> Any:
-    """Parse JSON, allowing comments and trailing commas. Errors never quote a value."""
+def parse_json(text: str, origin: str, example: str, *, defer_repeats: bool = False) -> Any:
+    """Parse JSON, allowing comments and trailing commas. Errors never quote a value.
+
+    A key with two values is an error. With `defer_repeats`, that error becomes the key's value.
+    """
 
     class Decoder(rapidjson.Decoder):
         def start_object(self) -> list[tuple[str, Any]]:
@@ -68,8 +71,11 @@ def parse_json(text: str, origin: str, example: str) -> Any:
             found: dict[str, Any] = {}
             for key, value in pairs:
                 if key in found and found[key] != value:
-                    raise InputError(f"{origin} gives {key!r} twice. Keep one of the two.")
-                found[key] = value
+                    found[key] = InputError(f"{origin} gives {key!r} twice. Keep one of the two.")
+                    if not defer_repeats:
+                        raise found[key]
+                else:
+                    found[key] = value
             return found
 
     try:

@@ -9,6 +9,7 @@ A parked job is waiting for someone else, such as a mentor. It has no thread and
 """
 
 import os
+import threading
 import time
 from datetime import UTC, datetime
 from functools import cache
@@ -87,6 +88,8 @@ class JobLock:
     def __init__(self, path: Path, descriptor: int) -> None:
         self._path = path
         self._descriptor = descriptor
+        self._released = False
+        self._release_lock = threading.Lock()
         self._began = time.monotonic()
         self._phase = ("", self._began, 0)
 
@@ -117,7 +120,11 @@ class JobLock:
         progress = JobProgress(
             phase=phase[:50], done=done, total=total, seconds_run=ran, seconds_left=left
         )
-        os.pwrite(self._descriptor, progress.model_dump_json().encode().ljust(_PROGRESS_BYTES), 0)
+        text = progress.model_dump_json().encode().ljust(_PROGRESS_BYTES)
+        # Cancelled work may report after the release, when the descriptor is another file's.
+        with self._release_lock:
+            if not self._released:
+                os.pwrite(self._descriptor, text, 0)
 
     def note_reserved(self, size: int) -> None:
         """Save how many reserved bytes are unused, so that they can be refunded after a crash."""
@@ -130,6 +137,8 @@ class JobLock:
         return int(size) if boot == _boot_id().encode() and size.isdigit() else 0
 
     def release(self) -> None:
+        with self._release_lock:
+            self._released = True
         self._path.unlink(missing_ok=True)
         os.close(self._descriptor)
 

@@ -15,7 +15,7 @@ from fractal_librarian.broker.operations import Broker
 from fractal_librarian.journal import Journal
 from fractal_librarian.service.settings import UpstreamSettings, read_settings
 from fractal_librarian.upstreams import listings
-from fractal_librarian.upstreams.configuration import read_configuration, read_trusted
+from fractal_librarian.upstreams.configuration import ServerEntry, read_configuration, read_trusted
 from fractal_librarian.upstreams.listings import (
     LastConfiguration,
     ListingCache,
@@ -63,10 +63,10 @@ def cached(journal: Journal, file: Path) -> list[Upstream]:
     return _load_cached([Upstream(journal, s) for s in read_configuration(file).servers.values()])
 
 
-def checked(journal: Journal, file: Path) -> list[Upstream]:
-    """Return the servers after asking each for its current tool list."""
+def checked(journal: Journal, file: Path, only: str | None = None) -> list[Upstream]:
+    """Return the servers, or the one named, after asking each for its current tool list."""
     settings = read_settings(journal.path.parent).upstreams
-    servers = read_trusted(journal, file).servers.values()
+    servers = [s for s in read_trusted(journal, file).servers.values() if only in (None, s.name)]
     with (
         _connection_pool(settings, file) as means,
         ThreadPoolExecutor(settings.max_connections) as asking,
@@ -76,6 +76,21 @@ def checked(journal: Journal, file: Path) -> list[Upstream]:
         for upstream in upstreams:
             upstream.close()
     return upstreams
+
+
+def log_in(journal: Journal, file: Path, name: str) -> Upstream:
+    """Sign in to a server in the browser, then list its tools to prove that the login works."""
+    from fractal_librarian.upstreams.mcp import login
+
+    login.log_in(journal.path.parent, _named(journal, file, name))
+    return checked(journal, file, name)[0]
+
+
+def log_out(journal: Journal, file: Path, name: str) -> bool:
+    """Delete a server's tokens. Return whether its authorisation server revoked them too."""
+    from fractal_librarian.upstreams.mcp import login
+
+    return login.log_out(journal.path.parent, _named(journal, file, name))
 
 
 def accept(journal: Journal, file: Path, names: Sequence[str]) -> list[str]:
@@ -92,6 +107,13 @@ def accept(journal: Journal, file: Path, names: Sequence[str]) -> list[str]:
     for server in sorted({held[name][0] for name in chosen}):
         listings.accept(journal, server, [held[n][1] for n in chosen if held[n][0] == server])
     return sorted(chosen)
+
+
+def _named(journal: Journal, file: Path, name: str) -> ServerEntry:
+    servers = read_trusted(journal, file).servers
+    if name not in servers:
+        raise InputError(f"There is no server {name}. {nearest(name, list(servers))}")
+    return servers[name]
 
 
 def _load_cached(upstreams: list[Upstream]) -> list[Upstream]:

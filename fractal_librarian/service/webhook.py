@@ -33,6 +33,7 @@ from fractal_librarian.lease.facts import (
 from fractal_librarian.lease.mission_state import MissionStatus, load
 from fractal_librarian.lease.terms import always_allowed
 from fractal_librarian.service.settings import WebhookEvent, WebhookSettings
+from fractal_librarian.upstreams.questions import ServerAsked
 
 log = logging.getLogger(__name__)
 
@@ -76,11 +77,8 @@ def notice_of(
             return _ending_notice(reader, entry, MissionStatus.GIVEN_UP)
         case Revoked():
             return _ending_notice(reader, entry, MissionStatus.REVOKED)
-        case Asked():
-            how = f"librarian mentor show {entry.receipt}"
-            return WebhookNotice(
-                "question", entry, f"{mission} has a question for its mentor. {how}"
-            )
+        case Asked() | ServerAsked():
+            return WebhookNotice("question", entry, _describe_question(entry))
         case Replied(outcome_of_job=True, call=call, name=name, status=status) if (
             not always_allowed(name)
         ):
@@ -102,6 +100,12 @@ def _ending_notice(reader: Reader, entry: Entry, ending: MissionStatus) -> Webho
     text = f"{entry.mission} is {ending.text(proved=proved)}. librarian lease show {entry.mission}"
     details = {"ending": ending, "proved": proved, "reason": reason and gist(reason, _MAX_REASON)}
     return WebhookNotice("ended", entry, text, details)
+
+
+def _describe_question(entry: Entry) -> str:
+    if isinstance(entry.fact, ServerAsked):
+        return f"The server {entry.fact.server} has a question. librarian upstreams questions"
+    return f"{entry.mission} has a question for its mentor. librarian mentor show {entry.receipt}"
 
 
 class WebhookSender:

@@ -1,12 +1,16 @@
 """The interface that each kind of upstream client implements: list the tools, and call one."""
 
-from typing import Protocol
+from typing import Literal, Protocol
+
+from pydantic import Field
 
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.replies import CallResult
+from fractal_librarian.broker.replies import Failed
+from fractal_librarian.broker.waiting import Outcome
 from fractal_librarian.journal import Json, Value
 from fractal_librarian.journal.secret_masking import Secrets
 
+DID_NOT_RUN = "It did not run. Use discover to find another way, or invoke mentor.ask."
 _DEFINING_KEYWORDS = ("$ref", "const", "enum", "format", "pattern", "required", "type")
 
 
@@ -22,6 +26,11 @@ class UpstreamTool(Value):
     """The librarians that it is reached through, nearest first."""
     unusable: str = ""
     """Why our client cannot call it, if it cannot."""
+
+    method: Literal["tools/call", "resources/list", "resources/read"] = Field(
+        default="tools/call", exclude_if=lambda method: method == "tools/call"
+    )
+    """The MCP method that it stands for."""
 
     def without(self, secrets: Secrets) -> "UpstreamTool":
         """Return a copy with secrets masked.
@@ -48,10 +57,16 @@ class UpstreamClient(Protocol):
     def tools(self) -> list[UpstreamTool]:
         """Fetch the server's tools, or raise UpstreamError."""
 
-    def call(self, tool: UpstreamTool, arguments: Json, call: Call) -> CallResult:
+    def call(self, tool: UpstreamTool, arguments: Json, call: Call) -> Outcome:
         """Run a tool that the lease has allowed. HTTP 401 triggers an authentication stop."""
 
     def close(self) -> None: ...
+
+
+def unreachable(server: str, error: UpstreamError, secrets: Secrets) -> Failed:
+    """Return the error for a call that was never sent."""
+    reason = secrets.remove_from(str(error)).rstrip(".")
+    return Failed("unreachable", f"{server}: {reason}.", DID_NOT_RUN)
 
 
 def _schema_without(part: object, secrets: Secrets, keyword: str = "") -> object:

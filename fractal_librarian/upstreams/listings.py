@@ -19,7 +19,7 @@ from typing import ClassVar, Literal, TypeVar
 from fractal_librarian.base.files import write_atomically
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.capability import Capability, Pace, PreparedWork
-from fractal_librarian.broker.replies import CallResult
+from fractal_librarian.broker.waiting import Outcome
 from fractal_librarian.journal import Fact, Journal, Json, Reader, Role, Value, Writer
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.terms import Lease
@@ -29,7 +29,7 @@ from fractal_librarian.upstreams.client import UpstreamTool
 from fractal_librarian.upstreams.configuration import ServerEntry
 
 Cached = TypeVar("Cached", bound=Value)
-RunTool = Callable[[UpstreamTool, Json, Call], CallResult]
+RunTool = Callable[[UpstreamTool, Json, Call], Outcome]
 _MAX_SUMMARY_LENGTH = 160
 _MAX_NAME_LENGTH = 200
 

@@ -5,6 +5,7 @@ a new listing or an acceptance takes effect without a restart, even if another p
 """
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -13,7 +14,9 @@ from contextlib import ExitStack, contextmanager
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.broker.catalogue import Catalogue, CatalogueError
 from fractal_librarian.journal import Journal, JournalError
+from fractal_librarian.lease.mission_state import load
 from fractal_librarian.upstreams.configuration import (
+    RESERVED,
     ConfigurationTrusted,
     describe_ignored,
     read_trusted,
@@ -61,6 +64,8 @@ class UpstreamRegistry:
             upstream.listing.at or upstream.fault for upstream in self._upstreams.values()
         ):
             time.sleep(0.01)
+        for upstream in self._upstreams.values():
+            self._report_unavailable(upstream)
         watcher = threading.Thread(target=self._watch, name="upstreams", daemon=True)
         watcher.start()
         try:
@@ -74,12 +79,16 @@ class UpstreamRegistry:
     def _watch(self) -> None:
         while not self._closing.wait(_POLL_SECONDS):
             try:
-                self._settings.pool.sweep()
+                self._settings.pool.sweep(self._has_ended)
                 self._poll()
             except InputError as error:
                 log.error("%s\nThe upstream servers stay as they were.", error)
             except (JournalError, OSError) as error:
                 log.error("The upstream servers cannot be updated: %s", error)
+
+    def _has_ended(self, mission: str) -> bool:
+        with self._journal.reading() as reader:
+            return load(reader, mission).state.ended is not None
 
     def _poll(self) -> None:
         before, self._version = self._version, self._current_version()
@@ -87,6 +96,7 @@ class UpstreamRegistry:
         for upstream, cache_mtime in self._mtimes.items():
             if before != self._version or mtimes.get(upstream) != cache_mtime:
                 upstream.load_cached()
+                self._report_unavailable(upstream)
         if before != self._version:
             self._reload()
 
@@ -97,10 +107,8 @@ class UpstreamRegistry:
                 kinds=[ToolsAccepted, ConfigurationTrusted], after=self._last_seq
             ):
                 self._last_seq = entry.seq
-        try:
-            return self._last_seq, self._settings.file.read_bytes()
-        except OSError:
-            return self._last_seq, None
+        env_files = {upstream.server.env_file for upstream in self._upstreams.values()} - {""}
+        return self._last_seq, {f: _stamp(f) for f in (str(self._settings.file), *env_files)}
 
     def _reload(self) -> None:
         configuration = read_trusted(self._journal, self._settings.file)
@@ -113,6 +121,7 @@ class UpstreamRegistry:
                 with self._lock:
                     del self._upstreams[name]
                     self._catalogue.provide(f"upstream {name}", ())
+                    self._catalogue.unavailable.pop(name, None)
                 upstream.close()
         for name, server in servers.items():
             if name not in self._upstreams and not server.off:
@@ -120,6 +129,7 @@ class UpstreamRegistry:
                 self._upstreams[name] = upstream
                 upstream.load_cached()
                 if not upstream.listing.at:
+                    self._report_unavailable(upstream)
                     expected = ExitStack()
                     expected.enter_context(self._catalogue.expecting())
                     work = (upstream, expected)
@@ -132,12 +142,26 @@ class UpstreamRegistry:
         """
         with expected:
             upstream.check()
+            self._report_unavailable(upstream)
         if upstream.fault and not self._closing.is_set():
             log.warning("%s has no tools yet. %s", upstream.server.name, upstream.fault)
         pause = 1
         while not self._closing.wait(pause) and self._current(upstream) and not upstream.listing.at:
             upstream.check()
+            self._report_unavailable(upstream)
             pause = min(2 * pause, _MAX_RETRY_SECONDS)
+
+    def _report_unavailable(self, upstream: Upstream) -> None:
+        """Tell agents why the server has no tools, so that they do not take it for a wrong name."""
+        name = upstream.server.name
+        with self._lock:
+            if not self._current(upstream) or name in RESERVED:
+                return
+            if upstream.listing.at:
+                self._catalogue.unavailable.pop(name, None)
+            else:
+                fault = upstream.fault and f"It did not start. {upstream.fault}"
+                self._catalogue.unavailable[name] = fault or "It is still starting."
 
     def _current(self, upstream: Upstream) -> bool:
         return self._upstreams.get(upstream.server.name) is upstream
@@ -149,3 +173,11 @@ class UpstreamRegistry:
         if held := len(upstream.offer.held):
             name = upstream.server.name
             log.warning("%s has new or changed tools (%d). See `librarian upstreams`.", name, held)
+
+
+def _stamp(file: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(file)
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns

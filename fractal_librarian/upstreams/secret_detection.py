@@ -63,6 +63,7 @@ def secrets_of(server: ServerEntry) -> set[str]:
 def _named_values(server: ServerEntry) -> Iterator[tuple[str, str]]:
     yield from (*server.env.items(), *server.headers.items())
     yield from ((name, value or "") for name, value in server.filled.items())
+    yield from (("password", value) for value in (*server.passwords, server.oauth.client_secret))
     yield from (("", text) for text in (server.command, server.url, server.openapi))
     for before, argument in pairwise(("", *server.args)):
         follows_flag = _FLAG.fullmatch(before) and not argument.startswith("--")

@@ -9,11 +9,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fractal_librarian.broker import jobs
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.replies import CallResult, Failed
+from fractal_librarian.broker.replies import Failed
+from fractal_librarian.broker.waiting import Outcome
 from fractal_librarian.journal import Journal, Json
 from fractal_librarian.journal.secret_masking import Secrets
-from fractal_librarian.upstreams.client import UpstreamClient, UpstreamError, UpstreamTool
+from fractal_librarian.upstreams.client import (
+    DID_NOT_RUN,
+    UpstreamClient,
+    UpstreamError,
+    UpstreamTool,
+    unreachable,
+)
 from fractal_librarian.upstreams.configuration import ServerEntry, ServerKind
 from fractal_librarian.upstreams.listings import (
     ListingCache,
@@ -31,7 +39,8 @@ if TYPE_CHECKING:
     from fractal_librarian.upstreams.mcp.pool import ConnectionPool
 
 _LISTING_TTL_SECONDS = 60
-_DID_NOT_RUN = "It did not run. Use discover to find another way, or invoke mentor.ask."
+_MAX_OPEN_JOBS = 256
+"""For one mission. Each holds a file open, and the process can open only so many."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,7 @@ class Upstream:
         self.server = server
         self.listing = ToolListing()
         self.offer = ToolOffer()
-        self.fault: str | None = None
+        self.fault: str | None = server.problem or None
         self._journal = journal
         self._settings = settings
         self._on_offer = on_offer
@@ -114,7 +123,14 @@ class Upstream:
         # Set this last: a thread that waits for the first listing assumes that it is offered.
         self.listing, self._accepted = listing, accepted
 
-    def _run(self, tool: UpstreamTool, arguments: Json, call: Call) -> CallResult:
+    def _run(self, tool: UpstreamTool, arguments: Json, call: Call) -> Outcome:
+        with self._journal.reading() as reader:
+            earlier = sum(job.call < call.seq for job in jobs.unfinished(reader, call.mission.id))
+        if earlier >= _MAX_OPEN_JOBS:
+            message = f"This mission already has {_MAX_OPEN_JOBS} unfinished calls."
+            raise Failed(
+                "too_many_calls", message, "It did not run. Wait for some, or cancel them."
+            )
         try:
             client = self._get_client()
             stale = (
@@ -126,13 +142,12 @@ class Upstream:
             self._require_accepted(tool)
             return client.call(tool, arguments, call)
         except UpstreamError as error:
-            reason = self._secrets.remove_from(str(error)).rstrip(".")
-            raise Failed("unreachable", f"{self.server.name}: {reason}.", _DID_NOT_RUN) from None
+            raise unreachable(self.server.name, error, self._secrets) from None
 
     def _require_accepted(self, tool: UpstreamTool) -> None:
         if self.offer.tools.get(tool.name) != tool:
             message = f"{self.server.name}.{tool.name} has changed. The operator must accept that."
-            raise Failed("tool_changed", message, _DID_NOT_RUN)
+            raise Failed("tool_changed", message, DID_NOT_RUN)
 
     def _get_client(self) -> UpstreamClient:
         with self._connect_lock:
@@ -148,15 +163,14 @@ class Upstream:
             raise UpstreamError("Only `librarian serve` and `librarian mcp` connect to it")
         if server.env.get("LIBRARIAN_HOME") == str(journal.path.parent):
             raise UpstreamError("It is this librarian itself, so it is not started")
-        if server.unset:
-            names = ", ".join(f"${{{name}}}" for name in server.unset)
-            raise UpstreamError(f"Its entry needs {names}. Set that in the librarian's environment")
+        if server.problem:
+            raise UpstreamError(server.problem)
         access = (server.headers, settings.call_seconds, self._secrets)
         if server.kind is ServerKind.OPENAPI:
             from fractal_librarian.upstreams.openapi.client import OpenApiClient
 
             return OpenApiClient(server.name, server.openapi, server.url or None, *access)
-        if server.kind is ServerKind.HTTP:
+        if server.kind is ServerKind.HTTP and not server.socket:
             from fractal_librarian.upstreams import federation
 
             if librarian := federation.connect(journal, server.name, server.url, *access):
@@ -164,6 +178,7 @@ class Upstream:
         self._client_refreshes_listing = True
         return McpClient(
             server,
+            journal,
             settings.pool,
             self._secrets,
             command=partial(server_command, server, home=journal.path.parent, file=settings.file),

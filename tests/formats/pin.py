@@ -26,6 +26,7 @@ from fractal_librarian.service.http.app import make_app
 from fractal_librarian.service.http.server import in_background
 from fractal_librarian.upstreams.configuration import ConfigurationTrusted
 from fractal_librarian.upstreams.listings import ToolsAccepted
+from fractal_librarian.upstreams.questions import ServerAnswered, ServerAsked
 from tests.rig import Agent, Rig
 
 PINNED = Path(__file__).parent / "pinned"
@@ -156,6 +157,8 @@ def record_the_rest(rig, mission):
     with rig.journal.writing() as writer:
         for fact, body in (
             (JobResumed(call=asked.fact.call), None),
+            (ServerAsked(server="fs", calls=(asked.fact.call,)), {"message": "A sample."}),
+            (ServerAnswered(question=asked.seq, action="decline"), {"values": None}),
             (LeftForPerson(question=asked.seq), {"reason": "A sample."}),
             (launch.RunLaunched(), None),
             (record.RunBegan(model="none (a script)", surface="operations"), None),

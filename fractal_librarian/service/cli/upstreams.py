@@ -1,10 +1,12 @@
-"""`librarian upstreams`: check other servers, and accept their tools."""
+"""`librarian upstreams`: check other servers, accept their tools, sign in, and answer them."""
 
 from pathlib import Path
 
 from cyclopts import App
 
-from fractal_librarian.base.text import nearest
+from fractal_librarian.base.text import counted, nearest
+from fractal_librarian.broker.schemas import properties_of
+from fractal_librarian.journal import to_json
 from fractal_librarian.sandbox import Mechanism, probe
 from fractal_librarian.service import upstreams
 from fractal_librarian.service.cli.output import (
@@ -18,6 +20,7 @@ from fractal_librarian.service.cli.output import (
 )
 from fractal_librarian.service.settings import home
 from fractal_librarian.service.wiring import open_journal
+from fractal_librarian.upstreams.client import UpstreamError
 from fractal_librarian.upstreams.configuration import (
     ServerKind,
     describe_ignored,
@@ -26,8 +29,9 @@ from fractal_librarian.upstreams.configuration import (
 )
 from fractal_librarian.upstreams.health import ServerHealth, health_of, proposed_bindings
 from fractal_librarian.upstreams.listings import ListingCache
+from fractal_librarian.upstreams.questions import ServerQuestion, answer_question, open_questions
 
-app = App("upstreams", help="See and accept the tools of other servers.")
+app = App("upstreams", help="See and accept the tools of other servers, sign in, and answer them.")
 
 
 @app.default
@@ -103,6 +107,96 @@ def trust(*, mcp_config: Path | None = None, as_json: AsJson = False) -> None:
         print_json({"file": str(trusted.path), "servers": list(trusted.servers)})
     else:
         say(f"Trusted {trusted.path} as it is now, with: {', '.join(trusted.servers)}.")
+        for file in sorted({s.env_file for s in trusted.servers.values() if s.env_digest}):
+            say(f"Trusted {file} as it is now.")
+
+
+@app.command
+def login(name: str, /, *, mcp_config: Path | None = None, as_json: AsJson = False) -> None:
+    """Sign in to an MCP server with OAuth, in a browser.
+
+    Args:
+        name: The server.
+        mcp_config: A file of mcpServers. Default: the one last served.
+    """
+    try:
+        upstream = upstreams.log_in(open_journal(), _file(mcp_config), name)
+    except UpstreamError as error:
+        raise CommandError(f"Could not sign in to {name}: {error}", Exit.FAILED) from None
+    if upstream.fault:
+        raise CommandError(f"Signed in, but {name} still fails. {upstream.fault}", Exit.FAILED)
+    tools = len(upstream.offer.capabilities)
+    if as_json:
+        print_json({"server": name, "tools": tools})
+    else:
+        say(f"Signed in to {name}, which offers {counted(tools, 'tool')}.")
+
+
+@app.command
+def logout(name: str, /, *, mcp_config: Path | None = None, as_json: AsJson = False) -> None:
+    """Delete a server's OAuth tokens, and revoke them if possible.
+
+    Args:
+        name: The server.
+        mcp_config: A file of mcpServers. Default: the one last served.
+    """
+    try:
+        revoked = upstreams.log_out(open_journal(), _file(mcp_config), name)
+    except UpstreamError as error:
+        raise CommandError(f"Could not sign out of {name}: {error}", Exit.FAILED) from None
+    if as_json:
+        print_json({"server": name, "revoked": revoked})
+    else:
+        say(f"Signed out of {name}. {'The tokens were' if revoked else 'No token was'} revoked.")
+
+
+@app.command
+def questions(*, as_json: AsJson = False) -> None:
+    """Show the questions that servers are waiting for you to answer."""
+    with open_journal().reading() as reader:
+        waiting = open_questions(reader)
+    if as_json:
+        print_json({"questions": [question.model_dump(mode="json") for question in waiting]})
+    elif not waiting:
+        say("No server is waiting for an answer.")
+    else:
+        for question in waiting:
+            _show_question(question)
+
+
+@app.command
+def answer(receipt: str, /, *values: str, decline: bool = False, as_json: AsJson = False) -> None:
+    """Answer a server's question.
+
+    Args:
+        receipt: The question, such as r41.
+        values: One FIELD=VALUE for each field. Write a list as JSON.
+        decline: Refuse to answer.
+    """
+    pairs = [value.partition("=") for value in values]
+    given = {field: value for field, equals, value in pairs if equals}
+    if len(given) < len(pairs):
+        raise CommandError("Give each field once, as FIELD=VALUE.")
+    sent = answer_question(open_journal(), receipt, given, decline=decline)
+    if as_json:
+        print_json(sent.model_dump(mode="json"))
+    else:
+        say(f"{'Declined' if decline else 'Answered'} {receipt}.")
+
+
+def _show_question(question: ServerQuestion) -> None:
+    during = " or ".join(f"{job.capability} of {job.mission}" for job in question.jobs)
+    say(f"{question.receipt}: {question.server} asks, during {during}:")
+    say(*(f"  > {line}" for line in question.message.splitlines()))
+    if question.url:
+        say(f"  If you trust this address, open it and finish there first: {question.url}")
+    form = question.form or {}
+    for name, part in properties_of(form).items():
+        required = " (required)" if name in (form.get("required") or ()) else ""
+        say(f"  {name}{required}: {to_json(part)}")
+    fields = " FIELD=VALUE..." if properties_of(form) else ""
+    say(f"  To answer:  librarian upstreams answer {question.receipt}{fields}")
+    say(f"  To refuse:  librarian upstreams answer {question.receipt} --decline", "")
 
 
 def _file(given: Path | None) -> Path:

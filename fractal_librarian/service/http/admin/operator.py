@@ -30,6 +30,12 @@ from fractal_librarian.service.missions.timeline_index import (
     TimelineFilter,
     TimelinePage,
 )
+from fractal_librarian.upstreams.questions import (
+    ServerAnswer,
+    ServerQuestion,
+    answer_question,
+    open_questions,
+)
 
 router = APIRouter(tags=["operator"])
 
@@ -63,6 +69,15 @@ class ExtendRequest(OperatorRequest):
 class ReasonRequest(OperatorRequest):
     reason: str
     """The agent will read this."""
+
+
+class AnswerRequest(OperatorRequest):
+    values: dict[str, str | bool | int | float | list[str]] = {}  # noqa: RUF012
+    decline: bool = False
+
+
+class ServerQuestions(Value):
+    questions: list[ServerQuestion]
 
 
 class ClearedStops(Value):
@@ -146,6 +161,17 @@ def reopen(caller: OperatorOnly, mission: str, why: ReasonRequest) -> MissionSum
 @router.post("/missions/{mission}/revoke")
 def revoke(caller: OperatorOnly, mission: str) -> MissionSummary:
     return reports.summary(reports.revoke(caller.journal, mission))
+
+
+@router.get("/upstreams/questions")
+def server_questions(caller: OperatorOnly) -> ServerQuestions:
+    with caller.journal.reading() as reader:
+        return ServerQuestions(questions=open_questions(reader))
+
+
+@router.post("/upstreams/questions/{receipt}/answer")
+def answer_server(caller: OperatorOnly, receipt: str, given: AnswerRequest) -> ServerAnswer:
+    return answer_question(caller.journal, receipt, given.values, decline=given.decline)
 
 
 @router.post("/leases/draft")
