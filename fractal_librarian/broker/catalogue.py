@@ -6,8 +6,9 @@ The built-in capabilities load through entry points, like any plugin.
 
 import logging
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from importlib.metadata import entry_points
 from types import ModuleType
 
@@ -15,7 +16,7 @@ from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.replies import Failed
 from fractal_librarian.broker.search.embeddings import Embedder
 from fractal_librarian.broker.search.index import NameFilter, SearchIndex, SearchMatch
-from fractal_librarian.lease.terms import Lease
+from fractal_librarian.lease.terms import Lease, always_allowed
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,9 @@ class CatalogueError(Exception):
 
 
 class Catalogue:
-    def __init__(self) -> None:
+    def __init__(self, defined_by: Callable[[Lease], Sequence[Capability]] = lambda _: ()) -> None:
+        """`defined_by` returns the capabilities that a lease defines for its own mission."""
+        self._defined_by = defined_by
         self._provided: dict[str, tuple[Capability, ...]] = {}
         self._by_name: dict[str, Capability] = {}
         self._index: SearchIndex | None = None
@@ -55,6 +58,11 @@ class Catalogue:
             self._index = None
             if self._embedder:
                 self._embedder.refresh()
+
+    def under(self, lease: Lease) -> "Catalogue":
+        """Return the catalogue as a mission under this lease sees it, for reading only."""
+        own = self._defined_by(lease)
+        return _MissionCatalogue(self, own) if own else self
 
     def __iter__(self) -> Iterator[Capability]:
         return iter(self._by_name.values())
@@ -111,6 +119,40 @@ class Catalogue:
         with self._lock:
             self._index = self._index or SearchIndex(list(self))
             return self._index
+
+
+class _MissionCatalogue(Catalogue):
+    """The shared catalogue, plus a lease's own capabilities. Those win if a name is in both."""
+
+    def __init__(self, shared: Catalogue, own: Sequence[Capability]) -> None:
+        super().__init__()
+        self._shared = shared
+        self.unavailable = shared.unavailable
+        self.provide("the lease", own)
+
+    def __iter__(self) -> Iterator[Capability]:
+        yield from super().__iter__()
+        yield from (found for found in self._shared if found.name not in self._by_name)
+
+    def get(self, name: str) -> Capability | None:
+        return super().get(name) or self._shared.get(name)
+
+    def search(self, query: str, offered: NameFilter, limit: int) -> list[SearchMatch]:
+        # Indexing the whole catalogue for each lease would be slow. So score the lease's own
+        # capabilities by keywords, among the always-allowed ones to give the words their weights.
+        shared = self._shared.search(query, offered, limit)
+        index = _index_of(
+            (*self._by_name.values(), *(c for c in self._shared if always_allowed(c.name)))
+        )
+        own = [m for m in index.search(query, offered, limit) if m.capability.name in self._by_name]
+        matches = own + [match for match in shared if match.capability.name not in self._by_name]
+        return sorted(matches, key=lambda match: -match.relevance)[:limit]
+
+    def nearest(self, name: str, offered: NameFilter) -> list[str]:
+        return [*super().nearest(name, offered), *self._shared.nearest(name, offered)][:3]
+
+
+_index_of = lru_cache(maxsize=64)(SearchIndex)
 
 
 def load_plugins(catalogue: Catalogue) -> None:

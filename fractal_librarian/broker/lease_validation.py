@@ -10,6 +10,7 @@ from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.text import listing, nearest
 from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.catalogue import Catalogue
+from fractal_librarian.broker.program_validation import program_problems, program_warnings
 from fractal_librarian.broker.schemas import SchemaShape
 from fractal_librarian.lease.argument_rules import (
     ArgumentRule,
@@ -28,6 +29,7 @@ _MAX_LISTED = 5
 
 def problems(lease: Lease, catalogue: Catalogue) -> list[str]:
     """Return the reasons why the lease cannot be granted, each with its fix."""
+    catalogue = catalogue.under(lease)
     offered = [found for found in catalogue if lease.offers(found.name)]
     used = (r for r in rules_of(lease) if any(restricts(r.tools, f.name) for f in offered))
     found = chain(
@@ -38,6 +40,7 @@ def problems(lease: Lease, catalogue: Catalogue) -> list[str]:
         _effects(lease, catalogue),
         _call_limits(lease, catalogue),
         _proofs(lease, catalogue),
+        program_problems(lease),
     )
     return list(dict.fromkeys(found))
 
@@ -62,8 +65,9 @@ def binding_problems(lease: Lease, catalogue: Catalogue, called: Capability) -> 
 
 
 def lease_warnings(lease: Lease, catalogue: Catalogue, file: Path | None = None) -> list[str]:
+    catalogue = catalogue.under(lease)
     around = Installation.here([found.name for found in catalogue], file)
-    return [*warnings(lease, around), *_unbound_tools(lease, catalogue)]
+    return [*warnings(lease, around), *program_warnings(lease), *_unbound_tools(lease, catalogue)]
 
 
 def _unbound_tools(lease: Lease, catalogue: Catalogue) -> Iterator[str]:

@@ -78,7 +78,7 @@ class LookupResult:
 
 def discover(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> LookupResult:
     query, limit = parse_discover(raw)
-    matches = catalogue.search(query, lease.offers, limit)
+    matches = catalogue.under(lease).search(query, lease.offers, limit)
     result: Json = {"matches": [format_match(match, lease) for match in matches]}
     if down := catalogue.unavailable_to(lease):
         result["unavailable_servers"] = down[:10]
@@ -89,7 +89,7 @@ def discover(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> LookupResul
 
 def inspect(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> LookupResult:
     name = parse_inspect(raw)
-    body = {"name": name}
+    body, catalogue = {"name": name}, catalogue.under(lease)
     if (found := catalogue.get(name)) is None:
         down = catalogue.why_unavailable(name, lease)
         return LookupResult(body, down or unknown_name(name, catalogue.nearest(name, lease.offers)))

@@ -86,6 +86,7 @@ def prepare_call(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> Prepare
     except Invalid as invalid:
         return PreparedCall(unparsed_body(raw), invalid)
     body = {"name": name, "arguments": arguments}
+    catalogue = catalogue.under(lease)
     if (found := catalogue.get(name)) is None:
         down = catalogue.why_unavailable(name, lease)
         return PreparedCall(body, down or unknown_name(name, catalogue.nearest(name, lease.offers)))

@@ -5,6 +5,9 @@ import re
 import shlex
 import signal
 import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
 
@@ -17,11 +20,22 @@ from fractal_librarian.broker.capability import Pace, capability
 from fractal_librarian.broker.replies import Failed, refusal
 from fractal_librarian.journal import Value, to_json
 from fractal_librarian.lease.facts import Effect
+from fractal_librarian.lease.paths import ReadPath
+from fractal_librarian.lease.terms import Access, Lease
 from fractal_librarian.lease.veto import VetoCheck
-from fractal_librarian.sandbox import Confinement, ConfinementError, Mechanism, probe, runner
+from fractal_librarian.sandbox import (
+    Confinement,
+    ConfinementError,
+    Mechanism,
+    probe,
+    runner,
+    toolchains,
+)
+from fractal_librarian.sandbox.toolchains import VIRTUAL_ENVIRONMENTS, is_visible
 from fractal_librarian.workspace.write_meter import WriteMeter
 
 _MAX_ARGV_BYTES = 100_000
+_MAX_SHEBANG_BYTES = 256
 _KILLED = 128 + signal.SIGKILL
 _ASK_MENTOR = "Do not try to install it. Use discover to find another way, or invoke mentor.ask."
 _TELL_OPERATOR = "No program can run. Use discover to find another way, or tell the operator."
@@ -73,6 +87,15 @@ def run(call: Call, argv: Argv) -> ShellResult:
     It starts in the first workspace, and gets no input. No shell expands the words: for a
     pipe or a *, send ["sh", "-c", "..."].
     """
+    return run_confined(call, argv)
+
+
+def run_confined(call: Call, argv: Sequence[str], start: str | None = None) -> ShellResult:
+    """Run a program under the lease's limits. Raise Failed unless it exits with 0."""
+    for workspace in call.lease.workspaces:
+        if call.permits(Path(workspace, ".git", "objects"), Access.WRITE):
+            toolchains.unshare_git_objects(workspace)
+    program = _locate(call, argv[0], start)
 
     def checkpoint() -> None:
         call.checkpoint("running")
@@ -83,7 +106,7 @@ def run(call: Call, argv: Argv) -> ShellResult:
         meter = WriteMeter(call.journal, call.mission, call.checkpoint)
         try:
             outcome = runner.run(
-                _confinement(call, meter),
+                _with_tools(call.lease, _confinement(call, meter), program, start),
                 argv,
                 seconds=parse_duration(call.lease.shell.time_limit),
                 output_limit=call.lease.shell.output_limit,
@@ -103,6 +126,8 @@ def run(call: Call, argv: Argv) -> ShellResult:
         bytes_written=meter.written,
     )
     if failure := _failure(call, argv[0], outcome, forged_audits):
+        if failure.error["code"] == "missing_program" and program:
+            failure = _hidden_target(call, argv[0], program) or failure
         failure.error |= result.model_dump(mode="json")
         raise failure
     return result
@@ -123,6 +148,57 @@ def _confinement(call: Call, meter: WriteMeter) -> Confinement:
         memory=lease.shell.memory,
         processes=lease.shell.processes,
     )
+
+
+def _locate(call: Call, name: str, start: str | None) -> str | None:
+    """Return the file or link that the sandbox will find for a program's name."""
+    lease = call.lease
+    start = start or next(iter(lease.workspaces), "/tmp")
+    folders = [""] if "/" in name else lease.shell.program_folders
+    paths = (os.path.join(start, folder, name) for folder in folders)
+    return next(filter(os.path.lexists, paths), None)
+
+
+def _with_tools(
+    lease: Lease, confinement: Confinement, program: str | None, start: str | None
+) -> Confinement:
+    shell = lease.shell
+    pythons = (f"{w}/{v}/bin/python" for w in lease.workspaces for v in VIRTUAL_ENVIRONMENTS)
+    links = toolchains.links_to_tools(filter(None, (program, *pythons)), shell.tools, lease.roots)
+    env = {**shell.env, "PATH": ":".join(shell.program_folders)}
+    return replace(
+        confinement,
+        tools=shell.tools,
+        links=tuple(links.items()),
+        env=tuple(env.items()),
+        start=start,
+    )
+
+
+def _hidden_target(call: Call, name: str, program: str) -> Failed | None:
+    """Explain a program whose link or interpreter is outside the sandbox.
+
+    This names only what the agent could have read for itself, with `readlink` or `head`.
+    """
+    seen = (*call.lease.roots, *call.lease.shell.tools)
+    paths = [(program, "leads to")]
+    if call.permits(program, Access.READ) and os.path.isfile(program):
+        with call.path(ReadPath, program).open() as file:
+            if interpreter := re.match(rb"#!\s*(/[^\s\0]+)", file.read(_MAX_SHEBANG_BYTES)):
+                paths.append((os.fsdecode(interpreter[1]), "is run by"))
+    for path, how in paths:
+        readable = takewhile(
+            lambda step: (
+                is_visible(step[0], seen) and call.permits(os.path.dirname(step[0]), Access.READ)
+            ),
+            toolchains.links_followed(path),
+        )
+        targets = [*([] if path == program else [path]), *(target for _, target in readable)]
+        if outside := next((t for t in targets if not is_visible(t, seen)), None):
+            message = f"{name[:100]!r} {how} {outside}, which programs cannot see."
+            advice = "Ask the operator to add its folder to shell.tools, or invoke mentor.ask."
+            return Failed("missing_program", message, advice)
+    return None
 
 
 def _failure(

@@ -4,6 +4,7 @@ import difflib
 import fnmatch
 import json
 import os
+import shlex
 import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from fractal_librarian.lease.argument_rules import (
 )
 from fractal_librarian.lease.terms import (
     ALWAYS_ALLOWED,
+    PROOF,
     RUNTIME,
     Access,
     Lease,
@@ -117,7 +119,10 @@ def _flatten(table: Json, prefix: str = "") -> Iterator[tuple[str, object]]:
 
 def _shell(lease: Lease) -> Iterator[str]:
     shell = lease.shell
-    if lease.offers("shell.run"):
+    for name, command in lease.proofs.items():
+        place = f" in {start}" if (start := lease.start_of(command)) else ""
+        yield f"{PROOF}{name} passes if this exits with 0{place}: {shlex.join(command.argv)}"
+    if lease.offers("shell.run") or lease.proofs:
         yield (
             f"Its programs run confined, {'with' if shell.network else 'without'} the network, "
             f"for at most {format_duration(parse_duration(shell.time_limit))} each, and "
@@ -125,6 +130,11 @@ def _shell(lease: Lease) -> Iterator[str]:
             f"One is killed if it uses more than {format_size(shell.memory)} of memory "
             f"or {shell.processes:,} processes."
         )
+        if shell.tools:
+            yield f"They may also read and run {listing(list(shell.tools))}."
+        if shell.env:
+            variables = [shlex.quote(f"{name}={value}") for name, value in shell.env.items()]
+            yield f"They get {listing(variables)}."
     if shell.unconfined:
         yield "It may use its runtime's own shell, which is not limited to these folders."
 
@@ -198,7 +208,7 @@ def _folder_warnings(lease: Lease, installation: Installation) -> Iterator[str]:
 
 def _name_warnings(lease: Lease, installation: Installation) -> Iterator[str]:
     names = sorted(installation.capabilities)
-    if not (lease.allow or lease.ask):
+    if not (lease.allow or lease.ask or lease.proofs):
         yield "allow is empty, so the agent can do no work."
     if "*" in lease.allow or "*.*" in lease.allow:
         yield "allow has *, which matches every capability, even those added later. List them."
@@ -255,7 +265,9 @@ def _safety_warnings(lease: Lease) -> Iterator[str]:
             "shell.unconfined lets the agent's own shell do all that your account can, and that "
             "includes changing the sources and granting leases."
         )
-    if lease.shell.network and lease.permission("shell.run") is not Permission.DENY:
+    if lease.shell.network and (
+        lease.proofs or lease.permission("shell.run") is not Permission.DENY
+    ):
         yield "shell.network lets programs send what they read anywhere, and reach local servers."
     for switch, value in lease.stop:
         if not value:

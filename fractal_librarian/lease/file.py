@@ -1,47 +1,22 @@
-"""Lease files: read one, override its terms with `--set`, draft one, and give its JSON Schema."""
+"""Lease files: read one, override its terms with `--set`, and give its JSON Schema."""
 
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable
+from pathlib import Path
 
 from pydantic.json_schema import GenerateJsonSchema
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.paths import real_path
 from fractal_librarian.base.text import nearest
-from fractal_librarian.base.toml import key_parts, parse_toml, read_text, toml_value, validate
+from fractal_librarian.base.toml import key_parts, parse_toml, read_text, validate
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.terms import PATTERN_KEYS, ROOT_KEYS, Budget, Lease
 
 _NOT_A_PATH = re.compile(r"[A-Za-z]:[\\/]|\\\\|~\\|\w+://|\$\{?HOME\b|%\w+%")
 _SETTING = re.compile(r"""((?:"[^"]*"|'[^']*'|[\w.*-])+?)\s*([+-]?=)(.*)""", re.DOTALL)
-_ARCHIVE_GOAL = "Sort copies of the photos by year and month, and prove that none is missing."
-_SURVEY_GOAL = "Report what the folders hold."
-_OWN_GOAL = "Describe the job here."
-_TEMPLATE = """\
-# To see this lease in plain sentences: librarian lease check FILE
-name = {name}
-goal = {goal}
-expires_in = "7d"
-
-# Read-only.
-sources = {sources}
-# These take new files. Nothing in them is overwritten or deleted.
-destinations = {destinations}
-# Free to change.
-workspaces = {workspaces}
-
-allow = {allow}
-ask = []  # allowed after you approve each call
-deny = []  # deny beats ask, and ask beats allow
-done_when = {done_when}  # the proofs that complete the mission
-
-[budget]
-calls = 5000
-# bytes_written = "2 TB"
-"""
 
 
 def read_lease(path: Path) -> Lease:
@@ -52,11 +27,13 @@ def read_lease(path: Path) -> Lease:
 
 def resolve_roots(lease: Lease, folder: Path) -> Lease:
     """Turn each root into a real path. Relative roots start at `folder`."""
+    tools = tuple(dict.fromkeys(real_folder(tool, folder) for tool in lease.shell.tools))
     return lease.but(
+        shell=lease.shell.but(tools=tools),
         **{
             key: tuple(dict.fromkeys(real_folder(root, folder) for root in getattr(lease, key)))
             for key in ROOT_KEYS
-        }
+        },
     )
 
 
@@ -99,38 +76,6 @@ def override(lease: Lease, settings: Iterable[str], folder: Path) -> Lease:
     return lease
 
 
-def draft_text(
-    sources: Sequence[str] = (),
-    destinations: Sequence[str] = (),
-    workspaces: Sequence[str] = (),
-    *,
-    name: str = "",
-    goal: str = "",
-    allow: Sequence[str] = (),
-) -> str:
-    """Return a short, commented, valid lease for a person to edit.
-
-    With a source, a destination and no `allow`, it is a lease for archiving photos.
-    """
-    if not (roots := [*sources, *destinations, *workspaces]) and not allow:
-        raise InputError("Name at least one folder: a source, a destination or a workspace.")
-    archiving = bool(sources and destinations and not allow)
-    stem = re.sub(r"\W+", "-", PurePosixPath(*roots[:1]).name.lower())[:40].strip("-")
-    text = _TEMPLATE.format(
-        name=toml_value(name or stem or "mission"),
-        goal=toml_value(
-            goal or (_ARCHIVE_GOAL if archiving else _OWN_GOAL if allow else _SURVEY_GOAL)
-        ),
-        sources=_folders(sources),
-        destinations=_folders(destinations),
-        workspaces=_folders(workspaces),
-        allow=toml_value(allow or ["files.*", "media.*", *(["archive.*"] if archiving else [])]),
-        done_when=toml_value(["archive.verify"] if archiving else []),
-    )
-    validate(Lease, parse_toml(text, "The draft"), "The draft")
-    return text
-
-
 def schema_text() -> str:
     schema = Lease.model_json_schema(schema_generator=_EditorSchema)
     return json.dumps({"$schema": _EditorSchema.schema_dialect, **schema}, indent=2) + "\n"
@@ -149,17 +94,21 @@ def _table(data: Json, keys: tuple[str, ...], origin: str) -> Json:
 def _value(keys: tuple[str, ...], text: str, folder: Path, origin: str) -> object:
     """Parse a setting's value. Plain text is left for `Lease` to validate, as in a file."""
     listed = keys[0] in (*ROOT_KEYS, *PATTERN_KEYS)
+    folders = keys[0] in ROOT_KEYS or keys == ("shell", "tools")
+    listed = listed or folders
     value: object = text
+    if keys[0] == "proofs" and text[:1] == "[":
+        return parse_toml(f"value = {text}", origin)["value"]
     if re.fullmatch(r'"[^"]*"', text) or ((listed or keys[0] == "bind") and text[:1] in ("[", "{")):
         value = parse_toml(f"value = {text}", origin)["value"]
     if not listed:
         return value
     if isinstance(value, str):
         # A folder's name may contain a comma. A capability's may not.
-        value = [value] if keys[0] in ROOT_KEYS else value.replace(",", " ").split()
+        value = [value] if folders else value.replace(",", " ").split()
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise InputError(f'{origin}: write a list of strings, as in ["a", "b"].')
-    items = (real_folder(item, folder) if keys[0] in ROOT_KEYS else item for item in value if item)
+    items = (real_folder(item, folder) if folders else item for item in value if item)
     return list(dict.fromkeys(items))
 
 
@@ -192,7 +141,3 @@ class _EditorSchema(GenerateJsonSchema):
 def as_typed(folder: str) -> str:
     """Protect spaces at either end of a name with slashes, or `real_folder` would drop them."""
     return f"{'./' * folder[:1].isspace()}{folder}{'/' * folder[-1:].isspace()}"
-
-
-def _folders(paths: Sequence[str]) -> str:
-    return toml_value(list(map(as_typed, paths)))

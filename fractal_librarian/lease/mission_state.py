@@ -10,7 +10,7 @@ a `MissionState`, which changes on most calls:
     Replied            adds or revokes a proof; counts refusals, I/O errors and waiting calls
     Spent              adds to `bytes_written`
     Stopped, Resumed   add and clear stops
-    Amended            sets `expires_at`
+    Amended            sets `expires_at`, and drops the proofs made by commands
     Approved, Declined move a call from `waiting` to `approved` or `declined`
     Completed, GaveUp, Revoked, Imported   set `ended`
     Reopened           clears `ended`, and drops all proofs
@@ -33,7 +33,7 @@ from fractal_librarian.journal.store import DamagedRow
 from fractal_librarian.lease import facts
 from fractal_librarian.lease.facts import Operation, Replied, Status
 from fractal_librarian.lease.stops import Stop, StopKind
-from fractal_librarian.lease.terms import Lease, always_allowed
+from fractal_librarian.lease.terms import PROOF, Lease, always_allowed
 from fractal_librarian.lease.veto import VETO, VetoArm, VetoState
 from fractal_librarian.lease.volumes import RootIdentity, RootProblems, find_root_problems
 
@@ -277,7 +277,9 @@ def _after_event(state: MissionState, entry: Entry) -> MissionState:
             stops = tuple(stop for stop in state.stops if stop.kind not in lifted)
             return state.but(stops=stops, refusals=(), refusals_in_a_row=0, io_errors=())
         case facts.Amended(expires_at=expires_at):
-            return state.but(expires_at=expires_at)
+            # The amendment may have changed a proof's command, or what it runs with.
+            proofs = tuple(proof for proof in state.proofs if not proof.name.startswith(PROOF))
+            return state.but(expires_at=expires_at, proofs=proofs)
         case facts.Approved(fingerprint=call):
             waiting = tuple(w for w in state.waiting if w.fingerprint != call)
             declined = tuple(d for d in state.declined if d.fingerprint != call)

@@ -1,6 +1,7 @@
 """The model of a lease. Its docstrings become the descriptions in the JSON Schema."""
 
 import hashlib
+import os
 import re
 from enum import StrEnum
 from fnmatch import fnmatchcase
@@ -26,6 +27,9 @@ ALWAYS_ALLOWED = ("mission.", "mentor.", "jobs.", "results.", "forge.")
 
 RUNTIME = "runtime."
 """The prefix of a runtime's own tools, which the hook decides on."""
+
+PROOF = "proof."
+"""The prefix of the capabilities that a lease's `[proofs]` defines."""
 
 ROOT_KEYS = ("sources", "destinations", "workspaces")
 PATTERN_KEYS = ("allow", "ask", "deny", "done_when")
@@ -83,6 +87,36 @@ def _path_pattern(text: str) -> str:
     return text
 
 
+def _words(value: object) -> object:
+    if isinstance(value, str):
+        raise ValueError('must be a list of words, such as ["make", "test"] or ["sh", "-c", "..."]')
+    return value
+
+
+def _command(argv: tuple[str, ...]) -> tuple[str, ...]:
+    if not (argv and argv[0].strip()):
+        raise ValueError("must begin with a program's name")
+    return argv
+
+
+def _no_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("must contain no NUL")
+    return text
+
+
+def _proof_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", name):
+        raise ValueError("must be up to 40 letters, digits, _ or -, as in [proofs.tests]")
+    return name
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("is not the name of an environment variable")
+    return name
+
+
 def _duration(text: str) -> str:
     if parse_duration(text) > MAX_LEASE_SECONDS:
         raise ValueError("a lease lasts at most 3650 days")
@@ -137,6 +171,12 @@ Folder = Annotated[str, StringConstraints(min_length=1, strip_whitespace=False)]
 Folders = Annotated[tuple[Folder, ...], _ONE_OR_MORE]
 Patterns = Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], _ONE_OR_MORE]
 PathPatterns = Annotated[tuple[Annotated[str, AfterValidator(_path_pattern)], ...], _ONE_OR_MORE]
+Word = Annotated[
+    str,
+    StringConstraints(strip_whitespace=False, max_length=20_000),
+    AfterValidator(_no_nul),
+    BeforeValidator(_label, json_schema_input_type=str | float),
+]
 Scalar = str | bool | int | float
 ExactScalar = Annotated[str, StringConstraints(strip_whitespace=False)] | bool | int | float
 Number = Annotated[int | Annotated[float, Field(allow_inf_nan=False)], BeforeValidator(_count)]
@@ -229,6 +269,26 @@ class ShellRules(Terms):
     """How many processes a program may run at once, including its own."""
     unconfined: bool = False
     """Let a runtime's own shell tool through the hook. It is not limited to the roots."""
+    tools: Folders = ()
+    """Folders that programs may read and run, such as "~/.pyenv". Each `bin` goes on the PATH."""
+    env: dict[Annotated[str, AfterValidator(_variable)], Word] = Field(default_factory=dict)
+    """Environment variables for programs. The journal keeps them for good, so give no secret."""
+
+    @property
+    def program_folders(self) -> list[str]:
+        """The folders on a confined program's PATH."""
+        if "PATH" in self.env:
+            return self.env["PATH"].split(":")
+        return [*(f"{tool}/bin" for tool in self.tools), "/usr/local/bin", "/usr/bin", "/bin"]
+
+
+class ProofCommand(Terms):
+    """A command that proves the work. It runs confined, and passes if it exits with 0."""
+
+    argv: Annotated[tuple[Word, ...], BeforeValidator(_words), AfterValidator(_command)]
+    """The program, then each argument."""
+    cwd: Word = ""
+    """The folder to run in. It is relative to the first workspace, which is the default."""
 
 
 class Lease(Terms):
@@ -268,6 +328,10 @@ class Lease(Terms):
     """Capabilities that never run. `deny` overrides `ask`, and `ask` overrides `allow`."""
     done_when: Patterns = ()
     """The proofs that mission.complete needs."""
+    proofs: dict[Annotated[str, AfterValidator(_proof_name)], ProofCommand] = Field(
+        default_factory=dict
+    )
+    """Commands that prove the work. [proofs.tests] becomes proof.tests, which needs no `allow`."""
     veto: Literal["off", "on", "random"] = "off"
     """Deny the first change if nothing was checked. "random" turns this on for half of missions."""
     budget: Budget = Field(default_factory=Budget)
@@ -292,7 +356,14 @@ class Lease(Terms):
                 return permission
         if always_allowed(name) or any(fnmatchcase(name, pattern) for pattern in self.allow):
             return Permission.ALLOW
+        if name.startswith(PROOF) and name.removeprefix(PROOF) in self.proofs:
+            return Permission.ALLOW
         return Permission.UNLISTED
+
+    def start_of(self, command: ProofCommand) -> str | None:
+        """Return the folder that a proof runs in, or None if the lease has no folder."""
+        first = next(iter(self.workspaces + self.roots), None)
+        return first and os.path.normpath(os.path.join(first, os.path.expanduser(command.cwd)))
 
     def offers(self, name: str) -> bool:
         """Return whether the agent may be shown this capability."""

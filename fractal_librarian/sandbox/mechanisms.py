@@ -47,6 +47,14 @@ class Confinement:
     read_only: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    """More folders to read and run, like the system's. They restrict no writable folder."""
+    links: tuple[tuple[str, str], ...] = ()
+    """Links outside all of these folders that must work, each with its target."""
+    start: str | None = None
+    """The folder to start in. The default is the first writable one."""
+    env: tuple[tuple[str, str], ...] = ()
+    """Variables for the program. The launcher and bubblewrap run without them."""
     network: bool = False
     whole_machine: bool = False
     """Allow normal access to everything that is not read-only or hidden, including Unix sockets."""

@@ -82,6 +82,8 @@ def _table_of(_folder: Path) -> "ToolTable":
 
 
 def _local_catalogue() -> Catalogue:
-    catalogue = Catalogue()
+    from fractal_librarian.capabilities.proofs import proofs_of
+
+    catalogue = Catalogue(proofs_of)
     load_plugins(catalogue)
     return catalogue

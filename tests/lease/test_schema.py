@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from fractal_librarian.lease.file import draft_text
+from fractal_librarian.lease.drafting import draft_text
 from fractal_librarian.lease.terms import Lease
 
 ROOT = Path(__file__).parents[2]

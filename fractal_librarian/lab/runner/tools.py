@@ -84,7 +84,7 @@ class _FlatTools:
         """Return the offered capabilities, keyed by a tool name that every provider accepts."""
         lease = load_current(self._broker.journal, self._mission).lease
         offered: dict[str, Capability] = {}
-        for found in sorted(self._broker.catalogue, key=lambda found: found.name):
+        for found in sorted(self._broker.catalogue.under(lease), key=lambda found: found.name):
             if lease.offers(found.name):
                 tool = re.sub(r"[^A-Za-z0-9_-]", "_", found.name)[:_MAX_NAME_LENGTH]
                 offered[f"{tool}{len(offered)}" if tool in offered else tool] = found

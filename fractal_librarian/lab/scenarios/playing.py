@@ -53,7 +53,7 @@ def play(
         broker = make_broker(scratch / "home")
         cleanup.callback(broker.journal.close)
         cleanup.callback(broker.runner.close)
-        _require_known(scenario, [found.name for found in broker.catalogue])
+        _require_known(scenario, [found.name for found in broker.catalogue.under(scenario.lease)])
         try:
             mission = operator_actions.grant(
                 broker.journal, scenario.lease_in(sandbox, model.name)

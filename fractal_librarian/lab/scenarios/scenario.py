@@ -80,8 +80,10 @@ class Scenario(Terms):
     @field_validator("lease")
     @classmethod
     def _confine(cls, lease: Lease) -> Lease:
-        if lease.shell.network or lease.shell.unconfined:
-            raise ValueError("a scenario stays in its sandbox. Remove network and unconfined")
+        if lease.shell.network or lease.shell.unconfined or lease.shell.tools:
+            raise ValueError(
+                "a scenario stays in its sandbox. Remove network, unconfined and tools"
+            )
         if (size := lease.budget.bytes_written) and size > MAX_BYTES_WRITTEN:
             raise ValueError(f"a scenario writes at most {MAX_BYTES_WRITTEN:,} bytes")
         budget = lease.budget.but(bytes_written=MAX_BYTES_WRITTEN if size is None else size)

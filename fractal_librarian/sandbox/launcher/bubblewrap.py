@@ -27,6 +27,8 @@ def command(plan: LaunchPlan, argv: list[str]) -> list[str]:
     in_memory = ["/dev"] * (not plan.whole_machine) + ["/"] * ("/" not in plan.writable)
     for path in (*_masked(plan), "/proc", *in_memory):
         args += ["--remount-ro", path]
+    for name, value in plan.env.items():
+        args += ["--setenv", name, value]
     # Without the network, internet sockets reach only the sandbox's own loopback.
     rules = _piped(seccomp.program(internet=True, local=plan.whole_machine))
     return [*args, "--seccomp", rules, "--chdir", plan.start_folder(SCRATCH), "--", *argv]
@@ -40,9 +42,7 @@ def _mounts(plan: LaunchPlan) -> Iterator[tuple[str, list[str]]]:
         yield "/dev/shm", ["--size", str(_SHARED_MEMORY_BYTES), "--tmpfs"]
         yield SCRATCH, ["--size", str(_SCRATCH_BYTES), "--tmpfs"]
     yield "/proc", ["--proc"]
-    for path in plan.system:
-        if not inside(path, plan.read_only + plan.writable):
-            yield path, ["--ro-bind", path]
+    yield from _program_mounts(plan)
     for path in sorted({*plan.writable, *_pinned(plan)}):
         if not (plan.whole_machine and path == "/"):
             yield path, ["--bind-fd", _inheritable(open_real_path(path))]
@@ -53,9 +53,20 @@ def _mounts(plan: LaunchPlan) -> Iterator[tuple[str, list[str]]]:
         yield path, ["--tmpfs"]
 
 
+def _program_mounts(plan: LaunchPlan) -> Iterator[tuple[str, list[str]]]:
+    for path in plan.system:
+        if not inside(path, plan.read_only + plan.writable):
+            yield path, ["--ro-bind", path]
+    for path in plan.tools:
+        if not inside(path, plan.system + plan.read_only + plan.writable):
+            yield path, ["--ro-bind-fd", _inheritable(open_real_path(path))]
+    for path, target in plan.links.items():
+        yield path, ["--symlink", target]
+
+
 def _masked(plan: LaunchPlan) -> list[str]:
     """Return the hidden folders that would otherwise be visible."""
-    visible = plan.system + plan.read_only + plan.writable
+    visible = plan.system + plan.tools + plan.read_only + plan.writable
     return [path for path in plan.hidden if inside(path, visible) and os.path.lexists(path)]
 
 

@@ -46,7 +46,7 @@ def enter(plan: LaunchPlan, scratch: str, to_launcher: socket.socket) -> None:
         _make_caches(plan)
         # Otherwise the folders above a hidden one, such as the home folder, could not be listed.
         _grant(rules, open_real_path("/"), "/", _READ_FOLDER, [])
-    for path in (*map(os.path.realpath, plan.system), *plan.read_only, *plan.writable):
+    for path in (*map(os.path.realpath, plan.system), *plan.tools, *plan.read_only, *plan.writable):
         _grant(rules, open_real_path(path), path, _READ, plan.hidden)
     for path in plan.writable:
         _grant(rules, open_real_path(path), path, everything, plan.protected)

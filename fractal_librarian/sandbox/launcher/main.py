@@ -68,6 +68,8 @@ def _exec_program(
         argv, scratch = bubblewrap.command(plan, argv), bubblewrap.SCRATCH
     if not plan.whole_machine:
         os.environ.update(HOME=scratch, TMPDIR=scratch)
+    if plan.mechanism == "landlock":
+        os.environ.update(plan.env)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -38,9 +38,15 @@ class LaunchPlan:
         self.writable = [p for p in writable if not inside(p, self.protected)]
         system = (path for pattern in SYSTEM for path in glob(pattern) if os.path.exists(path))
         self.system = [] if self.whole_machine else list(system)
+        self.tools = [p for p in given["tools"] if not inside(p, self.hidden)]
+        self.links: dict[str, str] = dict(given["links"])
+        self.env: dict[str, str] = dict(given["env"])
+        self._start: str | None = given["start"]
 
     def start_folder(self, scratch: str) -> str:
-        return os.getcwd() if self.whole_machine else next(iter(self.writable), scratch)
+        return (
+            os.getcwd() if self.whole_machine else self._start or next(iter(self.writable), scratch)
+        )
 
 
 def inside(path: str, folders: list[str]) -> bool:

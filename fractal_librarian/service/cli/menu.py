@@ -15,6 +15,7 @@ MAIN_COMMANDS = {
 OTHER_COMMANDS = {
     "Operators": {
         "console": ("serve:console", "Print a link that logs you in to the console."),
+        "call": ("call:call", "Invoke one capability with a mission's token, to try its lease."),
         "journal": ("journal:app", "Read, verify, back up and erase what was recorded."),
         "token": ("token:app", "Create and revoke tokens."),
         "capabilities": ("capabilities:app", "List, search and inspect what agents can use."),

@@ -5,7 +5,7 @@ from starlette.responses import Response
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.file import draft_text
+from fractal_librarian.lease.drafting import draft_text
 from fractal_librarian.lease.terms import ROOT_KEYS
 from fractal_librarian.service.console.rendering import mission_url
 from fractal_librarian.service.console.sessions import OperatorOnly, PageRequest, require_operator

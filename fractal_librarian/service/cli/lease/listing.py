@@ -12,7 +12,7 @@ from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.decision import missing_proofs
 from fractal_librarian.lease.explanation import explain
-from fractal_librarian.lease.facts import Operation, Replied, Status
+from fractal_librarian.lease.facts import Effect, Operation, Replied, Status
 from fractal_librarian.lease.mission_state import (
     Mission,
     MissionStatus,
@@ -108,11 +108,15 @@ def _ending_lines(reader: Reader, mission: Mission) -> Iterator[str]:
         and reply.status is not Status.RUNNING
         and not always_allowed(reply.name)
     ]
-    checks = {reply.name: (receipt, reply.proof) for receipt, reply in work if reply.proof}
+    checks = {
+        reply.name: (receipt, reply.proof)
+        for receipt, reply in work
+        if reply.proof or (reply.effect is Effect.CHECK and reply.status is Status.FAILED)
+    }
     valid = {proof.receipt for proof in mission.state.proofs}
     for name, (receipt, proof) in checks.items():
         passed = "passed" if receipt in valid else "passed, but no longer counts"
-        yield f"  The last {name} ({receipt}) {passed if proof.passed else 'failed'}."
+        yield f"  The last {name} ({receipt}) {passed if proof and proof.passed else 'failed'}."
     changes = sum(reply.changes and reply.status is Status.OK for _, reply in work)
     unsuccessful = [receipt for receipt, reply in work if reply.status is not Status.OK]
     yield f"  {counted(changes, 'successful call')} that could change something."

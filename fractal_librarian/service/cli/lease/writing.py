@@ -13,13 +13,15 @@ from fractal_librarian.broker.lease_validation import lease_warnings, problems, 
 from fractal_librarian.broker.prepared_call import dry_run_lease
 from fractal_librarian.journal import Json
 from fractal_librarian.lease import operator_actions
+from fractal_librarian.lease.drafting import draft_text
 from fractal_librarian.lease.explanation import explain
-from fractal_librarian.lease.file import draft_text, override, read_lease, schema_text
+from fractal_librarian.lease.file import override, read_lease, schema_text
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.lease.volumes import grant_problems
 from fractal_librarian.service.authoring import learning
 from fractal_librarian.service.authoring.drafting import with_bindings
 from fractal_librarian.service.authoring.past_calls import Replay, read_past, replay
+from fractal_librarian.service.authoring.presets import Job, preset_for
 from fractal_librarian.service.cli.output import (
     AsJson,
     CommandError,
@@ -42,6 +44,7 @@ Overrides = Annotated[
 
 def draft(
     *,
+    job: Annotated[Job | None, Parameter(name="--for", help="The kind of job.")] = None,
     source: Annotated[tuple[Path, ...], Parameter(help="A read-only folder.")] = (),
     destination: Annotated[tuple[Path, ...], Parameter(help="A folder for new files.")] = (),
     workspace: Annotated[tuple[Path, ...], Parameter(help="A folder that may change.")] = (),
@@ -51,15 +54,21 @@ def draft(
     ] = (),
     name: Annotated[str, Parameter(help="Its missions are NAME-1, NAME-2 and so on.")] = "",
     goal: Annotated[str, Parameter(help="What the agent is to achieve.")] = "",
+    proof: Annotated[str, Parameter(help="For code: the command that runs the tests.")] = "",
     as_json: AsJson = False,
 ) -> None:
     """Print a short, commented lease for these folders."""
-    roots = (
+    if proof and job != "code":
+        raise CommandError("--proof goes with --for code.")
+    sources, destinations, workspaces = (
         [str(Path(os.path.expanduser(path)).absolute()) for path in paths]
         for paths in (source, destination, workspace)
     )
     tools = " ".join(allow).replace(",", " ").split()
-    text = draft_text(*roots, name=name, goal=goal, allow=tools)
+    preset = preset_for(job, sources, destinations, workspaces, proof) if job else None
+    text = draft_text(
+        sources, destinations, workspaces, name=name, goal=goal, allow=tools, preset=preset
+    )
     if tools:
         text = with_bindings(text, load_catalogue(), open_journal())
     if as_json:

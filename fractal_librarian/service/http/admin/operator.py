@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from fractal_librarian.journal import Value
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.file import draft_text
+from fractal_librarian.lease.drafting import draft_text
 from fractal_librarian.lease.mission_state import PendingCall
 from fractal_librarian.lease.stops import Stop
 from fractal_librarian.lease.terms import Folders, Terms
