@@ -77,7 +77,7 @@ def draft_text(
 ) -> str:
     """Return a short, commented, valid lease for a person to edit.
 
-    `allow` adds to the preset. Given neither, a source and a destination make it a lease for archiving photos.
+    `allow` adds to the preset. With neither, a source and a destination mean archiving photos.
     """
     if not (roots := [*sources, *destinations, *workspaces]) and not allow:
         raise InputError("Name at least one folder: a source, a destination or a workspace.")
