@@ -181,7 +181,7 @@ def publish(staging: int, staged: str, folder: int, name: str) -> None:
         if (code := ctypes.get_errno()) not in _UNSUPPORTED:
             raise OSError(code, os.strerror(code), name)
     try:
-        os.link(staged, name, src_dir_fd=staging, dst_dir_fd=folder)
+        os.link(staged, name, src_dir_fd=staging, dst_dir_fd=folder, follow_symlinks=False)
     except OSError as error:
         if error.errno not in _UNSUPPORTED:
             raise

@@ -68,6 +68,9 @@ class OpenFolder:
 
     def __init__(self, path: Path, supervisor: Supervisor, *, write: bool = False) -> None:
         self.path = real_path(path)
+        self.hidden: FolderEntries = {}
+        """The entries that `scan` has left out. They may be counted, but never named."""
+        self._prefix, self._protects = os.path.join(self.path, ""), supervisor.protects
         self._unreadable = _fences(self.path, supervisor.fenced(write=False))
         self._unwritable = _fences(self.path, supervisor.fenced(write=True)) if write else ("",)
         if self.fenced("", write=write):
@@ -84,7 +87,9 @@ class OpenFolder:
 
     def fenced(self, path: str, *, write: bool = False) -> bool:
         below = path + "/"
-        return below.startswith(self._unreadable) or (write and below.startswith(self._unwritable))
+        if below.startswith(self._unreadable) or (write and below.startswith(self._unwritable)):
+            return True
+        return self._protects(self._prefix + path, write=write)
 
     def inner(self, path: str, *, create: bool = False, mode: int = 0o700) -> int:
         """Return a subfolder's descriptor, which is valid until another subfolder is used."""
@@ -149,7 +154,11 @@ class OpenFolder:
 
     def scan(self, path: str) -> FolderEntries:
         with os.scandir(self.inner(path)) as entries:
-            return {entry.name: _type_of(entry) for entry in entries}
+            found = {entry.name: _type_of(entry) for entry in entries}
+        above = self._prefix + join(path, "")
+        for name in [name for name in found if self._protects(above + name, write=False)]:
+            self.hidden[join(path, name)] = found.pop(name)
+        return found
 
     def present(self) -> bool:
         """False once the drive is unplugged, which leaves an empty mount point or nothing."""
@@ -237,10 +246,11 @@ def open_source(path: Path, supervisor: Supervisor) -> OpenFolder:
 
 def _is_empty(source: OpenFolder) -> bool:
     listings = walk(source, lambda path: path.rpartition("/")[2] not in SYSTEM_FOLDERS)
-    return all(
+    only_folders = all(
         isinstance(entries, dict) and set(entries.values()) <= {EntryType.FOLDER}
         for _, entries in listings
     )
+    return only_folders and not source.hidden
 
 
 class ClosingDescriptor:

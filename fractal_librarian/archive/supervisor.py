@@ -27,6 +27,9 @@ class Supervisor(Protocol):
     def fenced(self, *, write: bool) -> Sequence[Path]:
         """Return the real paths of the folders that must not be read (or written)."""
 
+    def protects(self, path: str, *, write: bool) -> bool:
+        """Whether this real path must not be listed or read (or written)."""
+
     def spend(self, size: int) -> None:
         """Reserve this many bytes, before they are written outside `_audit`."""
 

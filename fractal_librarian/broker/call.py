@@ -43,6 +43,7 @@ from fractal_librarian.lease.decision import (
 from fractal_librarian.lease.facts import Spent
 from fractal_librarian.lease.mission_state import IO_ERROR, Mission, load
 from fractal_librarian.lease.paths import LeasedPath, resolve_access
+from fractal_librarian.lease.protected_files import ProtectedFiles
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Access, Lease
 
@@ -94,6 +95,7 @@ class Call:
         """Whether this job was interrupted earlier and is now being resumed."""
         self._recorded = recorded
         self._lock = lock
+        self._protected = ProtectedFiles(mission.lease)
         self._reserve = 0
         self._next_check = 0.0
 
@@ -109,7 +111,7 @@ class Call:
     def path(self, kind: type[HandleT], path: str | Path) -> HandleT:
         """Check a path that the capability found by itself, as if it were an argument."""
         try:
-            judged = resolve_access(str(path), kind.access)
+            judged = self._protected.examine(kind.resolve(str(path)))
         except ValueError as error:
             raise Invalid("wrong_path", f"{path} {error}.") from error
         if denial := check_paths(self.lease, self.mission.state, [judged]):
@@ -119,11 +121,10 @@ class Call:
     def permits(self, path: str | Path, access: Access) -> bool:
         """Return whether the lease allows this access. This never triggers a stop."""
         try:
-            return not check_paths(
-                self.lease, self.mission.state, [resolve_access(str(path), access)]
-            )
+            judged = self._protected.examine(resolve_access(str(path), access))
         except ValueError:
             return False
+        return not check_paths(self.lease, self.mission.state, [judged])
 
     def excluded_folders(self, *, write: bool = False) -> list[Path]:
         """Return the folders that a walk must skip, even inside its root."""

@@ -32,13 +32,7 @@ from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lease.argument_rules import Bindings, stated_effect
 from fractal_librarian.lease.decision import PathAccess
 from fractal_librarian.lease.facts import Effect
-from fractal_librarian.lease.paths import (
-    CreatePath,
-    PathCollector,
-    ReadPath,
-    RelativePathError,
-    WritePath,
-)
+from fractal_librarian.lease.paths import LeasedPath, PathCollector, PathList, RelativePathError
 from fractal_librarian.lease.terms import Access, Lease, restricts
 from fractal_librarian.lease.veto import VetoCheck
 
@@ -194,7 +188,7 @@ class _TypedFunction:
             p: kind.access
             for p in parameters
             for kind in (hints[p], *get_args(hints[p]))
-            if kind in (ReadPath, CreatePath, WritePath)
+            if isinstance(kind, type) and issubclass(kind, LeasedPath | PathList)
         }
         self._call_names = [p for p in parameters if hints[p] is Call]
         # Fields are aliased, so that an argument may be called "schema", "copy" or "json".
@@ -219,8 +213,10 @@ class _TypedFunction:
         bound = bind_arguments(lease, self._name, SchemaShape.of(self.input_schema), arguments)
         collector = PathCollector(lease)
         errors = self._booleans_as_numbers(arguments)
+        # A declared path resolves itself, and may need the link or the final / as it was typed.
+        typed = {name: arguments[name] for name in self.path_arguments if arguments.get(name)}
         try:
-            checked = self._model.model_validate(bound.arguments, context=collector)
+            checked = self._model.model_validate(bound.arguments | typed, context=collector)
         except ValidationError as error:
             errors += [_describe_error(detail, lease) for detail in error.errors()]
         if errors:

@@ -2,11 +2,13 @@
 
 import fnmatch
 import glob
+import os
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.paths import within
 from fractal_librarian.base.text import listing, nearest
 from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.catalogue import Catalogue
@@ -35,6 +37,7 @@ def problems(lease: Lease, catalogue: Catalogue) -> list[str]:
     found = chain(
         unenforceable(lease),
         _file_names(lease, catalogue),
+        _full_paths(lease),
         filter(None, (_rule_problem(rule, catalogue) for rule in used)),
         _understated_paths(lease, offered),
         _effects(lease, catalogue),
@@ -110,6 +113,21 @@ def _file_names(lease: Lease, catalogue: Catalogue) -> Iterator[str]:
             for root in lease.roots:
                 if any(glob.iglob(pattern, root_dir=root, include_hidden=True)):
                     yield not_a_capability(key, pattern)
+
+
+def _full_paths(lease: Lease) -> Iterator[str]:
+    """Report a full path used as a pattern. Its leading / would mean the top of each root."""
+    for key, patterns in (("hidden", lease.hidden), ("read_only", lease.read_only)):
+        if patterns and all(pattern.startswith("!") for pattern in patterns):
+            yield f"{key} has only exceptions, so it protects nothing. Put a pattern before them."
+        for pattern in (p.removeprefix("!") for p in patterns if p.lstrip("!").startswith("/")):
+            for root in lease.roots:
+                real = os.path.realpath(pattern)
+                if root != "/" and within(real, root) and not os.path.lexists(root + pattern):
+                    yield (
+                        f"{key} has the full path {pattern}, but patterns are relative to each "
+                        f"root. Write {real[len(root) :] or '*'}."
+                    )
 
 
 def _understated_paths(lease: Lease, offered: list[Capability]) -> Iterator[str]:

@@ -8,6 +8,7 @@ import json
 import logging
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 from fractal_librarian.broker.capability import Capability, Pace, PreparedWork, effective_effect
 from fractal_librarian.broker.catalogue import Catalogue
@@ -26,6 +27,7 @@ from fractal_librarian.lease.admission import UNDECIDED, decide_or_deny
 from fractal_librarian.lease.decision import Decision, Request
 from fractal_librarian.lease.facts import Effect, Status
 from fractal_librarian.lease.mission_state import Grant, Mission, MissionState
+from fractal_librarian.lease.protected_files import ProtectedFiles
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.lease.volumes import NO_ROOT_PROBLEMS, RootProblems
 
@@ -96,6 +98,9 @@ def prepare_call(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> Prepare
         arguments = normalise(unwrap(name, arguments, properties_of(schema)), schema)
         body["arguments"] = arguments
         work = found.prepare(arguments, lease)
+        # A tool that runs elsewhere may read everything in a folder that it is given.
+        examine = partial(ProtectedFiles(lease).examine, recursive=found.effect is Effect.UNKNOWN)
+        work = replace(work, accesses=tuple(map(examine, work.accesses)))
         if problem := next(binding_problems(lease, catalogue, found), None):
             work = replace(work, unbound=(f"any call of {name} until it is amended ({problem})",))
         return PreparedCall(body, work, found, effect)

@@ -166,6 +166,8 @@ def refusal(decision: Decision) -> CallError:
         Step("Check first, then send this call again", *decision.check) if decision.check else None
     )
     advice = AFTER_DECLINE if decision.rule is Rule.DECLINED else check
+    if decision.rule is Rule.HIDDEN:
+        advice = "Do without hidden files. files.list and files.search leave them out."
     failure = kind[decision.status](code, decision.reason, advice, rule=decision.rule)
     failure.stop = decision.stop
     return failure

@@ -24,8 +24,11 @@ from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.capability import Pace, capability
 from fractal_librarian.broker.replies import Done, Failed, Step
 from fractal_librarian.capabilities.files import PILOT_SIZE
+from fractal_librarian.lease.decision import AUDIT_FOLDER
 from fractal_librarian.lease.facts import Effect, Proof
 from fractal_librarian.lease.paths import CreatePath, ReadPath
+from fractal_librarian.lease.protected_files import ProtectedFiles
+from fractal_librarian.lease.protection import Protection
 from fractal_librarian.lease.stops import StopKind
 from fractal_librarian.lease.terms import Access, proves_an_archive
 from fractal_librarian.lease.veto import VetoCheck
@@ -183,8 +186,10 @@ def _after_passing(call: Call, name: str, destination: ReadPath, proof: Proof) -
 class _LeaseSupervisor:
     """Limits the archive code to the paths and the budget that the lease allows."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, destination: Path) -> None:
         self._call = call
+        self._audit = str(destination / AUDIT_FOLDER)
+        self._protected = ProtectedFiles(call.lease)
 
     def open_folder(self, path: Path, *, write: bool) -> int:
         if not write:
@@ -200,6 +205,12 @@ class _LeaseSupervisor:
 
     def fenced(self, *, write: bool) -> Sequence[Path]:
         return self._call.excluded_folders(write=write)
+
+    def protects(self, path: str, *, write: bool) -> bool:
+        protection = self._protected.of(path)
+        if protection is None or within(path, self._audit):
+            return False
+        return write or protection is Protection.HIDDEN
 
     def spend(self, size: int) -> None:
         self._call.spend(size)
@@ -221,7 +232,7 @@ def _supervised(
             "cut_off", f"The job was interrupted before its {limit} files were done.", verify_step
         )
     try:
-        yield _LeaseSupervisor(call)
+        yield _LeaseSupervisor(call, destination.real)
     except ArchiveError as error:
         if error.cause is ErrorCause.CORRUPTION:
             raise call.stop_error(StopKind.CORRUPTION, _DAMAGED, str(error)) from error

@@ -1,23 +1,30 @@
-"""`files.*`: list, read, hash and write ordinary files."""
+"""`files.*`: list, read, search, hash and write ordinary files."""
 
 import codecs
+import io
 import os
+import re
 import stat
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from pathlib import Path
 from typing import Annotated
+from unicodedata import normalize
 
 from blake3 import blake3
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from fractal_librarian.base.paths import within
-from fractal_librarian.base.text import encoding_of
+from fractal_librarian.base.text import encoding_of, truncate
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.capability import Pace, capability
 from fractal_librarian.broker.replies import Denied, Done, Failed, Step
 from fractal_librarian.broker.reply_recorder import MAX_RESULT_CHARS, most_that_fit
+from fractal_librarian.capabilities import file_changes
 from fractal_librarian.lease.decision import Rule
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.paths import CreatePath, ReadPath, WritePath
@@ -26,10 +33,19 @@ from fractal_librarian.workspace.listing import FileWalk, list_entries, mtime_of
 
 Offset = Annotated[int, Field(ge=0, lt=2**62)]
 
+# This module is the entry point for all of `files.*`.
+edit, move = file_changes.edit, file_changes.move
+copy, delete = file_changes.copy, file_changes.delete
+
 PILOT_SIZE = 10
 _MAX_ENTRIES = 200
 _MAX_READ_BYTES = 4 * MAX_RESULT_CHARS
 _ENCODING_SAMPLE = 8_000_000
+_BINARY_SAMPLE = 8192
+_MAX_MATCHES = 30
+_MAX_SEARCH_CHARS = 1000
+_LINE_PIECE_CHARS = 2**20
+_EXCERPT_CHARS = 200
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
@@ -60,6 +76,20 @@ class TextPage:
     encoding: str
     next_offset: int | None
     text: str
+
+
+@dataclass(frozen=True)
+class TextMatch:
+    path: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class TextMatches:
+    matches: list[TextMatch]
+    unreadable: int
+    """Files and folders that could not be searched."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +166,79 @@ def read_text(path: ReadPath, offset: Offset = 0) -> Done[TextPage]:
     return Done(read, None if read.next_offset is None else more)
 
 
+def _one_line(text: str) -> str:
+    if len(lines := text.splitlines()) != 1 or not lines[0]:
+        raise ValueError("must be one line of text")
+    return lines[0]
+
+
+@capability(
+    "files.search",
+    effect=Effect.READ,
+    pace=Pace.RESUMABLE,
+    keywords="grep look where mention word phrase string occurrence used defined function code",
+)
+def search(
+    call: Call,
+    path: ReadPath,
+    text: Annotated[str, Field(max_length=_MAX_SEARCH_CHARS), AfterValidator(_one_line)],
+    offset: Offset = 0,
+) -> Done[TextMatches]:
+    """Find the lines that contain some text, in one file or in every file under a folder.
+
+    The text is not a pattern, and letter case is ignored. Binary files and links are passed over.
+    """
+    wanted = re.compile(re.escape(normalize("NFC", text)), re.IGNORECASE)
+    walk = FileWalk(path, call.excluded_folders())
+
+    def in_folder() -> Iterator[TextMatch]:
+        for name, _ in walk:
+            try:
+                yield from _matching_lines(call, replace(path, real=Path(name)), wanted)
+            except OSError:
+                walk.unreadable += 1
+
+    is_folder = stat.S_ISDIR(path.stat().st_mode)
+    matches = in_folder() if is_folder else _matching_lines(call, path, wanted)
+    found = list(islice(matches, offset, offset + _MAX_MATCHES + 1))
+
+    def page(count: int) -> TextMatches:
+        return TextMatches(found[:count], walk.unreadable)
+
+    shown = most_that_fit(min(len(found), _MAX_MATCHES), lambda count: asdict(page(count)))
+    arguments = {"path": str(path), "text": text, "offset": offset + shown}
+    more = Step("For more", "files.search", arguments) if shown < len(found) else None
+    return Done(page(shown), more)
+
+
+def _matching_lines(call: Call, path: ReadPath, wanted: re.Pattern[str]) -> Iterator[TextMatch]:
+    """Yield each matching line once. A very long line is read in pieces that overlap."""
+    call.checkpoint("searching")
+    with path.open() as file:
+        head = file.read(_BINARY_SAMPLE)
+        if b"\0" in head and "\0" in head.decode(encoding_of(head), "replace"):
+            return
+        encoding = encoding_of(head + file.read(_ENCODING_SAMPLE - len(head)))
+        file.seek(0)
+        number, reported, overlap = 1, 0, ""
+        with io.TextIOWrapper(file, encoding, "backslashreplace") as lines:
+            while piece := lines.readline(_LINE_PIECE_CHARS):
+                call.checkpoint("searching")
+                line = overlap + piece
+                if reported < number and (match := wanted.search(normalize("NFC", line))):
+                    reported = number
+                    yield TextMatch(str(path), number, _excerpt(line.rstrip("\n"), match.start()))
+                if piece.endswith("\n"):
+                    number, overlap = number + 1, ""
+                else:
+                    overlap = line[-_MAX_SEARCH_CHARS:]
+
+
+def _excerpt(line: str, at: int) -> str:
+    start = 0 if len(line) <= _EXCERPT_CHARS else max(at - _EXCERPT_CHARS // 4, 0)
+    return "…" * bool(start) + truncate(line[start:], _EXCERPT_CHARS)
+
+
 @capability(
     "files.hash",
     effect=Effect.READ,
@@ -178,7 +281,8 @@ def take_inventory(call: Call, path: ReadPath) -> Done[FileInventory]:
         examples.setdefault(extension, name)
     common = dict(extensions.most_common(20))
     shown = [examples[extension] for extension in common][:3]
-    inventory = FileInventory(files, walk.folders, size, walk.skipped, common, shown)
+    not_counted = walk.skipped + walk.unreadable
+    inventory = FileInventory(files, walk.folders, size, not_counted, common, shown)
     archiving = call.lease.destinations and proves_an_archive(call.lease)
     if not (archiving and any(within(str(path), source) for source in call.lease.sources)):
         return Done(inventory)

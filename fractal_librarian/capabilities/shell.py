@@ -32,6 +32,7 @@ from fractal_librarian.sandbox import (
     toolchains,
 )
 from fractal_librarian.sandbox.toolchains import VIRTUAL_ENVIRONMENTS, is_visible
+from fractal_librarian.workspace.protected_mounts import ProtectedMounts
 from fractal_librarian.workspace.write_meter import WriteMeter
 
 _MAX_ARGV_BYTES = 100_000
@@ -103,16 +104,19 @@ def run_confined(call: Call, argv: Sequence[str], start: str | None = None) -> S
             raise refusal(over_budget)
 
     try:
+        protected = ProtectedMounts(call.lease, call.checkpoint)
         meter = WriteMeter(call.journal, call.mission, call.checkpoint)
         try:
+            confinement = protected.added_to(_confinement(call, meter))
             outcome = runner.run(
-                _with_tools(call.lease, _confinement(call, meter), program, start),
+                _with_tools(call.lease, confinement, program, start),
                 argv,
                 seconds=parse_duration(call.lease.shell.time_limit),
                 output_limit=call.lease.shell.output_limit,
                 checkpoint=checkpoint,
             )
         finally:
+            reverted = protected.revert_changes()
             forged_audits = meter.close()
     except ConfinementError as error:
         raise Failed("no_confinement", str(error), _TELL_OPERATOR) from error
@@ -125,7 +129,7 @@ def run_confined(call: Call, argv: Sequence[str], start: str | None = None) -> S
         confinement=probe().mechanism,
         bytes_written=meter.written,
     )
-    if failure := _failure(call, argv[0], outcome, forged_audits):
+    if failure := _protection_failure(reverted) or _failure(call, argv[0], outcome, forged_audits):
         if failure.error["code"] == "missing_program" and program:
             failure = _hidden_target(call, argv[0], program) or failure
         failure.error |= result.model_dump(mode="json")
@@ -199,6 +203,16 @@ def _hidden_target(call: Call, name: str, program: str) -> Failed | None:
             advice = "Ask the operator to add its folder to shell.tools, or invoke mentor.ask."
             return Failed("missing_program", message, advice)
     return None
+
+
+def _protection_failure(reverted: list[str]) -> Failed | None:
+    if not reverted:
+        return None
+    message = (
+        f"The lease protects {reverted[0]}, so a program may not create or replace it. "
+        "What the program put there was renamed to not-allowed-*."
+    )
+    return Failed("read_only", message, "Use another name for it.", paths=reverted[:10])
 
 
 def _failure(

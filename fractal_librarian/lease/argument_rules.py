@@ -35,9 +35,11 @@ KEY = "(key)"
 """A placeholder for the free-form keys of an object, as in `headers.(key)`."""
 
 RUNTIME_EQUIVALENTS = {
-    **dict.fromkeys(("Read", "NotebookRead", "Grep"), "files.read"),
+    **dict.fromkeys(("Read", "NotebookRead"), "files.read"),
+    "Grep": "files.search",
     **dict.fromkeys(("Glob", "LS"), "files.list"),
-    **dict.fromkeys(("Write", "Edit", "MultiEdit", "NotebookEdit"), "files.write"),
+    "Write": "files.write",
+    **dict.fromkeys(("Edit", "MultiEdit", "NotebookEdit"), "files.edit"),
     **dict.fromkeys(("Bash", "PowerShell", "Monitor"), "shell.run"),
 }
 """Runtime tools that the hook treats as one of our capabilities. They have no `runtime.` name."""
@@ -288,8 +290,7 @@ def unenforceable(lease: Lease) -> Iterator[str]:
 def not_a_capability(key: str, pattern: str) -> str:
     return (
         f"{key} has {pattern}, but takes only names of capabilities, such as files.write or "
-        "runtime.WebFetch. Remove it. To keep a file from the agent, leave it out of the "
-        "lease's folders."
+        "runtime.WebFetch. Remove it. To keep a file from the agent, list it in hidden."
     )
 
 

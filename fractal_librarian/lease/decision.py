@@ -11,7 +11,7 @@ The checks run in this order. Each returns a refusal or None, and the first refu
     3. name       `deny` matches the capability, or neither `allow` nor `ask` does
     4. arguments  they are malformed, or break a rule of `[bind]`
     5. roots *    a root is unplugged, replaced or inaccessible
-    6. paths      a path is outside the roots, or may not be written
+    6. paths      a path is outside the roots, is hidden, or may not be written
     7. budget *   no calls are left, in all or of this capability
     8. veto       this is the first change, and nothing was checked before it
     9. approval   `ask` matches, and the operator has not approved this exact call
@@ -35,6 +35,7 @@ from fractal_librarian.journal import Json
 from fractal_librarian.lease.argument_rules import unenforceable
 from fractal_librarian.lease.facts import Effect, Status
 from fractal_librarian.lease.mission_state import HeldProof, MissionState
+from fractal_librarian.lease.protection import Protection, protection_of
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Access, Lease, Permission, always_allowed
 from fractal_librarian.lease.veto import VETO, VetoCheck, VetoMarks, candidate_checks
@@ -55,6 +56,8 @@ class Rule(StrEnum):
     SOURCES = "sources"
     DESTINATIONS = "destinations"
     AUDIT = "audit"
+    HIDDEN = "hidden"
+    READ_ONLY = "read_only"
     DONE_WHEN = "done_when"
     BUDGET = "budget"
     EXPIRES_IN = "expires_in"
@@ -75,6 +78,10 @@ class PathAccess:
     typed: str
     real: str
     access: Access
+    protection: Protection | None = None
+    """What `ProtectedFiles.examine` found, which includes links and hard links."""
+    holds: Protection | None = None
+    """The strictest protection inside a folder, if the call reaches everything in it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,7 +224,24 @@ def _check_path(lease: Lease, state: MissionState, path: PathAccess) -> Decision
         return Decision(Status.STOPPED, Rule.ROOTS, reason, stop)
     if path.access is not Access.READ and (restriction := _write_restriction(lease, state, path)):
         return Decision(Status.DENIED, restriction[0], f"{path.typed} {restriction[1]}.")
-    return None
+    return check_protection(lease, path)
+
+
+def check_protection(lease: Lease, path: PathAccess) -> Decision | None:
+    """Refuse a path that is hidden or read-only, or a folder that holds such a path."""
+    own = (path.protection, protection_of(lease, path.real))
+    writes = path.access is not Access.READ
+    if Protection.HIDDEN in own:
+        rule, what = Rule.HIDDEN, "is hidden by the lease"
+    elif writes and Protection.READ_ONLY in own:
+        rule, what = Rule.READ_ONLY, "is read-only under the lease"
+    elif path.holds is Protection.HIDDEN:
+        rule, what = Rule.HIDDEN, "holds hidden files. Name a file or folder inside it"
+    elif writes and path.holds:
+        rule, what = Rule.READ_ONLY, "holds read-only files. Name a file or folder inside it"
+    else:
+        return None
+    return Decision(Status.DENIED, rule, f"{path.typed} {what}.")
 
 
 def _write_restriction(

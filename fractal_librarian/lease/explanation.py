@@ -4,6 +4,7 @@ import difflib
 import fnmatch
 import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Collection, Iterator
@@ -22,14 +23,18 @@ from fractal_librarian.lease.argument_rules import (
     rules_of,
     unenforceable,
 )
+from fractal_librarian.lease.protected_files import ProtectedFiles
+from fractal_librarian.lease.protection import Protection
 from fractal_librarian.lease.terms import (
     ALWAYS_ALLOWED,
+    GENERAL_FORMS,
     PROOF,
     RUNTIME,
     Access,
     Lease,
     Permission,
     always_allowed,
+    proves_an_archive,
 )
 
 _STOPS = {
@@ -53,6 +58,7 @@ def explain(lease: Lease) -> Iterator[str]:
         yield from map(sentence.format, roots)
     if not lease.roots:
         yield "It may touch no folder."
+    yield from _protected_paths(lease)
     for names, sentence in (
         (lease.allow, "It may use {} without asking."),
         (lease.ask, "It may use {} after you approve each call."),
@@ -61,6 +67,7 @@ def explain(lease: Lease) -> Iterator[str]:
     ):
         if names:
             yield sentence.format(listing(list(names)))
+    yield from _shared_limits(lease)
     if lease.veto != "off":
         when = "In a random half of the missions, its" if lease.veto == "random" else "Its"
         yield f"{when} first change is denied until it has checked something."
@@ -98,6 +105,7 @@ def warnings(lease: Lease, installation: Installation) -> list[str]:
     about_names = (*_name_warnings(lease, installation), *_binding_warnings(lease, installation))
     return [
         *_folder_warnings(lease, installation),
+        *_protection_warnings(lease),
         *about_names,
         *_budget_warnings(lease),
         *_safety_warnings(lease),
@@ -115,6 +123,34 @@ def _flatten(table: Json, prefix: str = "") -> Iterator[tuple[str, object]]:
     for key, value in table.items():
         name = prefix + (key if key.isidentifier() else json.dumps(key))
         yield from _flatten(value, f"{name}.") if isinstance(value, dict) else [(name, value)]
+
+
+def _protected_paths(lease: Lease) -> Iterator[str]:
+    for patterns, sentence in (
+        (lease.hidden, "It may not list, read or change what matches {}"),
+        (lease.read_only, "It may read, but not change or create, what matches {}"),
+    ):
+        if patterns:
+            shown = ", ".join(re.sub("^!", "but not ", pattern) for pattern in patterns)
+            yield f"{sentence.format(shown)} (in each of these folders, in any letter case)."
+    if lease.hidden and lease.offers("shell.run"):
+        yield "Its programs can see that a hidden name exists, but not what it holds."
+
+
+def _shared_limits(lease: Lease) -> Iterator[str]:
+    limits = (*lease.deny, *lease.ask, *lease.bind, *lease.budget.calls_of)
+    for general in dict.fromkeys(GENERAL_FORMS.values()):
+        limited = [
+            name
+            for name, form in GENERAL_FORMS.items()
+            if form == general and general in limits
+            if any(fnmatch.fnmatchcase(name, pattern) for pattern in lease.allow)
+            and lease.permission(name) is not Permission.ALLOW
+        ]
+        if asked := [name for name in limited if lease.offers(name)]:
+            yield f"Like {general}, {listing(asked)} can run only after you approve each call."
+        if denied := [name for name in limited if not lease.offers(name)]:
+            yield f"Since {general} is limited, it may not use {listing(denied, 'or')}."
 
 
 def _shell(lease: Lease) -> Iterator[str]:
@@ -135,7 +171,9 @@ def _shell(lease: Lease) -> Iterator[str]:
         if shell.env:
             variables = [shlex.quote(f"{name}={value}") for name, value in shell.env.items()]
             yield f"They get {listing(variables)}."
-    if shell.unconfined:
+    if shell.unconfined and (lease.hidden or lease.read_only):
+        yield "It may not use its runtime's own shell, which cannot enforce hidden or read_only."
+    elif shell.unconfined:
         yield "It may use its runtime's own shell, which is not limited to these folders."
 
 
@@ -206,6 +244,22 @@ def _folder_warnings(lease: Lease, installation: Installation) -> Iterator[str]:
             yield f"Workspace {root} is in the destination {kept}, which only takes new files."
 
 
+def _protection_warnings(lease: Lease) -> Iterator[str]:
+    protected = ProtectedFiles(lease)
+    for link, protection in sorted(protected.named_in(lease.roots).items()):
+        if os.path.islink(link) and os.path.exists(target := os.path.realpath(link)):
+            in_roots = any(within(target, root) for root in lease.roots)
+            if in_roots and protected.of(target) not in (protection, Protection.HIDDEN):
+                yield f"{link} is a link to {target}, which {protection} does not match. Add it."
+    if proves_an_archive(lease) and lease.hidden:
+        held = protected.named_in(lease.sources)
+        if hidden := sorted(path for path in held if held[path] is Protection.HIDDEN):
+            yield (
+                f"{hidden[0]} is hidden, so it is not archived and its source cannot be proved "
+                "safe to wipe. Move it out of the source, or change hidden."
+            )
+
+
 def _name_warnings(lease: Lease, installation: Installation) -> Iterator[str]:
     names = sorted(installation.capabilities)
     if not (lease.allow or lease.ask or lease.proofs):
@@ -219,7 +273,7 @@ def _name_warnings(lease: Lease, installation: Installation) -> Iterator[str]:
             if not matched and not always_allowed(pattern) and not pattern.startswith(RUNTIME):
                 close = difflib.get_close_matches(pattern.lower(), names + families, 1, 0.7)
                 hint = f"Did you mean {close[0]}?" if close else "Is it an upstream server's?"
-                files = " It hides no file." if key == "deny" else ""
+                files = " To hide a file, use hidden." if key == "deny" else ""
                 yield f"{key} has {pattern}, which matches no capability here.{files} {hint}"
             elif key in ("allow", "ask") and matched and not any(map(lease.offers, matched)):
                 yield f"{key} has {pattern}, but deny overrides all of it."

@@ -7,29 +7,37 @@ swapped in after the decision, the call fails and cannot escape the roots.
 """
 
 import errno
+import fnmatch
 import os
 import re
 import secrets
+import shutil
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar, Self
+from typing import Any, BinaryIO, ClassVar, Generic, Self, TypeVar
 
 from pydantic_core import core_schema
 
 from fractal_librarian.base.paths import real_path, within
 from fractal_librarian.lease.decision import PathAccess
+from fractal_librarian.lease.protected_files import ProtectedFiles
+from fractal_librarian.lease.protection import Protection
 from fractal_librarian.lease.terms import Access, Lease
 
 _MAX_PATH_BYTES = 4096
+_MAX_PATHS = 10_000
 _NO_LINK = os.O_NOFOLLOW | os.O_CLOEXEC
 # O_PATH passes through a folder that may be entered but not listed.
 _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | _NO_LINK
 _STAGED_NAME = re.compile(r"\.librarian-[0-9a-f]{16}\.partial")
 _ABANDONED_AFTER_SECONDS = 600
+
+PathT = TypeVar("PathT", bound="LeasedPath")
 
 
 class RelativePathError(ValueError):
@@ -63,18 +71,25 @@ class LeasedPath:
     real: Path
     root: Path
     """Missing folders are created below this. The root never is, because it may be unplugged."""
+    typed: str = field(default="", compare=False)
+    protected: ProtectedFiles | None = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def resolve(cls, typed: str) -> PathAccess:
+        return resolve_access(typed, cls.access)
 
     @classmethod
     def under(cls, lease: Lease, resolved: PathAccess) -> Self:
         roots = (root for root in lease.roots if within(resolved.real, root))
-        return cls(Path(resolved.real), Path(max(roots, key=len, default=resolved.real)))
+        root = Path(max(roots, key=len, default=resolved.real))
+        return cls(Path(resolved.real), root, resolved.typed, ProtectedFiles(lease))
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
         def check(typed: object, info: core_schema.ValidationInfo[PathCollector]) -> LeasedPath:
             if not isinstance(typed, str):
                 raise ValueError("must be a path, as a string")
-            info.context.found.append(resolved := resolve_access(typed, cls.access))
+            info.context.found.append(resolved := cls.resolve(typed))
             return cls.under(info.context.lease, resolved)
 
         return core_schema.with_info_plain_validator_function(check)
@@ -89,6 +104,15 @@ class LeasedPath:
     def stat(self) -> os.stat_result:
         with self._parent() as parent:
             return os.stat(self._name, dir_fd=parent, follow_symlinks=False)
+
+    def hides(self, name: str, status: os.stat_result) -> bool:
+        """Return whether the lease hides this entry of the folder."""
+        path = os.path.join(self.real, name)
+        return self.protected is not None and self.protected.of(path, status) is Protection.HIDDEN
+
+    def link_target(self) -> str:
+        with self._parent() as parent:
+            return os.readlink(self._name, dir_fd=parent)
 
     def open(self) -> BinaryIO:
         """Open a regular file for reading. A FIFO or a device could hang or have side effects."""
@@ -143,14 +167,25 @@ class CreatePath(LeasedPath):
 
     access = Access.CREATE
 
-    def make_folder(self) -> None:
+    def make_folder(self, mode: int = 0o777) -> None:
         if self.real != self.root:
             with self._parent(make=True) as parent, suppress(FileExistsError):
-                os.mkdir(self._name, dir_fd=parent)
+                os.mkdir(self._name, mode, dir_fd=parent)
 
-    def create(self, data: bytes) -> None:
-        """Create a file atomically. Raise FileExistsError if the name is taken."""
-        with self._staged(data) as (parent, staged):
+    def create_link(self, target: str) -> None:
+        with self._parent(make=True) as parent:
+            os.symlink(target, self._name, dir_fd=parent)
+
+    def create(self, data: bytes | Iterable[bytes], like: os.stat_result | None = None) -> None:
+        """Create a file atomically. Raise FileExistsError if the name is taken.
+
+        With `like`, the file gets that mode and those times.
+        """
+        with self._staged(data, like.st_mode & 0o777 if like else None) as (parent, staged):
+            if like:
+                times = like.st_atime_ns, like.st_mtime_ns
+                with suppress(OSError):  # some shares refuse to set times
+                    os.utime(staged, ns=times, dir_fd=parent, follow_symlinks=False)
             try:
                 os.link(staged, self._name, src_dir_fd=parent, dst_dir_fd=parent)
             except FileExistsError:
@@ -161,7 +196,9 @@ class CreatePath(LeasedPath):
                 os.rename(staged, self._name, src_dir_fd=parent, dst_dir_fd=parent)
 
     @contextmanager
-    def _staged(self, data: bytes, mode: int | None = None) -> Iterator[tuple[int, str]]:
+    def _staged(
+        self, data: bytes | Iterable[bytes], mode: int | None = None
+    ) -> Iterator[tuple[int, str]]:
         if self.real == self.root:
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(self))
         staged = f".librarian-{secrets.token_hex(8)}.partial"
@@ -177,7 +214,7 @@ class CreatePath(LeasedPath):
                     if mode is not None:
                         with suppress(OSError):  # some file systems have no modes
                             os.fchmod(descriptor, mode)
-                    file.write(data)
+                    file.writelines([data] if isinstance(data, bytes) else data)
                     file.flush()
                     os.fsync(descriptor)
                     if unnamed is not None:
@@ -209,6 +246,101 @@ class WritePath(CreatePath):
             mode = None
         with self._staged(data, mode) as (parent, staged):
             os.rename(staged, self._name, src_dir_fd=parent, dst_dir_fd=parent)
+
+
+class EntryPath(WritePath):
+    """A name that the capability moves or deletes. If it is a link, the link itself is meant."""
+
+    @classmethod
+    def resolve(cls, typed: str) -> PathAccess:
+        resolved = super().resolve(typed)
+        folder, name = os.path.split(os.path.normpath("/" + typed.lstrip("/")))
+        entry = os.path.join(real_path(folder), name)
+        return replace(resolved, real=entry) if os.path.islink(entry) else resolved
+
+    def move(self, to: CreatePath, rename: Callable[[int, str, int, str], None]) -> None:
+        """Call `rename` with both folders and names, after creating the folders above `to`."""
+        with self._parent() as old, to._parent(make=True) as new:
+            rename(old, self._name, new, to._name)
+
+    def set_aside(self, name: str) -> None:
+        """Give the entry another name in its folder, even if the folder is not writable."""
+        folder = ReadPath(self.real.parent, self.root).open_folder()
+        try:
+            if not (mode := os.fstat(folder).st_mode) & stat.S_IWUSR:
+                os.fchmod(folder, stat.S_IMODE(mode) | stat.S_IWUSR)
+            os.rename(self._name, name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            os.close(folder)
+
+    def delete(self) -> None:
+        """Delete a file, a link, or a folder with everything in it."""
+        is_folder = stat.S_ISDIR(self.stat().st_mode)
+        with self._parent() as parent:
+            (shutil.rmtree if is_folder else os.unlink)(self._name, dir_fd=parent)
+
+
+@dataclass(frozen=True)
+class PathList(Generic[PathT]):
+    """An argument that is one path, a list of paths, or a path with * or ? in its last name.
+
+    Wildcards are expanded before the decision, so the lease checks each path that will be used.
+    """
+
+    kind: ClassVar[type[LeasedPath]]
+    access: ClassVar[Access]
+    paths: tuple[PathT, ...]
+    is_single: bool
+    """Whether the argument was one plain path."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
+        def check(given: object, info: core_schema.ValidationInfo[PathCollector]) -> object:
+            listed: list[Any] = given if isinstance(given, list) else [given]
+            lease = info.context.lease
+            if not (listed and all(isinstance(typed, str) for typed in listed)):
+                raise ValueError("must be a path or a list of paths, as strings")
+            expanded = (path for typed in listed for path in cls._expand(lease, typed))
+            found = list(islice(expanded, _MAX_PATHS + 1))
+            if len(found) > _MAX_PATHS:
+                raise ValueError(f"names more than {_MAX_PATHS:,} paths. Use several calls")
+            info.context.found += found
+            paths: Any = tuple(dict.fromkeys(cls.kind.under(lease, path) for path in found))
+            return cls(paths, isinstance(given, str) and not _has_wildcard(given))
+
+        return core_schema.with_info_plain_validator_function(check)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, *_: object) -> dict[str, Any]:
+        one = cls.kind.__get_pydantic_json_schema__()
+        return {"anyOf": [one, {"type": "array", "items": one}]}
+
+    @classmethod
+    def _expand(cls, lease: Lease, typed: str) -> list[PathAccess]:
+        literal, matches = cls.kind.resolve(typed), []
+        folder, pattern = os.path.split(literal.real)
+        if _has_wildcard(typed) and any(within(folder, root) for root in lease.roots):
+            protected = ProtectedFiles(lease)
+            with suppress(OSError):
+                for name in sorted(fnmatch.filter(os.listdir(folder), pattern.replace("[", "[[]"))):
+                    path = os.path.join(folder, name)
+                    dotted = name.startswith(".") and not pattern.startswith(".")
+                    if not dotted and protected.of(path) is not Protection.HIDDEN:
+                        # A refusal shows `typed`, which must not reveal a name.
+                        matches.append(replace(cls.kind.resolve(path), typed=typed))
+        return matches or [literal]
+
+
+class ReadPaths(PathList[ReadPath]):
+    kind, access = ReadPath, Access.READ
+
+
+class EntryPaths(PathList[EntryPath]):
+    kind, access = EntryPath, Access.WRITE
+
+
+def _has_wildcard(typed: str) -> bool:
+    return bool(re.search(r"[*?][^/]*$", typed)) and not os.path.lexists(typed)
 
 
 def _open_unnamed(folder: int) -> int | None:

@@ -39,6 +39,9 @@ def check_runtime_call(
     if call.is_shell and not lease.shell.unconfined:
         reason = f"{tool} is an unconfined shell, and the lease lacks [shell] unconfined."
         return Decision(Status.DENIED, Rule.ALLOW, reason)
+    if call.is_shell and (lease.hidden or lease.read_only):
+        reason = f"{tool} is an unconfined shell, which cannot enforce hidden or read_only."
+        return Decision(Status.DENIED, Rule.ALLOW, f"{reason} Invoke shell.run instead.")
     if call.name.startswith(RUNTIME):
         # The lease's roots cannot limit such a tool, so "*" is not enough to allow it.
         patterns = [p for p in (*lease.allow, *lease.ask) if p.startswith(RUNTIME)]

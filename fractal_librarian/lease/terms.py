@@ -31,6 +31,12 @@ RUNTIME = "runtime."
 PROOF = "proof."
 """The prefix of the capabilities that a lease's `[proofs]` defines."""
 
+GENERAL_FORMS = {
+    "files.search": "files.read",
+    **dict.fromkeys(("files.edit", "files.move", "files.copy", "files.delete"), "files.write"),
+}
+"""Each key would get round a limit on its value, so it shares the limit unless it is named."""
+
 ROOT_KEYS = ("sources", "destinations", "workspaces")
 PATTERN_KEYS = ("allow", "ask", "deny", "done_when")
 MAX_LEASE_SECONDS = 3650 * 86_400
@@ -351,9 +357,12 @@ class Lease(Terms):
 
     def permission(self, name: str) -> Permission:
         """Return the lease's permission for a capability, regardless of arguments."""
+        general = name if name in (*self.allow, *self.ask) else GENERAL_FORMS.get(name, name)
         for patterns, permission in ((self.deny, Permission.DENY), (self.ask, Permission.ASK)):
-            if any(restricts(pattern, name) for pattern in patterns):
+            if any(restricts(pattern, each) for pattern in patterns for each in (name, general)):
                 return permission
+        if general != name and (general in self.bind or general in self.budget.calls_of):
+            return Permission.UNLISTED
         if always_allowed(name) or any(fnmatchcase(name, pattern) for pattern in self.allow):
             return Permission.ALLOW
         if name.startswith(PROOF) and name.removeprefix(PROOF) in self.proofs:

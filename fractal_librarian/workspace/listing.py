@@ -1,4 +1,4 @@
-"""Lists and walks leased folders. It never follows a link, and skips excluded folders."""
+"""Lists and walks leased folders. It never follows a link, and skips what is hidden."""
 
 import os
 import stat
@@ -13,13 +13,15 @@ from fractal_librarian.lease.paths import ReadPath
 
 def list_entries(folder: ReadPath, excluded: Sequence[Path]) -> list[tuple[str, os.stat_result]]:
     """Return the name and status of each entry in `folder`, sorted by name."""
-    hidden = {path.name for path in excluded if path.parent == folder.real}
+    skipped = {path.name for path in excluded if path.parent == folder.real}
     found = []
     descriptor = folder.open_folder()
     try:
-        for name in sorted(set(os.listdir(descriptor)) - hidden):
+        for name in sorted(set(os.listdir(descriptor)) - skipped):
             with suppress(FileNotFoundError):
-                found.append((name, os.stat(name, dir_fd=descriptor, follow_symlinks=False)))
+                status = os.stat(name, dir_fd=descriptor, follow_symlinks=False)
+                if not folder.hides(name, status):
+                    found.append((name, status))
     finally:
         os.close(descriptor)
     return found
@@ -33,6 +35,8 @@ class FileWalk:
     excluded: Sequence[Path]
     folders: int = 0
     skipped: int = 0
+    """Links and special files."""
+    unreadable: int = 0
 
     def __iter__(self) -> Iterator[tuple[str, os.stat_result]]:
         pending = [self.top]
@@ -43,7 +47,7 @@ class FileWalk:
             except OSError:
                 if folder is self.top:
                     raise
-                self.skipped += 1
+                self.unreadable += 1
                 continue
             for name, status in entries:
                 if stat.S_ISREG(status.st_mode):

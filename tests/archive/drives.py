@@ -72,6 +72,9 @@ class Steered:
     def fenced(self, *, write):
         return self.unwritable if write else self.unreadable
 
+    def protects(self, path, *, write):
+        return False
+
     def spend(self, size):
         if size > self.budget:
             raise Halted

@@ -7,6 +7,7 @@ which fix is suggested.
 
 import errno
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from enum import StrEnum
@@ -140,7 +141,8 @@ class SourceCheck:
         self._report_never_read(problems)
         self._report_unread(problems)
         query = "SELECT outcome, count(*) FROM entries WHERE source = ? GROUP BY outcome"
-        outcomes = dict(index.execute(query, (self._key,)))
+        outcomes = Counter(dict(index.execute(query, (self._key,))))
+        outcomes.update(self._report_hidden(problems))
         duplicates, not_media, unopened = map(int, index.execute(_TOTALS, (self._key,)).fetchone())
         return SourceTotals(
             sum(outcomes.values()),
@@ -164,6 +166,7 @@ class SourceCheck:
 
     def _walk(self) -> Iterator[tuple[str, EntryOutcome, str | None, str | None]]:
         folders = [""]
+        self.source.hidden.clear()
         while folders:
             folder = folders.pop()
             try:
@@ -176,7 +179,7 @@ class SourceCheck:
                 continue
             for name, type_ in entries.items():
                 path = join(folder, name)
-                if self._is_excluded(path, type_):
+                if self.source.fenced(path) or self._is_excluded(path, type_):
                     yield path, EntryOutcome.EXCLUDED, None, None
                 elif type_ is EntryType.FOLDER:
                     folders.append(path)
@@ -187,10 +190,8 @@ class SourceCheck:
                     yield path, EntryOutcome.NOT_FOLLOWED, self.source.describe(path), reason
 
     def _is_excluded(self, path: str, type_: EntryType) -> bool:
-        return (
-            self.source.fenced(path)
-            or (type_ is EntryType.FOLDER and os.path.basename(path) in SYSTEM_FOLDERS)
-            or any(PurePosixPath("/", path).match(pattern) for pattern in self._patterns)
+        return (type_ is EntryType.FOLDER and os.path.basename(path) in SYSTEM_FOLDERS) or any(
+            PurePosixPath("/", path).match(pattern) for pattern in self._patterns
         )
 
     def _stamp(self, folder: str, name: str) -> str:
@@ -277,6 +278,21 @@ class SourceCheck:
                     self._log(replace(seen, stamp=None))
                 message = "It changed after it was classified. Classify again, then copy."
                 problems.add(ProblemKind.SOURCE_CHANGED, path, message, ProblemFix.CLASSIFY, source)
+
+    def _report_hidden(self, problems: ArchiveProblems) -> list[str]:
+        """Return the outcome of each hidden entry. Wiping would lose it, so it is unreadable."""
+        outcomes = [
+            EntryOutcome.EXCLUDED if self._is_excluded(path, type_) else EntryOutcome.UNREADABLE
+            for path, type_ in self.source.hidden.items()
+        ]
+        if count := outcomes.count(EntryOutcome.UNREADABLE):
+            message = (
+                f"Files and folders that the lease hides, and so were not checked: {count:,}. "
+                "The operator must store them and move them out, or exclude them."
+            )
+            source = self.source.path
+            problems.add(ProblemKind.SOURCE_UNREADABLE, ".", message, ProblemFix.BY_HAND, source)
+        return [str(outcome) for outcome in outcomes]
 
     def _report_never_read(self, problems: ArchiveProblems) -> None:
         for seen in self._index.unreadable(self.run) if self.run else ():

@@ -108,7 +108,7 @@ class ChangeScanner:
                     # Retries do not count, or a few unreadable files would use up the limit.
                     self._count(0 if retry else 1)
                     self._index.execute("INSERT INTO to_read VALUES (?)", (os.fsencode(path),))
-        absent = ((key, os.fsencode(path)) for path in known)
+        absent = ((key, os.fsencode(path)) for path in known if path not in self._source.hidden)
         self._index.executemany("INSERT INTO absent VALUES (?, ?)", absent)
 
     def _stamp(self, folder: str, name: str) -> str | None:
@@ -189,7 +189,8 @@ class ChangeScanner:
 
     def _record_gone(self) -> None:
         """Record files that have left the source, except in folders that could not be listed."""
-        index, run, unlisted = self._index, self._run.name, tuple(self._unlisted)
+        index, run = self._index, self._run.name
+        unlisted = (*self._unlisted, *(f"{path}/" for path in self._source.hidden))
         folders = index.execute("SELECT DISTINCT folder FROM files WHERE run = ?", (run,))
         for (key,) in folders.fetchall():
             folder = os.fsdecode(key)

@@ -75,10 +75,10 @@ def classify(
                 read = changes.read(_zone(run.origin.timezone))
                 planner.set_walk_ended(run, walk_ended)
                 planner.update()
-                return _result(planner.index, run, read)
+                return _result(planner.index, run, read, len(folder.hidden))
 
 
-def _result(index: ArchiveIndex, run: audit.SourceRun, read: int) -> ClassifyResult:
+def _result(index: ArchiveIndex, run: audit.SourceRun, read: int, hidden: int) -> ClassifyResult:
     summary = run.summary()
     assert summary
     counts, reasons, unreadable = summary.counts, [], []
@@ -93,7 +93,7 @@ def _result(index: ArchiveIndex, run: audit.SourceRun, read: int) -> ClassifyRes
         source=valid_text(str(run.source)),
         manifest=valid_text(str(run.destination.path / run.path(audit.MANIFEST))),
         records=summary.records,
-        complete=summary.complete,
+        complete=summary.complete and not hidden,
         counts=counts,
         read=read,
         walk_ended=summary.walk_ended,
@@ -101,7 +101,7 @@ def _result(index: ArchiveIndex, run: audit.SourceRun, read: int) -> ClassifyRes
         lost=summary.lost,
         lost_files=tuple(valid_text(each.path) for each in lost),
         left_out=LeftOut(
-            excluded=reasons.count("excluded") + reasons.count("fenced"),
+            excluded=reasons.count("excluded") + reasons.count("fenced") + hidden,
             waived=reasons.count("waived"),
             patterns=tuple(map(valid_text, run.patterns_in_force)),
             unreadable=tuple(unreadable),

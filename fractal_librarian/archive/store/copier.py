@@ -240,6 +240,12 @@ class _Copier:
         run = source.run
         if run.destination.fenced(task.destination, write=True):
             raise PermissionError(errno.EACCES, "It is fenced off", task.destination)
+        if source.folder.fenced(task.path):
+            message = "A file was not copied, because the lease hides it."
+            self.problems.add(
+                ProblemKind.SOURCE_UNREADABLE, ".", message, ProblemFix.BY_HAND, run.source
+            )
+            return
         try:
             with ClosingDescriptor(source.open(task.path)) as file:
                 self._supervisor.spend(task.size)
@@ -275,7 +281,7 @@ class _Copier:
         if not folder.present():
             raise source_gone(folder.path) from error
         missing = isinstance(error, FileNotFoundError)
-        if not missing and not folder.fenced(task.path):
+        if not missing:
             stamp = folder.describe(task.path)
             seen = Observation(
                 path=task.path, class_=DateClass.UNREADABLE, reason=reason, stamp=stamp

@@ -1,6 +1,7 @@
 """Builds the bubblewrap command that gives a program its own view of the file system."""
 
 import os
+import resource
 from collections.abc import Iterator
 
 from . import seccomp
@@ -8,6 +9,7 @@ from .plan import LaunchPlan, inside, open_real_path
 
 SCRATCH = "/tmp"
 
+_DESCRIPTORS = 4096
 _SCRATCH_BYTES = 2**30
 _SHARED_MEMORY_BYTES = 2**28
 # Do not search PATH: it may include a folder that a sandboxed program can write.
@@ -17,6 +19,9 @@ _BWRAP_PATHS = ("/usr/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/s
 def command(plan: LaunchPlan, argv: list[str]) -> list[str]:
     if not (bwrap := next(filter(os.path.exists, _BWRAP_PATHS), None)):
         raise OSError("bwrap is not installed")
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < _DESCRIPTORS:  # Each mount needs one.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(_DESCRIPTORS, hard), hard))
     args = [bwrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--cap-drop", "ALL"]
     args += ["--share-net"] if plan.network else []
     args += [] if plan.whole_machine else ["--disable-userns"]
@@ -25,7 +30,7 @@ def command(plan: LaunchPlan, argv: list[str]) -> list[str]:
         args += [*options, path]
     # Bubblewrap keeps / and /dev in memory, with no limit on their size.
     in_memory = ["/dev"] * (not plan.whole_machine) + ["/"] * ("/" not in plan.writable)
-    for path in (*_masked(plan), "/proc", *in_memory):
+    for path in (*filter(os.path.isdir, _masked(plan)), "/proc", *in_memory):
         args += ["--remount-ro", path]
     for name, value in plan.env.items():
         args += ["--setenv", name, value]
@@ -50,7 +55,8 @@ def _mounts(plan: LaunchPlan) -> Iterator[tuple[str, list[str]]]:
         yield path, ["--ro-bind-fd", _inheritable(open_real_path(path))]
     for path in _masked(plan):
         os.close(open_real_path(path))
-        yield path, ["--tmpfs"]
+        # Devices do not work in such a mount, so reading a masked file is refused.
+        yield path, ["--tmpfs"] if os.path.isdir(path) else ["--ro-bind", "/dev/null"]
 
 
 def _program_mounts(plan: LaunchPlan) -> Iterator[tuple[str, list[str]]]:
@@ -65,9 +71,10 @@ def _program_mounts(plan: LaunchPlan) -> Iterator[tuple[str, list[str]]]:
 
 
 def _masked(plan: LaunchPlan) -> list[str]:
-    """Return the hidden folders that would otherwise be visible."""
+    """Return the hidden paths that would otherwise be visible."""
     visible = plan.system + plan.tools + plan.read_only + plan.writable
-    return [path for path in plan.hidden if inside(path, visible) and os.path.lexists(path)]
+    hidden = {path for path in plan.hidden if inside(path, visible) and os.path.lexists(path)}
+    return sorted(path for path in hidden if not inside(os.path.dirname(path), plan.hidden))
 
 
 def _pinned(plan: LaunchPlan) -> Iterator[str]:

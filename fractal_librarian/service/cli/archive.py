@@ -38,6 +38,9 @@ class _CommandSupervisor:
     def fenced(self, *, write: bool) -> Sequence[Path]:
         return ()
 
+    def protects(self, path: str, *, write: bool) -> bool:
+        return False
+
     def spend(self, size: int) -> None:
         """An operator has no budget."""
 

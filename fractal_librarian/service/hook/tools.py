@@ -5,6 +5,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from fractal_librarian.base.paths import real_path, within
@@ -15,8 +16,9 @@ from fractal_librarian.journal import Json
 from fractal_librarian.lease.argument_rules import RUNTIME_EQUIVALENTS, Bindings
 from fractal_librarian.lease.decision import PathAccess
 from fractal_librarian.lease.facts import Effect, Operation
+from fractal_librarian.lease.protected_files import ProtectedFiles
 from fractal_librarian.lease.runtime_rules import RuntimeCall
-from fractal_librarian.lease.terms import RUNTIME, Access, Lease
+from fractal_librarian.lease.terms import GENERAL_FORMS, RUNTIME, Access, Lease, Permission
 from fractal_librarian.service.hook.own_files import OwnFiles, OwnUse
 
 SERVER = "librarian"
@@ -70,17 +72,19 @@ def is_exempt(call: HookCall, lease: Lease) -> bool:
     if call.tool in EXEMPT_TOOLS:
         return RUNTIME + call.tool not in named
     with suppress(MalformedPayloadError):
-        if use := _own_use(call, _interpret_tool(call), lease):
+        if use := _own_use(call, _interpret_tool(call, lease), lease):
             return use.free and RUNTIME + use.kind not in named
     return False
 
 
 def interpret(call: HookCall, lease: Lease) -> RuntimeCall:
     """Return what the call would do. Raise MalformedPayloadError if that cannot be known."""
-    runtime_call = _interpret_tool(call)
+    runtime_call = _interpret_tool(call, lease)
     if use := _own_use(call, runtime_call, lease):
         runtime_call = RuntimeCall(RUNTIME + use.kind, Effect.UNKNOWN, size=runtime_call.size)
     runtime_call = _apply_bindings(call, runtime_call, lease)
+    examine = partial(ProtectedFiles(lease).examine, recursive=runtime_call.recursive)
+    runtime_call = replace(runtime_call, accesses=tuple(map(examine, runtime_call.accesses)))
     hard_linked = tuple(filter(_changes_hard_link, runtime_call.accesses))
     return replace(runtime_call, is_shell=runtime_call.name == SHELL, hard_linked=hard_linked)
 
@@ -131,13 +135,19 @@ def _as_capability(call: HookCall, runtime_call: RuntimeCall) -> Json:
     if runtime_call.name == SHELL:
         return {"argv": None}
     arguments: Json = {"path": [path.real for path in runtime_call.accesses]}
-    if runtime_call.effect is Effect.MUTATE:
+    if runtime_call.name == "files.edit":
+        arguments |= {"old": call.input.get("old_string"), "new": call.input.get("new_string")}
+    elif runtime_call.name == "files.search":
+        arguments["text"] = None  # A regular expression can match text other than its own.
+    elif runtime_call.effect is Effect.MUTATE:
         arguments["text"] = call.input["content"] if call.tool == "Write" else None
     return arguments
 
 
-def _interpret_tool(call: HookCall) -> RuntimeCall:
+def _interpret_tool(call: HookCall, lease: Lease) -> RuntimeCall:
     name = RUNTIME_EQUIVALENTS.get(call.tool, RUNTIME + call.tool)
+    if lease.permission(name) is Permission.UNLISTED:
+        name = GENERAL_FORMS.get(name, name)  # Whoever may write a whole file may edit it.
     match call.tool:
         case "Read" | "NotebookRead":
             return RuntimeCall(name, Effect.READ, _accesses(call, _file(call), Access.READ))
