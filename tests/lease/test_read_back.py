@@ -251,7 +251,7 @@ def test_a_sweeping_rule_spares_the_status_and_says_so(rig):
     ("terms", "fix"),
     [
         *(
-            ({"deny": [path]}, "leave it out of the lease's folders")
+            ({"deny": [path]}, "list it in hidden")
             for path in ("/w/.env", ".env", "~/.ssh", "secrets/", "**/a.key", "*.pem", "WebFetch")
         ),
         ({"bind": {"files.write": {"path": "read"}}}, "deny files.write"),

@@ -238,14 +238,14 @@ class _Copier:
 
     def _stage(self, task: CopyTask, source: "_CopySource", batch: CopyBatch) -> None:
         run = source.run
-        if run.destination.fenced(task.destination, write=True):
-            raise PermissionError(errno.EACCES, "It is fenced off", task.destination)
         if source.folder.fenced(task.path):
             message = "A file was not copied, because the lease hides it."
             self.problems.add(
                 ProblemKind.SOURCE_UNREADABLE, ".", message, ProblemFix.BY_HAND, run.source
             )
             return
+        if run.destination.fenced(task.destination, write=True):
+            raise PermissionError(errno.EACCES, "It is fenced off", task.destination)
         try:
             with ClosingDescriptor(source.open(task.path)) as file:
                 self._supervisor.spend(task.size)
