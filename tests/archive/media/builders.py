@@ -106,3 +106,13 @@ def matroska(doctype=b"matroska"):
     )
     segment = element("18538067", info, element("1654ae6b", track))
     return element("1a45dfa3", element("4282", doctype)) + segment
+
+
+def keys(**items):
+    """A movie's metadata. In each name, two underscores stand for a dot."""
+    names = (box(b"mdta", name.replace("__", ".").encode()) for name in items)
+    values = (
+        box(number.to_bytes(4), box(b"data", bytes(8), value))
+        for number, value in enumerate(items.values(), 1)
+    )
+    return box(b"meta", box(b"keys", bytes(8), *names), box(b"ilst", *values))

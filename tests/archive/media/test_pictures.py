@@ -2,6 +2,7 @@ import io
 import struct
 import zlib
 
+import brotli
 import exifread
 import pytest
 from hypothesis import given, settings
@@ -177,3 +178,39 @@ def test_cr3_prefers_its_exif_to_its_movie_header():
     )
     data = movie(canon, movie_header(WHEN.replace(hour=3)), brand=b"crx ")
     assert summary(data) == ("CR3", 6000, 4000, WHEN, None)
+
+
+def test_hour_24_is_just_after_midnight():
+    found = read(picture(exif=exif("2019:07:31 24:25:40")))
+    assert found.taken.when.isoformat() == "2019-07-31T00:25:40"
+
+
+def test_a_panorama_needs_no_end_marker_before_samsungs_trailer():
+    panorama = picture()[:-2] + b"SEFH" + bytes(8) + struct.pack("<I", 12) + b"SEFT"
+    assert read(panorama).damage is None
+    assert read(panorama[:-6]).damage
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_jpeg_xl_is_dated_by_plain_or_compressed_exif(packed):
+    block = bytes(4) + exif()[6:]
+    tags = box(b"brob", b"Exif", brotli.compress(block)) if packed else box(b"Exif", block)
+    data = box(b"JXL ", b"\r\n\x87\n") + tags + box(b"jxlc", b"\xff\x0a", bytes(40))
+    found = read(data)
+    assert (found.format, found.taken.when, found.damage) == ("JXL", WHEN, None)
+    assert read(data[:-9]).damage
+
+
+def test_a_crw_has_the_cameras_wall_clock():
+    def heap(tag, data):
+        return data + struct.pack("<HHIII", 1, tag, len(data), 0, len(data))
+
+    records = heap(0x300A, heap(0x180E, struct.pack("<III", 1_563_967_540, 0, 0)))
+    found = read(b"II\x0e\0\0\0HEAPCCDR" + records)
+    assert (found.format, found.taken.when) == ("CRW", WHEN)
+
+
+def test_pillow_is_asked_about_a_format_with_no_reader():
+    found = read(picture("JPEG2000") + box(b"uuid", b"JpgTiffExif->JP2", exif()[6:]))
+    assert (found.format, found.width, found.taken.when) == ("JPEG2000", 24, WHEN)
+    assert read(picture("ICO")).format is read(b"PK\3\4\0" + picture(exif=exif())).format is None

@@ -10,6 +10,7 @@ from tests.archive.media.builders import (
     avi,
     box,
     exif,
+    keys,
     matroska,
     movie,
     movie_header,
@@ -100,3 +101,47 @@ def test_an_avi_has_the_cameras_wall_clock():
 def test_matroska_has_a_utc_clock(doctype, kind):
     found = read(matroska(doctype))
     assert (found.format, found.width, found.height, found.taken.when) == (kind, 24, 16, IN_UTC)
+
+
+JUNE_IN_UTC = movie_header(datetime(2021, 6, 1, 2, 30))
+SONY = b"USMT" + bytes.fromhex("21d24fcebb88695cfac9c740")
+SONY_XML = b'<CreationDate value="2021-05-31T19:30:00-07:00"/>'
+NIKON = b"\0\0\0\x11\0\2\0\x142021:05:31 19:30:00\0" + b"\0\0\0\x19\0\2\0\x07-07:00\0"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        movie(JUNE_IN_UTC, keys(com__samsung__android__utc_offset=b"-0700")),
+        movie(
+            JUNE_IN_UTC, box(b"uuid", SONY, box(b"MTDT", struct.pack(">HHI4xh", 1, 12, 11, -420)))
+        ),
+        movie(JUNE_IN_UTC) + box(b"meta", bytes(4), box(b"xml ", bytes(4), SONY_XML)),
+        movie(JUNE_IN_UTC, box(b"udta", box(b"GPMF", b"TZONs\2\0\1", struct.pack(">h2x", -420)))),
+        movie(JUNE_IN_UTC, box(b"udta", box(b"NCDT", box(b"NCTG", NIKON)))),
+    ],
+    ids=["samsung", "sony", "sony xml", "gopro", "nikon"],
+)
+def test_a_videos_own_zone_decides_its_day(data):
+    assert read(data).taken.when.isoformat() == "2021-05-31T19:30:00-07:00"
+
+
+def chunked(length):
+    table = box(b"stbl", box(b"stco", struct.pack(">4xIII", 2, 300, 900)))
+    index = box(b"moov", movie_header(), box(b"trak", box(b"mdia", box(b"minf", table))))
+    return box(b"ftyp", b"isom") + index + struct.pack(">I4s", length, b"mdat") + bytes(1000)
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        chunked(1008),
+        chunked(0),
+        movie() + (box(b"moof", bytes(8)) + box(b"mdat", bytes(900))) * 2,
+        b"RIFF" + struct.pack("<I", len(avi()) + 892) + avi()[8:] + bytes(900),
+    ],
+    ids=["index first", "data without a length", "fragments", "avi"],
+)
+def test_a_video_that_is_cut_short_is_damaged_but_trailing_bytes_are_not(whole):
+    assert read(whole).damage is read(whole + b"a maker's trailer").damage is None
+    assert "cut short" in read(whole[:-500]).damage
