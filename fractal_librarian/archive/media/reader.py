@@ -86,7 +86,7 @@ FORMATS = (
     ),
     MediaFormat(
         sidecars.ICLOUD,
-        rb"(?i:(?=[^\0]*imgName)[^\0]*originalCreationDate)",
+        rb"(?i:(?=[^\0]*img.?name)[^\0]*original.?creation.?date)",
         sidecars.read_photo_details,
     ),
 )

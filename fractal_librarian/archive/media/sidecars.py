@@ -17,7 +17,9 @@ ICLOUD_TAG = "iCloud:originalCreationDate"
 
 _NOT_A_TIMESTAMP = (LookupError, TypeError, ValueError, OverflowError, OSError)
 _SAME_MOMENT = timedelta(minutes=1)
-_ICLOUD_HEADER = re.compile(r"^(?=.*imgName).*originalCreationDate.*", re.IGNORECASE | re.MULTILINE)
+_ICLOUD_HEADER = re.compile(
+    r"^(?=.*img.?name).*original.?creation.?date.*", re.IGNORECASE | re.MULTILINE
+)
 
 
 def read_takeout(file: ByteRange, found: RawTags) -> None:
@@ -52,7 +54,7 @@ def read_photo_details(file: ByteRange, found: RawTags) -> None:
         io.StringIO(text[header.start() :]), delimiter=delimiter, skipinitialspace=True
     )
     try:
-        columns = [column.strip().lower() for column in next(rows)]
+        columns = [re.sub("[^a-z]", "", column.lower()) for column in next(rows)]
         name, date = columns.index("imgname"), columns.index("originalcreationdate")
         for row in rows:
             if len(row) > max(name, date) and row[name].strip():

@@ -141,6 +141,7 @@ def test_the_time_of_an_export_or_upload_corrects_nothing(tmp_path, name, conten
         ("Takeout", "Takeout 2", "1987/08"),
         ("zips/part1/Takeout", "zips/part2/Takeout", "1987/08"),
         ("mine/Takeout", "yours/Takeout", "_uncertain/2019/03"),
+        ("2011/Takeout", "2012/Takeout", "_uncertain/2011"),
         ("roll 1", "roll 2", "_uncertain/2019/03"),
     ],
 )
