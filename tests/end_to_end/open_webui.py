@@ -85,7 +85,7 @@ def address(tmp_path_factory):
     command = [os.environ["OPEN_WEBUI"], "serve", "--host", "127.0.0.1", "--port", port]
     with subprocess.Popen(command, env=os.environ | settings, cwd=folder) as process:
         try:
-            eventually(lambda: process.poll() is not None or answers(url), 300)
+            eventually(lambda: process.poll() is not None or answers(url), 900)
             yield url
         finally:
             process.terminate()
