@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import product
+from weakref import WeakValueDictionary
 
 from prometheus_client import Histogram
 from starlette.responses import Response
@@ -26,6 +27,7 @@ BAD_TOKEN = BrokerReply(
 )
 
 _THREADS = 256  # high, because a call to a slow disk or a plugin may block its thread
+_THREADS_PER_MISSION = 4  # so that a burst from one mission queues here, not at the journal
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 5, 30)
 
 
@@ -35,6 +37,7 @@ class Dispatcher:
     def __init__(self, broker: Broker) -> None:
         self.broker = broker
         self._threads = ThreadPoolExecutor(_THREADS, "call")
+        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[BrokerReply]] = set()  # the loop holds tasks only weakly
         self.call_counts = dict.fromkeys(product(Operation, Status), 0)
         self.call_seconds = Histogram(
@@ -79,11 +82,16 @@ class Dispatcher:
     async def _run(self, operation: Operation, token: str, sent: RawRequest) -> BrokerReply:
         loop = asyncio.get_running_loop()
         run = copy_context().run  # carries the federation chain to the worker thread
-        reply = await loop.run_in_executor(self._threads, run, self._begin, operation, token, sent)
+        turn = self._turns.setdefault(token, asyncio.Semaphore(_THREADS_PER_MISSION))
+        async with turn:
+            reply = await loop.run_in_executor(
+                self._threads, run, self._begin, operation, token, sent
+            )
         if not isinstance(reply, Pending):
             return reply
         await asyncio.wait([asyncio.wrap_future(reply.ready)], timeout=reply.seconds)
-        return await loop.run_in_executor(self._threads, reply.resume)
+        async with turn:
+            return await loop.run_in_executor(self._threads, reply.resume)
 
     def _begin(
         self, operation: Operation, token: str, sent: RawRequest

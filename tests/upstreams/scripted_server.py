@@ -29,6 +29,14 @@ def call(name, arguments):
         sys.exit(f"out of ink, with {key}")
     if name == "hang":
         time.sleep(600)
+    if name == "confirm":
+        form = {"type": "object", "properties": {"count": {"type": "integer", "maximum": 9}}}
+        asked = {"message": "How many?\x1b[2J", "requestedSchema": form | {"required": ["count"]}}
+        send(id="q", method="elicitation/create", params=asked)
+        reply = next(m for m in map(json.loads, sys.stdin) if m.get("id") == "q")
+        return {"content": [], "structuredContent": reply["result"]}
+    if name == "pid":
+        return text(str(os.getpid()))
     if name == "announce":
         send(method="notifications/tools/list_changed")
     return {
@@ -50,7 +58,12 @@ for line in sys.stdin:
     elif method == "tools/list":
         tools, start = json.loads(LISTING.read_text()), int(params.get("cursor") or 0)
         more = {"nextCursor": str(start + 2)} if start + 2 < len(tools) else {}
+        if paging := os.environ.get("EMPTY_CURSOR"):
+            start = 2 if paging == "continues" and "cursor" in params else 0
+            more = {} if start else {"nextCursor": ""}
         send(id=request["id"], result={"tools": tools[start : start + 2], **more})
+    elif method == "tools/call" and params["name"] == "ignore":
+        note("ignore")
     elif method == "tools/call":
         send(id=request["id"], result=call(params["name"], params.get("arguments")))
         if params["name"] == "leave":
