@@ -64,7 +64,7 @@ class Upstream:
         self.server = server
         self.listing = ToolListing()
         self.offer = ToolOffer()
-        self.fault: str | None = server.problem or None
+        self.fault = None if server.off else server.problem or None
         self._journal = journal
         self._settings = settings
         self._on_offer = on_offer

@@ -192,8 +192,9 @@ def _show_question(question: ServerQuestion) -> None:
         say(f"  If you trust this address, open it and finish there first: {question.url}")
     form = question.form or {}
     for name, part in properties_of(form).items():
-        required = " (required)" if name in (form.get("required") or ()) else ""
-        say(f"  {name}{required}: {to_json(part)}")
+        say(f"  {name}: {to_json(part)}")
+    if required := form.get("required"):
+        say(f"  Required: {to_json(required)}")
     fields = " FIELD=VALUE..." if properties_of(form) else ""
     say(f"  To answer:  librarian upstreams answer {question.receipt}{fields}")
     say(f"  To refuse:  librarian upstreams answer {question.receipt} --decline", "")

@@ -75,7 +75,7 @@ def how_to_authorise(server: ServerEntry, error: BaseException | None) -> str:
         return 'It rejected our credentials (401). Fix its "headers"'
     command = f"`librarian upstreams login {server.name}`"
     if isinstance(error, AuthorizationRequiredError) and error.reason == "insufficient_scope":
-        scopes = " ".join(error.challenge.scopes if error.challenge else ())
+        scopes = " ".join(error.challenge.scopes if error.challenge else ())[:200]
         return f'It needs more scopes ({scopes}). Add them to "oauth.scopes", and run {command}'
     return f'It needs a login (401). Run {command}, or put its key in "headers"'
 
