@@ -65,12 +65,13 @@ def learn(reader: Reader, catalogue: Catalogue, names: Sequence[str]) -> LearntL
     by_tool: dict[str, list[PastCall]] = {}
     for call in (call for past in pasts for call in past.calls if call.fact.charged):
         by_tool.setdefault(call.fact.name, []).append(call)
-    warnings = list(_gaps(by_tool, catalogue))
+    known = catalogue.under(pasts[-1].mission.lease)
+    warnings = list(_gaps(by_tool, known))
     by_tool = {t: calls for t, calls in by_tool.items() if any(map(_has_arguments, calls))}
     if not by_tool:
         cause = " ".join(warnings) or "No call that needs a lease ran there."
         raise InputError(f"Nothing can be learnt from {missions}. {cause} Run the job once more.")
-    lease, comments = _narrow(pasts, by_tool, catalogue)
+    lease, comments = _narrow(pasts, by_tool, known)
     for past in pasts:
         if refused := replay(lease, catalogue, past).refused:
             warnings.append(

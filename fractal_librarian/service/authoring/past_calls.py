@@ -69,10 +69,11 @@ def replay(lease: Lease, catalogue: Catalogue, past: PastMission) -> Replay:
     """Decide each call again, in order, spending the lease's budget of calls."""
     private = past.mission.state.private
     state = MissionState(expires_at=datetime.max.replace(tzinfo=UTC), private=private)
+    known = catalogue.under(past.mission.lease)
     refused, unchecked = [], []
     for call in past.calls:
         name = call.fact.name
-        if obstacle := _obstacle(call, catalogue):
+        if obstacle := _obstacle(call, known):
             decision = decide(lease, state, Request(name, datetime.now(UTC)))
             reason = None if decision.allowed else decision.reason
         else:

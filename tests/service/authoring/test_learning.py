@@ -144,6 +144,15 @@ def test_old_limits_and_other_terms_are_carried_over(rig):
     assert lease["budget"] == {"calls_of": {"m.pay": 1}}
 
 
+def test_a_proof_that_the_lease_defines_is_carried_over(rig):
+    terms = {"proofs": {"tests": {"argv": ["true"]}}, "done_when": ["proof.tests"]}
+    first = rig.grant(**terms)
+    status = first.invoke("proof.tests").status
+    lease = learnt(rig, first)
+    assert terms.items() <= tomllib.loads(lease.text).items()
+    assert under(rig, lease).invoke("proof.tests").status == status
+
+
 def test_a_pinned_path_is_still_checked_and_unused_roots_are_dropped(rig):
     file, bind = rig.workspace / "a", WIDE | {"m.do": {"file": "write"}}
     lease = learnt(rig, ran(rig, "m.do", {"file": file}, bind=bind))
