@@ -2,7 +2,7 @@
 
     scan/    classify: read a source, and log each file's hash and date
     plan/    choose a path for each new hash, and write the manifest
-    store/   copy: store each hash that the archive does not have yet
+    store/   copy: store each hash that the archive does not have yet; redate and refile
     check/   check and verify: read the source and the copies again, byte for byte
     media/   read the format, size and dates of a photo or video
     report/  write an HTML page about the archive

@@ -18,6 +18,7 @@ from typing import BinaryIO
 from fractal_librarian.archive import disk
 from fractal_librarian.archive.errors import ArchiveError, ErrorCause, as_archive_errors, reason_of
 from fractal_librarian.archive.folders import ClosingDescriptor, EntryType, OpenFolder, real_path
+from fractal_librarian.archive.layout import Layout
 from fractal_librarian.archive.records import (
     AUDIT,
     MAX_LINE_BYTES,
@@ -26,6 +27,7 @@ from fractal_librarian.archive.records import (
     OperatorDecision,
     RunOrigin,
     RunSummary,
+    SavedLayout,
     decode,
     encode,
 )
@@ -44,6 +46,9 @@ LAST_CHECK = "checked.json"
 STAGING = "staging"
 
 FOUND = "found.jsonl"
+DATES = "dates.jsonl"
+LAYOUT = "layout.json"
+MOVING = "moving.jsonl"
 CHECKPOINT = "verifying.jsonl"
 DRAFT = ".draft"
 
@@ -196,6 +201,7 @@ class Archive:
     supervisor: Supervisor
     read_only: str | None = None
     runs: list[SourceRun] = field(default_factory=list)
+    layout: Layout = field(default_factory=Layout)
 
     @property
     def audit(self) -> AuditFiles:
@@ -229,6 +235,12 @@ class Archive:
         self.runs.append(run)
         return run
 
+    def save_layout(self, layout: Layout) -> None:
+        with self.audit.draft(LAYOUT) as stream:
+            stream.write(encode(SavedLayout(layout=layout.pattern)))
+        self.audit.publish(LAYOUT)
+        self.layout = layout
+
     @contextmanager
     def if_writable(self) -> Iterator[None]:
         """Wrap an optional write. If it fails, set `read_only` and continue."""
@@ -252,6 +264,7 @@ def open_for_writing(
             disk.make_private(folder.inner(AUDIT, create=True))
             with _locked(folder):
                 archive = Archive(folder, supervisor, runs=_load_runs(folder))
+                archive.layout = _load_layout(archive.audit)
                 archive.audit.remove(CHECKPOINT)  # A verify must restart after a change.
                 yield archive
 
@@ -283,6 +296,13 @@ def require_archive(path: Path, supervisor: Supervisor) -> None:
     raise ArchiveError(ErrorCause.BAD_INPUT, message)
 
 
+def parse_layout(pattern: str | None) -> Layout | None:
+    try:
+        return None if pattern is None else Layout(pattern)
+    except ValueError as error:
+        raise ArchiveError(ErrorCause.BAD_INPUT, f"{error}.") from None
+
+
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
@@ -308,6 +328,19 @@ def _locked(destination: OpenFolder) -> Iterator[None]:
                 "Wait until it ends, then run this again.",
             )
         yield
+
+
+def _load_layout(files: AuditFiles) -> Layout:
+    if files.size(LAYOUT) is None:
+        return Layout()
+    try:
+        return Layout(decode(SavedLayout, next(files.lines(LAYOUT), b"")).layout)
+    except ValueError as error:
+        raise ArchiveError(
+            ErrorCause.BAD_INPUT,
+            f"Cannot read {files.destination.path / files.path(LAYOUT)}: {error}. Restore that "
+            "file, or remove it and give the layout again with refile --layout.",
+        ) from error
 
 
 def _load_runs(destination: OpenFolder) -> list[SourceRun]:

@@ -35,6 +35,7 @@ def import_source(
     supervisor: Supervisor,
     *,
     timezone: str | None = None,
+    layout: str | None = None,
     exclude: Sequence[str] = (),
     include: Sequence[str] = (),
 ) -> ImportResult:
@@ -42,7 +43,13 @@ def import_source(
     rounds = []
     for _ in range(2):
         run = classify(
-            source, destination, supervisor, timezone=timezone, exclude=exclude, include=include
+            source,
+            destination,
+            supervisor,
+            timezone=timezone,
+            layout=layout,
+            exclude=exclude,
+            include=include,
         ).run
         copied = copy(destination, supervisor, source=source)
         checked = check(source, destination, supervisor)

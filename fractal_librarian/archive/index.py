@@ -13,6 +13,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -38,6 +39,8 @@ from fractal_librarian.archive.records import (
     DateHints,
     FoundFile,
     Observation,
+    OwnerDate,
+    PlannedMove,
     encode,
 )
 from fractal_librarian.archive.supervisor import PhaseCounter
@@ -58,7 +61,13 @@ CREATE TABLE files (
 CREATE TABLE former (run, path, hash, PRIMARY KEY (run, path, hash)) WITHOUT ROWID;
 
 -- The copy logs: what the destination should hold.
-CREATE TABLE copies (hash, run, path, destination, UNIQUE (hash, run, path, destination));
+CREATE TABLE copies (
+    hash, run, path, destination, adopted, at, UNIQUE (hash, run, path, destination)
+);
+
+-- The dates that the owner gave. The last row for a hash is in force.
+CREATE TABLE owner_dates (hash, taken);
+CREATE INDEX owner_dates_by_hash ON owner_dates (hash);
 
 -- The content index: what it does hold. `hash` is null for what cannot serve as a copy, `key` is
 -- the folded path, and `found` says that the row comes from found.jsonl.
@@ -68,7 +77,8 @@ CREATE INDEX stored_by_key ON stored (key);
 CREATE INDEX stored_by_hash ON stored (hash, found);
 
 -- The plan. A file with no row in `places` has yet to be planned. `redated` holds the dates that
--- come from a file's name or from a companion.
+-- come from a file's name, a companion or the owner. A group's `leader` is the file that dates it.
+CREATE TABLE groups (file INTEGER PRIMARY KEY, leader, sidecar);
 CREATE TABLE places (file INTEGER PRIMARY KEY, destination, placement, first_path, first_run);
 CREATE TABLE redated (
     file INTEGER PRIMARY KEY, class, taken, date_source, date_tag, conflicts, date_file, reason
@@ -94,6 +104,7 @@ _OBSERVE = f"""
 INSERT INTO files (run, folder, {_NAMES}) VALUES ({", ".join("?" * 20)})
 ON CONFLICT DO UPDATE SET ({_NAMES}) = (excluded.{_NAMES.replace(", ", ", excluded.")})
 """
+_TAKE_COPY = "DELETE FROM copies WHERE (hash, run, path, destination) = (?, ?, ?, ?) RETURNING at"
 _UNSTORED = """
 SELECT path, hash, max(present), max(copied) FROM (
     SELECT path, hash, NOT gone AS present, 0 AS copied FROM files WHERE run = :run
@@ -214,13 +225,60 @@ class ArchiveIndex:
     def log_copies(self, run: SourceRun, copies: Sequence[CopyRecord]) -> None:
         run.append(audit.COPIES, b"".join(map(encode, copies)))
         self._copy(run, copies)
+        self._store_copies((fsencode(c.destination), bytes.fromhex(c.blake3)) for c in copies)
 
-    def log_found(self, path: str, content: bytes | None) -> None:
+    def log_moves(self, moves: Sequence[PlannedMove]) -> None:
+        """Record renames in the log of each run that has the copy, or else in found.jsonl."""
+        lines, at = defaultdict[str, list[CopyRecord]](list), audit.now()
+        query = "SELECT run, path FROM copies WHERE hash = ? AND destination = ?"
+        for move in moves:
+            content, status = bytes.fromhex(move.blake3), self.archive.folder.stat(move.destination)
+            logged = self.execute(query, (content, fsencode(move.path))).fetchall()
+            self.remove_name(move.path)
+            if logged:
+                self.remove_name(move.destination)
+            elif not self.value(query, content, fsencode(move.destination)):
+                self.log_found(move.destination, content, moved_from=move.path)
+            for name, path in logged:
+                lines[name].append(
+                    CopyRecord(
+                        path=fsdecode(path),
+                        destination=move.destination,
+                        size=status.st_size if status else 0,
+                        blake3=move.blake3,
+                        at=at,
+                        moved_from=move.path,
+                    )
+                )
+        for run in self.archive.runs:
+            if run.name in lines:
+                self.log_copies(run, lines[run.name])
+
+    def log_dates(self, dates: Sequence[OwnerDate]) -> None:
+        if dates:
+            self.archive.audit.append(audit.DATES, b"".join(map(encode, dates)))
+            self._date(dates)
+            self.forget_plan("hash IN (SELECT hash FROM owner_dates)")
+
+    def owner_date(self, contents: Iterable[bytes]) -> str | None:
+        """Return the date that the owner last gave to any of these contents."""
+        query = "SELECT rowid, taken FROM owner_dates WHERE hash = ?"
+        given = [row for content in contents for row in self.execute(query, (content,))]
+        return str(max(given)[1]) if given else None
+
+    def forget_plan(self, condition: str = "TRUE") -> None:
+        """Have the files that meet a condition in SQL planned again. Copies keep their places."""
+        self.execute(f"DELETE FROM places WHERE file IN (SELECT id FROM files WHERE {condition})")
+        self.changed = True
+
+    def log_found(self, path: str, content: bytes | None, moved_from: str | None = None) -> None:
         """Record the hash of a file in the archive.
 
         If the line is lost, the file is hashed again.
         """
-        found = FoundFile(path=path, blake3=content.hex() if content else None)
+        found = FoundFile(
+            path=path, blake3=content.hex() if content else None, moved_from=moved_from
+        )
         self._append_found(found)
         self._store(path, content, found=True)
 
@@ -263,6 +321,8 @@ class ArchiveIndex:
             while copies := list(islice(logged, _BATCH)):
                 self._copy(run, copies)
                 step(len(copies))
+        self._store_copies(self.execute("SELECT destination, hash FROM copies ORDER BY rowid"))
+        self._date(self.archive.audit.read(audit.DATES, OwnerDate, self.damaged))
         self.working_table("found", "(path PRIMARY KEY, hash, gone) WITHOUT ROWID")
         for found in self.archive.audit.read(audit.FOUND, FoundFile):
             row = fsencode(found.path), found.blake3 and bytes.fromhex(found.blake3), found.gone
@@ -281,16 +341,23 @@ class ArchiveIndex:
         self.changed = True
 
     def _copy(self, run: SourceRun, copies: Sequence[CopyRecord]) -> None:
-        rows = [
-            (bytes.fromhex(c.blake3), run.name, fsencode(c.path), fsencode(c.destination))
-            for c in copies
-        ]
-        self.executemany("INSERT OR IGNORE INTO copies VALUES (?, ?, ?, ?)", rows)
+        for copy in copies:
+            key, at = (bytes.fromhex(copy.blake3), run.name, fsencode(copy.path)), copy.at
+            if copy.moved_from:  # A rename reads nothing, so the copy keeps its time.
+                at = self.value(_TAKE_COPY, *key, fsencode(copy.moved_from)) or at
+            row = *key, fsencode(copy.destination), copy.adopted, at
+            self.execute("REPLACE INTO copies VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def _store_copies(self, copies: Iterable[tuple[bytes, bytes]]) -> None:
         self.executemany(
             "INSERT INTO stored VALUES (?, ?, ?, ?, 0) "
             "ON CONFLICT DO UPDATE SET hash = excluded.hash",
-            ((p, p.rpartition(b"/")[0], folded(fsdecode(p)), content) for content, _, _, p in rows),
+            ((p, p.rpartition(b"/")[0], folded(fsdecode(p)), content) for p, content in copies),
         )
+
+    def _date(self, dates: Iterable[OwnerDate]) -> None:
+        rows = ((bytes.fromhex(date.blake3), date.taken) for date in dates)
+        self.executemany("INSERT INTO owner_dates VALUES (?, ?)", rows)
 
     def _store(self, path: str, content: bytes | None, *, found: bool) -> None:
         key = fsencode(path)
@@ -331,7 +398,8 @@ def discard_saved_index(archive: Archive) -> None:
 def logs_digest(archive: Archive) -> str:
     """Return a hash that changes whenever a log, a manifest or the schema changes."""
     paths = [run.path(file) for run in archive.runs for file in _SEALED]
-    statuses = {p: archive.folder.stat(p) for p in (*paths, archive.audit.path(audit.FOUND))}
+    paths += map(archive.audit.path, (audit.FOUND, audit.DATES, audit.LAYOUT))
+    statuses = {path: archive.folder.stat(path) for path in paths}
     state = [(p, status.st_size, status.st_mtime_ns) for p, status in statuses.items() if status]
     return blake3(f"{_SCHEMA}{state}".encode()).hexdigest()
 

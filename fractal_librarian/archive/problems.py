@@ -37,6 +37,7 @@ class ProblemKind(StrEnum):
     UNREADABLE_COPY = "unreadable_copy"
     NAME_TAKEN = "name_taken"
     CANNOT_STORE = "cannot_store"
+    CANNOT_MOVE = "cannot_move"
 
 
 class ProblemFix(StrEnum):

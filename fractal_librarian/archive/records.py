@@ -22,6 +22,7 @@ AUDIT = "_audit"
 UNCERTAIN = "_uncertain"
 UNSUPPORTED = "_unsupported"
 UNDATED = "undated"
+DAMAGED = "_damaged"
 
 SYSTEM_FOLDERS = frozenset(
     (
@@ -51,8 +52,9 @@ WITH_NAME = " and name"
 
 _NOT_NAMES = frozenset(("", ".", ".."))
 _HASH = re.compile("[0-9a-f]{64}")
+_PARTIAL_DATE = re.compile("[0-9]{4}(-[0-9]{2}){0,2}")
 _NOT_ASCII = re.compile("[^\\x00-\\x7f]+")
-_NAMES_ON_DISK = ("path", "source", "destination")
+_NAMES_ON_DISK = ("path", "source", "destination", "moved_from")
 
 
 class DateClass(StrEnum):
@@ -211,7 +213,8 @@ class ManifestRecord(FileDescription, frozen=True, kw_only=True):
 class CopyRecord(AuditLine, frozen=True, kw_only=True):
     """copies.jsonl: the bytes of the source's `path` were read back from `destination`.
 
-    `adopted` means that the file was already there.
+    `adopted` means that the file was already there. A line with `moved_from` records a rename,
+    and takes the place of the earlier line for that destination.
     """
 
     path: str
@@ -220,9 +223,11 @@ class CopyRecord(AuditLine, frozen=True, kw_only=True):
     blake3: str
     at: str
     adopted: bool = False
+    moved_from: str | None = None
 
     def validate(self) -> None:
         check_relative(self.path)
+        _check_destination(self.moved_from or self.destination)
         _check_destination(self.destination)
         _check_content(self.blake3, self.size)
 
@@ -236,10 +241,45 @@ class FoundFile(AuditLine, frozen=True, kw_only=True):
     path: str
     blake3: str | None = None
     gone: bool = False
+    moved_from: str | None = None
 
     def validate(self) -> None:
         _check_destination(self.path)
         _check_content(self.blake3, 0)
+
+
+class OwnerDate(AuditLine, frozen=True, kw_only=True):
+    """dates.jsonl: the year, month or day that the owner gave to the content then at `path`."""
+
+    path: str
+    blake3: str
+    taken: str
+    at: str
+
+    def validate(self) -> None:
+        _check_content(self.blake3, 0)
+        if not _PARTIAL_DATE.fullmatch(self.taken):
+            raise ValueError("its date is malformed")
+
+
+class PlannedMove(AuditLine, frozen=True, kw_only=True):
+    """moving.jsonl: a rename that may not be done yet. `stamp` is the file's size and time."""
+
+    path: str
+    destination: str
+    blake3: str
+    stamp: str | None
+
+    def validate(self) -> None:
+        _check_destination(self.path)
+        _check_destination(self.destination)
+        _check_content(self.blake3, 0)
+
+
+class SavedLayout(AuditLine, frozen=True, kw_only=True):
+    """layout.json: the archive's pattern for folders. Without this file, it has the default."""
+
+    layout: str
 
 
 @dataclass(frozen=True)

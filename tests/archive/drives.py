@@ -15,6 +15,7 @@ from fractal_librarian.archive.check.checker import check
 from fractal_librarian.archive.check.verifier import verify
 from fractal_librarian.archive.importer import import_source
 from fractal_librarian.archive.scan.classifier import classify
+from fractal_librarian.archive.store import refiling
 from fractal_librarian.archive.store.copier import copy
 from fractal_librarian.base import files as base_files
 
@@ -32,6 +33,16 @@ def jpeg(taken="2020:11:17 07:12:33", salt=""):
     stream = io.BytesIO()
     Image.new("L", (8, 6)).save(stream, "JPEG", exif=exif, comment=str(salt))
     return stream.getvalue()
+
+
+def xmp(taken, rating=0):
+    return (
+        '<x:xmpmeta xmlns:x="adobe:ns:meta/">'
+        '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
+        '<rdf:Description xmlns:exif="http://ns.adobe.com/exif/1.0/" '
+        'xmlns:xmp="http://ns.adobe.com/xap/1.0/" '
+        f'exif:DateTimeOriginal="{taken}" xmp:Rating="{rating}"/></rdf:RDF></x:xmpmeta>'
+    ).encode()
 
 
 def fill(folder, files, mtime=MARCH_2019):
@@ -102,8 +113,14 @@ class Job:
     def copy(self, supervisor=None, **options):
         return copy(self.destination, supervisor or Steered(), **options)
 
-    def verify(self, supervisor=None):
-        return verify(self.destination, supervisor or Steered())
+    def verify(self, supervisor=None, **options):
+        return verify(self.destination, supervisor or Steered(), **options)
+
+    def redate(self, path, date, **options):
+        return refiling.redate(self.destination, [Path(path)], date, Steered(), **options)
+
+    def refile(self, **options):
+        return refiling.refile(self.destination, Steered(), **options)
 
     def check(self, supervisor=None):
         return check(self.source, self.destination, supervisor or Steered())
@@ -172,3 +189,15 @@ def kill_at(moment):
 
     base_files.write_all, disk.sync = fatal(base_files.write_all), fatal(disk.sync)
     os.replace, os.unlink = fatal(os.replace), fatal(os.unlink)
+    disk.publish = fatal(disk.publish)
+
+
+def run_killed(moment, command):
+    """Run a command in a child that is killed at its Nth write. Return False if it ended first."""
+    if (child := os.fork()) == 0:
+        try:
+            kill_at(moment)
+            command()
+        finally:
+            os._exit(0)
+    return os.WIFSIGNALED(os.waitpid(child, 0)[1])

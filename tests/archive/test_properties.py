@@ -6,6 +6,7 @@ For a longer run: ARCHIVE_SEQUENCES=2000 pytest tests/archive/test_properties.py
 import os
 import shutil
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -15,15 +16,18 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from fractal_librarian.archive import decisions
-from tests.archive.drives import Job, Steered, fill, jpeg, kill_at
+from tests.archive.drives import Job, Steered, fill, jpeg, run_killed, xmp
 
-# All photos have one size and one time, so that only their bytes tell them apart.
-CONTENTS = [jpeg(salt=number) for number in range(8)] + [b"a note", b"a list"]
+# The dated photos have one size and one time, so that only their bytes tell them apart.
+PHOTOS = [jpeg(salt=number) for number in range(6)] + [jpeg(None, number) for number in range(2)]
+CONTENTS = [*PHOTOS, b"a note", b"a list", xmp("2001-02-03T04:05:06")]
 NAMES = ["a.jpg", "A.JPG", "b.jpg", "a.xmp", "in/a.jpg", "in/c.jpg"]
 
 cards, names, contents = st.sampled_from("xy"), st.sampled_from(NAMES), st.sampled_from(CONTENTS)
 files = st.dictionaries(names, contents, min_size=1, max_size=4)
 choice = st.integers(0, 20)
+dates = st.sampled_from(["1998", "1998-07", "2020-11-17"])
+layouts = st.sampled_from([None, None, "{year}", "{year}/{month}/{day}"])
 
 
 class Archiving(RuleBasedStateMachine):
@@ -92,9 +96,48 @@ class Archiving(RuleBasedStateMachine):
 
     @rule(limit=st.none() | st.integers(1, 2))
     def copy(self, limit):
-        before = self.archive.stored()
+        before, moving = self.archive.stored(), self.is_moving()
         self.archive.copy(limit=limit)
-        assert self.archive.stored().items() >= before.items()
+        after = self.archive.stored()
+        assert Counter(after.values()) >= Counter(before.values())
+        moved = {content for path, content in before.items() if after.get(path) != content}
+        assert moving or not moved & set(CONTENTS)
+
+    def is_moving(self):
+        return (self.archive.destination / "_audit/moving.jsonl").exists()
+
+    def rearrange(self, command, moment):
+        """Whether the command ends or is killed, the archive holds the same files."""
+        before = Counter(self.archive.stored().values())
+        result = command() if moment is None else run_killed(moment, command) and None
+        assert Counter(self.archive.stored().values()) == before
+        return result
+
+    @rule(which=choice, whole_folder=st.booleans(), date=dates, moment=st.none() | choice)
+    def redate(self, which, whole_folder, date, moment):
+        if self.is_moving() or not (stored := self.archive.stored()):
+            return
+        path = sorted(stored)[which % len(stored)]
+        given = Path(path).parent if whole_folder else path
+        preview = self.archive.redate(given, date, dry_run=True)
+        assert self.archive.stored() == stored
+        result = self.rearrange(lambda: self.archive.redate(given, date), moment)
+        if result and not result.problems:
+            assert result.moves == preview.moves
+            now = {move.path: move.destination for move in result.moves}.get(path, path)
+            assert now.startswith(date[:4])
+            assert self.archive.stored()[now] == stored[path]
+            if stored[path] in PHOTOS and not path.endswith(".xmp"):
+                assert now not in [move.path for move in self.archive.refile(dry_run=True).moves]
+
+    @rule(layout=layouts, moment=st.none() | choice)
+    def refile(self, layout, moment):
+        if self.rearrange(lambda: self.archive.refile(layout=layout), moment):
+            assert not self.archive.refile().moves
+
+    @rule()
+    def verify_a_sample(self):
+        assert not self.archive.verify(sample="50%").complete
 
     @rule(card=cards)
     def import_card(self, card):
@@ -105,13 +148,7 @@ class Archiving(RuleBasedStateMachine):
 
     @rule(card=cards, moment=st.integers(0, 30))
     def kill_an_import(self, card, moment):
-        if (child := os.fork()) == 0:
-            try:
-                kill_at(moment)
-                self.jobs[card].import_()
-            finally:
-                os._exit(0)
-        os.waitpid(child, 0)
+        run_killed(moment, self.jobs[card].import_)
 
     @rule(card=cards)
     def check(self, card):

@@ -19,7 +19,7 @@ from fractal_librarian.archive.records import (
 from fractal_librarian.archive.supervisor import PhaseCounter
 
 _BYTES = "bytes"
-_FROM_PATHS = (DateSource.FILENAME, DateSource.FOLDER, DateSource.UNCONFIRMED)
+_NOT_OBSERVED = (DateSource.OWNER, DateSource.FILENAME, DateSource.FOLDER, DateSource.UNCONFIRMED)
 _OBSERVED = f"SELECT {COLUMNS}, id FROM files WHERE (run, folder, path) = (?, ?, ?)"
 
 
@@ -57,6 +57,8 @@ class ManifestCheck:
     def _check_lines(self) -> Counter[str]:
         index, run, tally = self._index, self._run, Counter[str]()
         index.working_table("listed", "(id INTEGER PRIMARY KEY)")
+        index.working_table("given_dates", "(taken PRIMARY KEY) WITHOUT ROWID")
+        index.execute("INSERT OR IGNORE INTO given_dates SELECT taken FROM owner_dates")
         phase = PhaseCounter(index.archive.supervisor, "checking the manifest", stride=256)
         for number, line in enumerate(run.lines(audit.MANIFEST), 1):
             phase.step()
@@ -82,9 +84,19 @@ class ManifestCheck:
         if row and not index.execute("INSERT OR IGNORE INTO listed VALUES (?)", row[-1:]).rowcount:
             message = f"Line {number} of the manifest repeats an earlier one."
             self._report(ProblemKind.REPEATED_LINE, record.path, message)
-        elif not (row and _agrees(record, observation_of(row))) or self._misplaced(record):
+        elif (
+            not (row and _agrees(record, observation_of(row)))
+            or self._misplaced(record)
+            or self._misdated(record)
+        ):
             message = f"Line {number} of the manifest is not what the logs say."
             self._report(ProblemKind.EDITED_LINE, record.path, message)
+
+    def _misdated(self, record: ManifestRecord) -> bool:
+        """Whether the record claims a date from the owner that is not in their log."""
+        if record.date_source is not DateSource.OWNER:
+            return False
+        return not self._index.value("SELECT 1 FROM given_dates WHERE taken = ?", record.taken)
 
     def _misplaced(self, record: ManifestRecord) -> bool:
         """Whether the manifest was edited and the record's path is not in the copy logs."""
@@ -122,7 +134,7 @@ def _agrees(record: ManifestRecord, seen: FileDescription) -> bool:
     What a path or a companion says is not in the log. The summary's hash protects that.
     """
     apart = record.reason in tuple(SetApart)
-    by_path = record.date_source in _FROM_PATHS or (record.date_tag or "").endswith(WITH_NAME)
+    by_path = record.date_source in _NOT_OBSERVED or (record.date_tag or "").endswith(WITH_NAME)
     fields = ("size", "blake3", "mtime_ns", "format", "gone", *(() if apart else ("reason",)))
     dated = () if apart or by_path or record.date_file else ("class_", "date_source", "taken")
     return all(getattr(record, name) == getattr(seen, name) for name in (*fields, *dated))

@@ -19,6 +19,7 @@ from fractal_librarian.archive.check import checker, checksums
 from fractal_librarian.archive.check.checkpoint import open_checkpoint
 from fractal_librarian.archive.check.manifest_check import ManifestCheck
 from fractal_librarian.archive.check.read_back import ReadBack
+from fractal_librarian.archive.check.sample import ReadTimes, parse_percentage
 from fractal_librarian.archive.check.source_check import EntryOutcome, SourceCheck, read_everything
 from fractal_librarian.archive.check.unstored import report_unstored
 from fractal_librarian.archive.contents import list_destination
@@ -37,6 +38,7 @@ from fractal_librarian.archive.problems import (
     UnreadableFile,
     sum_totals,
 )
+from fractal_librarian.archive.records import DAMAGED
 from fractal_librarian.archive.supervisor import Supervisor
 from fractal_librarian.base.text import counted, valid_text
 
@@ -59,6 +61,7 @@ SELECT DISTINCT destination FROM copies
 WHERE NOT EXISTS (SELECT 1 FROM stored WHERE path = destination AND hash = copies.hash)
 AND EXISTS (SELECT 1 FROM stored WHERE hash = copies.hash)
 """
+_ASIDE = f"CAST(path AS TEXT) GLOB '{DAMAGED}/*'"
 _NAME_IN_USE = "destination IN (SELECT path FROM stored)"
 
 
@@ -68,6 +71,8 @@ class SourceState(StrEnum):
     COVERED = "covered"
     """It is not connected, but the sources that were checked hold all of its contents."""
     RETIRED = "retired"
+    NOT_READ = "not_read"
+    """Only a sample of the copies was verified."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +102,7 @@ class VerifyResult:
     each kind. If an interrupted verify was resumed, `began` is its first start and `copies_resumed`
     counts the files read before this call. `checksums` is the path of the list for `b3sum -c`, if
     one was written. `notes` describe what was left out, and anything else worth knowing.
+    `sample` is the percentage of the copies that was asked for, or None if all were read.
     """
 
     warning: str | None
@@ -117,19 +123,27 @@ class VerifyResult:
     began: str
     copies_resumed: int
     checksums: str | None
+    sample: float | None
 
 
-def verify(destination: Path, supervisor: Supervisor) -> VerifyResult:
-    """Verify the runs whose source the supervisor may read. The saved index is not trusted."""
+def verify(destination: Path, supervisor: Supervisor, *, sample: str | None = None) -> VerifyResult:
+    """Verify the runs whose source the supervisor may read. The saved index is not trusted.
+
+    With a `sample` such as "5%", read only the copies that were read longest ago, and no source.
+    """
+    percentage = None if sample is None else parse_percentage(sample)
     audit.require_archive(destination, supervisor)
     with audit.open_for_checking(destination, supervisor) as archive, ExitStack() as stack:
         runs = archive.own_runs()
         index = stack.enter_context(open_index(archive, rebuild=True))
-        return _Verification(index, runs, stack).run()
+        return _Verification(index, runs, stack, percentage).run()
 
 
 class _Verification:
-    def __init__(self, index: ArchiveIndex, runs: list[SourceRun], stack: ExitStack) -> None:
+    def __init__(
+        self, index: ArchiveIndex, runs: list[SourceRun], stack: ExitStack, sample: float | None
+    ) -> None:
+        self._sample = sample
         self._index, self._archive, self._runs = index, index.archive, runs
         self._problems, self._notes = ArchiveProblems(), list[str]()
         self._listed = {run: run.fully_listed() and not _has_unclassified(run) for run in runs}
@@ -138,17 +152,25 @@ class _Verification:
         if self._problems.count:
             discard_saved_index(self._archive)
         opened = {
-            run: self._open_source(run, stack) for run in runs if self._archive.is_active(run)
+            run: self._open_source(run, stack)
+            for run in runs
+            if self._archive.is_active(run) and not sample
         }
         self._sources = {run: source for run, source in opened.items() if source}
         checker.forget_last_check(self._sources)
-        self._checkpoint = stack.enter_context(open_checkpoint(index))
+        self._checkpoint = None if sample else stack.enter_context(open_checkpoint(index))
 
     def run(self) -> VerifyResult:
         index, problems, sources = self._index, self._problems, list(self._sources.values())
         ignored = list_destination(index).ignored
-        read_back = ReadBack(index, self._checkpoint)
-        read_everything(index, sources, read_back, "TRUE")
+        began = self._checkpoint.began if self._checkpoint else audit.now()
+        read_back, times = ReadBack(index, self._checkpoint), ReadTimes(index)
+        read_everything(
+            index, sources, read_back, times.choose(self._sample) if self._sample else "TRUE"
+        )
+        if not self._archive.read_only:
+            with self._archive.if_writable():
+                times.save()
         totals = {run: source.judge(read_back, problems) for run, source in self._sources.items()}
         waiting = report_unstored(index, self._runs, sources, problems)
         runs = [self._describe(run, totals.get(run), waiting[run]) for run in self._runs]
@@ -156,10 +178,11 @@ class _Verification:
         for run, source in self._sources.items():
             checker.save_last_check(self._archive, source, totals[run], problems)
         total = sum_totals(totals.values())
-        remaining = checker.next_step(problems, to_copy=total.missing > 0)
+        to_copy = any(waiting.values()) if self._sample else total.missing > 0
+        remaining = checker.next_step(problems, to_copy=to_copy)
         if any(source.pilot for source in sources):
             remaining = ProblemFix.CLASSIFY
-        none_away = all(run.state is not SourceState.AWAY for run in runs)
+        none_away = not self._sample and all(run.state is not SourceState.AWAY for run in runs)
         all_safe = all(run.safe for run in runs if run.state is SourceState.CHECKED)
         return VerifyResult(
             warning=total.warning,
@@ -182,15 +205,17 @@ class _Verification:
             ),
             left_out=_left_out(sources, total),
             runs=tuple(runs),
-            began=self._checkpoint.began,
+            began=began,
             copies_resumed=read_back.resumed,
             checksums=listed,
+            sample=self._sample,
         )
 
     def _report_damaged_logs(self) -> None:
         """Report unreadable log lines. One may have been the only record of some content."""
+        own = self._archive.audit.path(audit.DATES), *(run.path("") for run in self._runs)
         for path, what in self._index.damaged:
-            if any(path.startswith(run.path("")) for run in self._runs):
+            if path.startswith(own):
                 message = f"{what} Restore the log from a backup, or remove that line."
                 self._problems.add(ProblemKind.TORN_LINE, path, message, ProblemFix.BY_HAND)
 
@@ -214,6 +239,8 @@ class _Verification:
             state = SourceState.CHECKED
         elif not self._archive.is_active(run):
             state = SourceState.RETIRED
+        elif self._sample:
+            state = SourceState.NOT_READ
         elif self._listed[run] and not self._index.value(_NOT_SEEN_AGAIN, run.name):
             state = SourceState.COVERED
         else:
@@ -274,7 +301,9 @@ def _notes_on_destination(
     title = "Damaged or edited files, whose original bytes are elsewhere in the archive"
     yield from checker.paths_note(title, paths(f"{_NOT_IN_PLACE} AND {_NAME_IN_USE}"))
     title = "Files that the archive did not put there, and leaves alone"
-    yield from checker.paths_note(title, chain(paths(_NOT_OURS), ignored))
+    yield from checker.paths_note(title, chain(paths(f"{_NOT_OURS} AND NOT {_ASIDE}"), ignored))
+    title = "Damaged copies that were moved aside, and that you may delete"
+    yield from checker.paths_note(title, paths(f"{_NOT_OURS} AND {_ASIDE}"))
     if others := len(index.archive.runs) - len(runs):
         yield f"Runs of sources that are not yours were not checked: {others}."
 

@@ -15,6 +15,7 @@ _MAX_DATE_LENGTH = 80
 class DateSource(StrEnum):
     """Where a date came from, best first."""
 
+    OWNER = "owner"
     CAPTURE = "capture"
     SIDECAR = "sidecar"
     EDIT = "edit"
@@ -26,7 +27,7 @@ class DateSource(StrEnum):
     @property
     def reliable(self) -> bool:
         """Whether a date from this source is the time when the picture was taken."""
-        return self in (DateSource.CAPTURE, DateSource.SIDECAR)
+        return self in (DateSource.OWNER, DateSource.CAPTURE, DateSource.SIDECAR)
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,6 +97,19 @@ def set_apart(seen: Observation) -> Observation:
     return structs.replace(seen, class_=DateClass.UNSUPPORTED, reason=reason, **no_date)
 
 
+def dated_by_owner(group: CompanionGroup, taken: str) -> CompanionGroup:
+    """Give the owner's date to the whole group, and note a reliable date that it replaces."""
+
+    def dated(file: PlannedFile) -> PlannedFile:
+        seen = file.seen
+        if file.reliable and not (seen.taken or "").startswith(taken):
+            seen = with_note(seen, f"{seen.date_tag} says {seen.taken}, which the owner corrected")
+        date = {"taken": taken, "date_source": DateSource.OWNER, "date_tag": "redate"}
+        return PlannedFile(structs.replace(seen, class_=DateClass.RELIABLE, **date), file.subject)
+
+    return CompanionGroup(dated(group.leader), [dated(file) for file in group.files])
+
+
 def groups(family: Sequence[PlannedFile]) -> list[CompanionGroup]:
     """Split the files of one folder and stem into groups. Their order does not matter."""
     if len(family) == 1:

@@ -11,6 +11,7 @@ from itertools import takewhile
 from blake3 import blake3
 
 from fractal_librarian.archive.folders import folded
+from fractal_librarian.archive.layout import Layout
 from fractal_librarian.archive.records import (
     BROWSER_FILES,
     TEMPORARY_FOLDERS,
@@ -64,7 +65,6 @@ _MAX_EXTENSION = 16
 _MAX_FOLDER_BYTES = 600
 _FORBIDDEN = re.compile('[\x00-\x1f\x7f"*/:<>?\\\\|\ud800-\udfff]|[. ]\\Z')
 _DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9]) *(\.|\Z)", re.IGNORECASE)
-_MONTH = re.compile(r"([0-9]{4})(?:-([0-9]{2}))?")
 
 
 def is_sidecar(path: str, class_: str) -> bool:
@@ -190,14 +190,12 @@ def suffixed(name: str, suffix: str) -> str:
     return name + suffix if dot < 0 else name[:dot] + suffix + name[dot:]
 
 
-def default_folder(path: str, class_: str, taken: str | None) -> str:
+def default_folder(path: str, class_: str, taken: str | None, layout: Layout) -> str:
     """Return the folder where a file belongs."""
     if class_ == DateClass.UNSUPPORTED:
         return _shortened("/".join((UNSUPPORTED, *map(portable_name, path.split("/")[:-1]))))
-    month = _MONTH.match(taken or "")
-    if month is None:
+    if (folder := layout.folder(taken)) is None:
         return f"{UNCERTAIN}/{UNDATED}"
-    folder = "/".join(filter(None, month.groups()))
     return folder if class_ == DateClass.RELIABLE else f"{UNCERTAIN}/{folder}"
 
 

@@ -71,7 +71,7 @@ class PlaceAssigner:
     def __init__(self, index: ArchiveIndex, folders: Iterable[str]) -> None:
         self._index, self._run = index, ""
         self._folders = {folded(folder): folder for folder in sorted(folders, reverse=True)}
-        self._folder = cache(self._reserve_folder)
+        self.folder = cache(self._reserve_folder)
         index.working_table("planned", "(key PRIMARY KEY, destination, hash, run, path)")
         index.execute("CREATE INDEX IF NOT EXISTS planned_by_hash ON planned (hash)")
         missing = ((folded(fsdecode(p)), p, h) for p, h in index.execute(_RESERVE_MISSING))
@@ -93,6 +93,14 @@ class PlaceAssigner:
                 (member.file, fsencode(place.destination), str(placement), *first),
             )
 
+    def reserve(self, files: Sequence[tuple[str, bytes]], home: str) -> list[str]:
+        """Reserve paths in `home` for stored files, given with their hashes, that move together."""
+        wanted = self._free_paths([path for path, _ in files], self.folder(home), files[0][1])
+        for destination in wanted:
+            row = folded(destination), fsencode(destination)
+            self._index.execute("REPLACE INTO planned VALUES (?, ?, NULL, NULL, NULL)", row)
+        return wanted
+
     def _place(
         self, group: Sequence[GroupMember], home: str
     ) -> Iterator[tuple[GroupMember, PlannedPlace]]:
@@ -100,7 +108,7 @@ class PlaceAssigner:
         yield from known.items()
         if not (new := [member for member in group if member not in known]):
             return
-        home = self._folder(home)
+        home = self.folder(home)
         in_home = (m for m, place in known.items() if place.destination.rpartition("/")[0] == home)
         anchor = next((member for member in known if not member.sidecar), None) or next(
             in_home, None
@@ -129,18 +137,21 @@ class PlaceAssigner:
     def _place_together(
         self, new: Sequence[GroupMember], home: str
     ) -> Iterator[tuple[GroupMember, PlannedPlace]]:
-        for suffix in _suffixes(new[0].hash):
-            wanted = [
-                join(home, names.suffixed(names.default_name(each.path), suffix)) for each in new
-            ]
-            if all(self._occupant(path) is None for path in wanted):
-                break
+        wanted = self._free_paths([each.path for each in new], home, new[0].hash)
         photos: dict[bytes, PlannedPlace] = {}
         for member, destination in zip(new, wanted, strict=True):
             place = None if member.sidecar else photos.get(member.hash)
             place = place or self._take(member, destination)
             photos.setdefault(member.hash, place)
             yield member, place
+
+    def _free_paths(self, paths: Sequence[str], home: str, content: bytes) -> list[str]:
+        """Return the files' paths in `home`, with the first suffix that frees all their names."""
+        choices = (
+            [join(home, names.suffixed(names.default_name(path), suffix)) for path in paths]
+            for suffix in _suffixes(content)
+        )
+        return next(each for each in choices if not any(map(self._occupant, each)))
 
     def _place_alone(self, member: GroupMember, folder: str, name: str) -> PlannedPlace:
         """Use the first variant of the name that is free or already has this content."""
@@ -187,7 +198,7 @@ class PlaceAssigner:
 
     def _can_be_restored(self, path: str) -> bool:
         folder = path.rpartition("/")[0]
-        return self._folder(folder) == folder and self._occupant(path) is None
+        return self.folder(folder) == folder and self._occupant(path) is None
 
 
 def _placement(run: str, member: GroupMember, place: PlannedPlace) -> Placement:

@@ -27,6 +27,7 @@ from fractal_librarian.archive.plan.companions import (
     CompanionGroup,
     ListedDates,
     PlannedFile,
+    dated_by_owner,
     groups,
     set_apart,
 )
@@ -126,7 +127,7 @@ class ArchivePlanner:
         rows = [row for part in parts for row in index.execute(_IN_FOLDER, (run.name, part))]
         lists = [row for row in rows if row[4] == ICLOUD]
         listed, new_list = ListedDates(map(observation_of, lists)), not all(r[-2] for r in lists)
-        by_path = PathDates(run.source.name, run.origin.started, _zone(run))
+        by_path = PathDates(run.source.name, run.origin.started, zone_of(run))
         for members in names.families([(os.fsdecode(row[0]), row[1]) for row in rows]):
             family = [(rows[position], subject) for position, subject in members]
             if not new_list and all(row[-2] for row, _ in family):
@@ -147,12 +148,17 @@ class ArchivePlanner:
     def _queue_group(
         self, group: CompanionGroup, observed: dict[str, tuple[int, Observation]]
     ) -> None:
+        photos = [each for each in group.files if not each.sidecar] or group.files
+        if taken := self.index.owner_date(bytes.fromhex(p.seen.blake3 or "") for p in photos):
+            group = dated_by_owner(group, taken)
         first = group.leader.seen
-        home = names.default_folder(first.path, first.class_, first.taken)
+        home = names.default_folder(first.path, first.class_, first.taken, self._archive.layout)
         order = group.leader.rank, (first.taken or "")[:19], os.fsencode(first.path)
         for member in group.files:
             seen = member.seen
             file, original = observed[seen.path]
+            row = file, observed[first.path][0], member.sidecar
+            self.index.execute("REPLACE INTO groups VALUES (?, ?, ?)", row)
             if seen is not original:
                 date = seen.class_, seen.taken, seen.date_source, seen.date_tag
                 date_file = member.date_file and os.fsencode(member.date_file)
@@ -182,7 +188,7 @@ def planning(archive: Archive) -> Iterator[ArchivePlanner]:
         yield ArchivePlanner(index)
 
 
-def _zone(run: SourceRun) -> ZoneInfo | None:
+def zone_of(run: SourceRun) -> ZoneInfo | None:
     """A run's zone may be unknown on the machine that the archive was moved to."""
     try:
         return ZoneInfo(run.origin.timezone) if run.origin.timezone else None

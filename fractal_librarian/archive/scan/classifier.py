@@ -50,6 +50,7 @@ def classify(
     *,
     limit: int | None = None,
     timezone: str | None = None,
+    layout: str | None = None,
     exclude: Sequence[str] = (),
     include: Sequence[str] = (),
 ) -> ClassifyResult:
@@ -60,11 +61,15 @@ def classify(
     """
     check_limit(limit)
     _zone(timezone)
+    wanted = audit.parse_layout(layout)
     exclude = [decisions.parse_pattern(pattern, real_path(source)) for pattern in exclude]
     include = [decisions.parse_pattern(pattern, real_path(source)) for pattern in include]
     with _open(source, destination, supervisor) as folder:
         refuse_nesting(folder.path, real_path(destination))
         with audit.open_for_writing(destination, supervisor, create=True) as archive:
+            if wanted and wanted != archive.layout:
+                _require_no_copies(archive)
+                archive.save_layout(wanted)
             run = archive.run_of(folder.path) or archive.begin_run(folder.path, timezone)
             _require_same_zone(run, timezone)
             decisions.change_patterns(run, exclude, include)
@@ -123,6 +128,15 @@ def _has_run(source: Path, destination: Path, supervisor: Supervisor) -> bool:
     with suppress(ArchiveError), audit.open_for_checking(destination, supervisor) as archive:
         return archive.run_of(real_path(source)) is not None
     return False
+
+
+def _require_no_copies(archive: audit.Archive) -> None:
+    if any(run.size(audit.COPIES) for run in archive.runs):
+        raise ArchiveError(
+            ErrorCause.BAD_INPUT,
+            f"This archive has the layout {archive.layout.pattern}. Leave the layout out, or first "
+            "move its files to the new one with refile --layout.",
+        )
 
 
 def _require_same_zone(run: audit.SourceRun, timezone: str | None) -> None:

@@ -1,1 +1,1 @@
-"""Copy: add the planned files to the archive."""
+"""Copy the planned files into the archive, and move the ones that are there."""

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from fractal_librarian.archive import audit
 from fractal_librarian.archive.audit import SourceRun
+from fractal_librarian.archive.check.checker import paths_note
 from fractal_librarian.archive.contents import read_stored
 from fractal_librarian.archive.errors import (
     ArchiveError,
@@ -39,6 +40,8 @@ from fractal_librarian.archive.problems import (
     ProblemKind,
 )
 from fractal_librarian.archive.records import DateClass, Observation
+from fractal_librarian.archive.store.damaged import set_damaged_aside
+from fractal_librarian.archive.store.moves import finish_moves
 from fractal_librarian.archive.store.staging import CopyBatch, CopyTask, SourceFailed, open_batch
 from fractal_librarian.archive.supervisor import PhaseCounter, Supervisor
 from fractal_librarian.base.text import counted
@@ -96,8 +99,12 @@ def copy(
     check_limit(limit)
     with audit.open_for_writing(destination, supervisor) as archive, planning(archive) as planner:
         runs = [run for run in archive.own_runs() if not source or run.source == real_path(source)]
+        problems = ArchiveProblems()
+        finish_moves(planner.index, problems)
         planner.update()
-        copier = _Copier(planner.index, runs, limit)
+        if aside := set_damaged_aside(planner.index, runs, problems, limit):
+            planner.update()
+        copier = _Copier(planner.index, runs, limit, problems)
         copier.copy_all()
         planner.update()
         left = copier.load_tasks()
@@ -111,15 +118,24 @@ def copy(
             and all(run.fully_listed() for run in runs if archive.is_active(run)),
             problems=tuple(copier.problems.listed),
             problem_count=copier.problems.count,
-            notes=tuple(copier.notes()),
+            notes=(
+                *paths_note("Damaged copies were moved aside", (m.destination for m in aside)),
+                *copier.notes(),
+            ),
         )
 
 
 class _Copier:
-    def __init__(self, index: ArchiveIndex, runs: list[SourceRun], limit: int | None) -> None:
+    def __init__(
+        self,
+        index: ArchiveIndex,
+        runs: list[SourceRun],
+        limit: int | None,
+        problems: ArchiveProblems,
+    ) -> None:
         self._index, self._runs, self._limit = index, runs, limit
         self._supervisor = index.archive.supervisor
-        self.problems = ArchiveProblems()
+        self.problems = problems
         self.copied = self.adopted = self.bytes_copied = self._exposed = 0
         left = self.load_tasks()
         self._phase = PhaseCounter(self._supervisor, "copying", min(left, limit or left))

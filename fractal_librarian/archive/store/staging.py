@@ -25,7 +25,7 @@ _BATCH_BYTES = 256 << 20
 _MAX_SINGLE_SYNCS = 16
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 # Errors that concern one name or folder. Any other concerns the disk, and stops the work.
-_ABOUT_ONE_NAME = (
+ABOUT_ONE_NAME = (
     *(errno.EEXIST, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM, errno.EXDEV),
     *(errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ, errno.EMLINK, errno.ENOENT),
 )
@@ -165,21 +165,14 @@ class CopyBatch:
                 folder = self._archive.inner(path, create=True, mode=0o777 if public else 0o700)
                 if not public and path not in closed:
                     closed.add(path)
-                    self._close_to_others(path, folder)
+                    close_to_others(self._index, path, folder)
                 disk.publish(self._folder, str(number), folder, name)
             except OSError as error:
-                if error.errno not in _ABOUT_ONE_NAME:
+                if error.errno not in ABOUT_ONE_NAME:
                     raise
                 os.unlink(str(number), dir_fd=self._folder)
                 failed[task] = error
         return failed
-
-    def _close_to_others(self, path: str, folder: int) -> None:
-        """Make a folder private, unless it has the owner's own files, which others may need."""
-        if path and os.fstat(folder).st_mode & 0o077:
-            query = "SELECT 1 FROM stored WHERE folder = ? AND found"
-            if not self._index.value(query, os.fsencode(path)):
-                disk.make_private(folder)
 
     def _sync_names(self, tasks: list[CopyTask]) -> None:
         if len(tasks) > _MAX_SINGLE_SYNCS and disk.sync_volume(self._folder):
@@ -209,6 +202,14 @@ def open_batch(
                 batch.clear()
                 parent, name = run.destination.locate(run.path(audit.STAGING), write=True)
                 os.rmdir(name, dir_fd=parent)
+
+
+def close_to_others(index: ArchiveIndex, path: str, folder: int) -> None:
+    """Make a folder private, unless it has the owner's own files, which others may need."""
+    if path and os.fstat(folder).st_mode & 0o077:
+        query = "SELECT 1 FROM stored WHERE folder = ? AND found"
+        if not index.value(query, os.fsencode(path)):
+            disk.make_private(folder)
 
 
 def _entry(task: CopyTask, at: str, *, adopted: bool) -> CopyRecord:

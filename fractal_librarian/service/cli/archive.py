@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from fractal_librarian.archive.check import checker, verifier
 from fractal_librarian.archive.errors import ArchiveError, ErrorCause
 from fractal_librarian.archive.report.page import write_report
 from fractal_librarian.archive.scan import classifier
-from fractal_librarian.archive.store import copier
+from fractal_librarian.archive.store import copier, refiling
 from fractal_librarian.archive.supervisor import ArchiveProgress, Supervisor
 from fractal_librarian.service.cli import archive_output
 from fractal_librarian.service.cli.output import AsJson, CommandError, Exit, print_json, say
@@ -84,6 +85,8 @@ def _progress_bar() -> Iterator[Callable[[ArchiveProgress], None]]:
 app = App(name="archive", help="Sort, copy and verify photos, with no agent.")
 
 _Patterns = Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)]
+_DryRun = Annotated[bool, Parameter(negative=(), help="List the moves, and make none.")]
+_Yes = Annotated[bool, Parameter(negative=(), help="On a terminal, do not ask first.")]
 
 
 @app.command(name="import", sort_key=1)
@@ -92,6 +95,7 @@ def import_source(
     destination: Path,
     *,
     timezone: str | None = None,
+    layout: str | None = None,
     exclude: _Patterns = (),
     include: _Patterns = (),
     as_json: AsJson = False,
@@ -102,13 +106,21 @@ def import_source(
         source: The folder to import. It is only read.
         destination: The archive. It is created if it is missing.
         timezone: The zone for dates stored in UTC, such as Europe/Paris. Default: local time.
+        layout: The folders of a new archive, which remembers them. Default: {year}/{month}.
+            {day} works too.
         exclude: Leave out names such as '*.tmp', or paths such as old/cache. Repeatable, and
             remembered for this source.
         include: Remove an earlier exclude pattern.
     """
     with supervised() as supervisor:
         result = importer.import_source(
-            source, destination, supervisor, timezone=timezone, exclude=exclude, include=include
+            source,
+            destination,
+            supervisor,
+            timezone=timezone,
+            layout=layout,
+            exclude=exclude,
+            include=include,
         )
     if as_json:
         fields = asdict(result)
@@ -142,6 +154,7 @@ def classify(
     *,
     limit: int | None = None,
     timezone: str | None = None,
+    layout: str | None = None,
     exclude: _Patterns = (),
     include: _Patterns = (),
     as_json: AsJson = False,
@@ -153,6 +166,8 @@ def classify(
         destination: The archive. It is created if it is missing.
         limit: Classify this many more files. Run the command again to continue.
         timezone: The zone for dates stored in UTC, such as Europe/Paris. Default: local time.
+        layout: The folders of a new archive, which remembers them. Default: {year}/{month}.
+            {day} works too.
         exclude: Leave out names such as '*.tmp', or paths such as old/cache. Repeatable, and
             remembered by the run.
         include: Remove an earlier exclude pattern.
@@ -164,6 +179,7 @@ def classify(
             supervisor,
             limit=limit,
             timezone=timezone,
+            layout=layout,
             exclude=exclude,
             include=include,
         )
@@ -192,14 +208,16 @@ def copy(destination: Path, *, limit: int | None = None, as_json: AsJson = False
 
 
 @app.command(sort_key=5)
-def verify(destination: Path, *, as_json: AsJson = False) -> Exit:
+def verify(destination: Path, *, sample: str | None = None, as_json: AsJson = False) -> Exit:
     """Read back the whole archive, and check every source that is connected.
 
     Args:
         destination: The archive.
+        sample: Read only this share of the copies, such as 5%, starting with those that were read
+            longest ago. No source is read, so the result is never complete.
     """
     with supervised() as supervisor:
-        result = verifier.verify(destination, supervisor)
+        result = verifier.verify(destination, supervisor, sample=sample)
     if as_json:
         print_json(asdict(result))
     else:
@@ -241,6 +259,71 @@ def retire(destination: Path, run: str, /, *, reason: str, as_json: AsJson = Fal
     else:
         archive_output.show_retired(result, destination)
     return Exit.DONE
+
+
+@app.command(sort_key=8)
+def redate(
+    destination: Path,
+    /,
+    *paths: Path,
+    date: str,
+    dry_run: _DryRun = False,
+    yes: _Yes = False,
+    as_json: AsJson = False,
+) -> Exit:
+    """Give stored files their true date, and move them and their companions to its folder.
+
+    Args:
+        destination: The archive.
+        paths: Files or folders in the archive, such as _uncertain/2025/06.
+        date: A year, a month or a day: 1998, 1998-07 or 1998-07-04.
+    """
+    return _move(partial(refiling.redate, destination, paths, date), dry_run, yes, as_json)
+
+
+@app.command(sort_key=9)
+def refile(
+    destination: Path,
+    /,
+    *,
+    layout: str | None = None,
+    dry_run: _DryRun = False,
+    yes: _Yes = False,
+    as_json: AsJson = False,
+) -> Exit:
+    """Move the copies whose date has improved since they were made.
+
+    Args:
+        destination: The archive.
+        layout: Change the archive's folders to a pattern such as {year}/{month}/{day}.
+    """
+    return _move(partial(refiling.refile, destination, layout=layout), dry_run, yes, as_json)
+
+
+def _move(
+    command: Callable[..., refiling.RefileResult], dry_run: bool, yes: bool, as_json: bool
+) -> Exit:
+    """Run redate or refile. On a terminal, first show the moves and ask."""
+    if sys.stdin.isatty() and sys.stdout.isatty() and not (dry_run or yes or as_json):
+        from rich.prompt import Confirm
+
+        with supervised() as supervisor:
+            preview = command(supervisor, dry_run=True)
+        if preview.moves:
+            archive_output.show_moves(preview, every=False)
+            try:
+                agreed = Confirm.ask("Move them?", default=False)
+            except EOFError:
+                agreed = False
+            if not agreed:
+                raise CommandError("Nothing was moved.", Exit.FAILED)
+    with supervised() as supervisor:
+        result = command(supervisor, dry_run=dry_run)
+    if as_json:
+        print_json(asdict(result))
+    else:
+        archive_output.show_moves(result, every=dry_run)
+    return Exit.FAILED if result.problem_count else Exit.DONE
 
 
 @app.command

@@ -12,15 +12,18 @@ from fractal_librarian.archive.importer import ImportResult
 from fractal_librarian.archive.problems import ArchiveProblem, ProblemFix, ProblemKind
 from fractal_librarian.archive.scan.classifier import ClassifyResult
 from fractal_librarian.archive.store.copier import CopyResult
+from fractal_librarian.archive.store.refiling import RefileResult
 from fractal_librarian.base.text import counted
 from fractal_librarian.service.cli.output import print_table, say
 
 _MAX_WAIVED_SHOWN = 20
+_MAX_MOVES_SHOWN = 20
 _STATES = {
     SourceState.CHECKED: "checked",
     SourceState.AWAY: "not connected, or empty",
     SourceState.COVERED: "not connected, but the checked sources hold all that it had",
     SourceState.RETIRED: "retired, so not checked",
+    SourceState.NOT_READ: "not read for a sample",
 }
 
 
@@ -48,8 +51,8 @@ def show_classified(result: ClassifyResult, destination: Path) -> None:
     print_table(
         ("Class", "Files", "Goes to"),
         [
-            ("reliable", f"{counts.reliable:,}", "YEAR/MONTH"),
-            ("fallback", f"{counts.fallback:,}", "_uncertain/YEAR/MONTH"),
+            ("reliable", f"{counts.reliable:,}", "the folder of its date"),
+            ("fallback", f"{counts.fallback:,}", "_uncertain"),
             ("unsupported", f"{counts.unsupported:,}", "_unsupported"),
             ("unreadable", f"{counts.unreadable:,}", "nowhere, until it can be read"),
             ("skipped", f"{counts.skipped:,}", "nowhere: links, devices, excluded, waived"),
@@ -112,7 +115,11 @@ def show_verified(result: VerifyResult, destination: Path) -> None:
 
 
 def _show_verdict(result: VerifyResult) -> None:
-    if not result.complete:
+    if result.sample and result.ok:
+        say(
+            f"Nothing is wrong in this sample of {result.sample:g}%. It proves nothing of the rest."
+        )
+    elif not result.complete:
         say(
             "Nothing is wrong so far, but the archive is not proven complete."
             if result.ok
@@ -157,6 +164,17 @@ def show_retired(result: RetireResult, destination: Path) -> None:
     _say_all(*paths_note("Never stored, and now given up", result.given_up))
     say("Importing from that path brings the run back.")
     _suggest("verify", destination)
+
+
+def show_moves(result: RefileResult, *, every: bool) -> None:
+    shown = result.moves if every else result.moves[:_MAX_MOVES_SHOWN]
+    _say_all(*(f"  {move.path} -> {move.destination}" for move in shown))
+    if more := len(result.moves) - len(shown):
+        say(f"  and {more:,} more{', which --dry-run lists' if result.dry_run else ''}")
+    if result.dated:
+        say(f"{'To date' if result.dry_run else 'Dated'}: {counted(result.dated, 'file')}.")
+    say(f"{'To move' if result.dry_run else 'Moved'}: {counted(len(result.moves), 'file')}.")
+    _show_problems(result.problems, result.problem_count)
 
 
 def _show_check(result: SourceCheckResult, destination: Path, *, can_import: bool) -> None:

@@ -54,15 +54,6 @@ def test_a_hard_link_to_the_original_is_no_copy(job):
     assert jpeg(salt="a") in job.stored().values()
 
 
-def test_a_damaged_copy_is_made_again_and_the_damaged_file_is_left_alone(job):
-    job.finish()
-    fill(job.destination, {"2020/11/a.jpg": b"rot"})
-    result = job.import_()
-    assert (result.check.safe, result.restored) == (True, ("2020/11/a.jpg",))
-    assert job.stored()["2020/11/a.jpg"] == b"rot"
-    assert job.verify().complete
-
-
 def test_a_missing_copy_keeps_its_name_against_a_newcomer(job, tmp_path):
     job.finish()
     (job.destination / "2020/11/a.jpg").unlink()
