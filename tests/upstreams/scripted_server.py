@@ -64,6 +64,13 @@ for line in sys.stdin:
         send(id=request["id"], result={"tools": tools[start : start + 2], **more})
     elif method == "tools/call" and params["name"] == "ignore":
         note("ignore")
+    elif (
+        method == "tools/call" and params["name"] == "pay" and "pay" not in LOG.read_text().split()
+    ):
+        note("pay")
+        visit = {"mode": "url", "message": "Pay.", "url": "https://pay.example/1"}
+        data = {"elicitations": [visit | {"elicitationId": "1"}]}
+        send(id=request["id"], error={"code": -32042, "message": "Visit first.", "data": data})
     elif method == "tools/call":
         send(id=request["id"], result=call(params["name"], params.get("arguments")))
         if params["name"] == "leave":

@@ -37,7 +37,7 @@ _MAX_PAGES = 5000
 _STDERR_TAIL_BYTES = 16_000
 _CALLS_PER_MISSION = 16
 """How many calls one mission may have in progress in a session. Its other calls wait their turn."""
-_LAST_WORDS_SECONDS = 0.2
+_CLOSE_GRACE_SECONDS = 0.2
 """How long a request waits after the session closes, for a reply or an error that is on its way."""
 _RAW_TOOLS = "fractal-librarian/tools"
 
@@ -178,7 +178,7 @@ class McpConnection:
 
     def _mark_closed(self) -> None:
         self.closed = self.retired = True
-        deadline = anyio.current_time() + _LAST_WORDS_SECONDS
+        deadline = anyio.current_time() + _CLOSE_GRACE_SECONDS
         for exchange in self._exchanges:
             exchange.scope.deadline = min(exchange.scope.deadline, deadline)
 

@@ -63,6 +63,16 @@ def test_a_cancel_withdraws_the_question_and_frees_a_shared_server(stage):
         assert other.invoke("s.echo", word="still there").status == "ok"
 
 
+def test_a_call_that_needs_a_visit_is_sent_again_after_it(stage, librarian):
+    stage.lists(tool("pay"))
+    with stage.serving():
+        agent = stage.agent()
+        job, question = asked(stage.rig, agent, "s.pay")
+        assert "https://pay.example/1" in librarian("upstreams", "questions").out
+        assert librarian("upstreams", "answer", question).status == 0
+        assert agent.invoke("jobs.status", job=job).status == "ok"
+
+
 class Shelf(BaseModel):
     name: str
     top: bool = True
