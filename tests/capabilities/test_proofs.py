@@ -1,3 +1,5 @@
+import tomllib
+
 import pytest
 
 from fractal_librarian.sandbox import Mechanism, probe
@@ -73,3 +75,10 @@ def test_check_warns_if_the_mission_can_rewrite_the_proof(rig, librarian, read_o
     checked = librarian("lease", "check", file, "--json").json
     assert checked["ok"]
     assert [warned in warning for warning in checked["warnings"]] == ([True] if warned else [])
+
+
+def test_a_learnt_lease_keeps_the_proof(agent, librarian):
+    finish(agent, agent.invoke("proof.tests"))
+    learnt = librarian("lease", "learn", "test").out
+    assert tomllib.loads(learnt)["proofs"] == GREEN
+    assert "Warning" not in learnt

@@ -48,6 +48,7 @@ def draft(reader: Reader, receipt: str) -> str:
         "# A draft. The files are placeholders: edit them so that the mistake is likely.\n"
         + _as_toml(head),
         "[lease]\n" + _as_toml(terms),
+        *(f"[lease.proofs.{n}]\n" + _as_toml({"argv": p.argv}) for n, p in lease.proofs.items()),
         *("[[files]]\n" + _as_toml(files) for files in _placeholder_files(goal, roots["sources"])),
         *("[[checks]]\n" + _as_toml(check) for check in _checks(attempt, entry)),
     ]
