@@ -8,7 +8,8 @@ from fractal_librarian.base.paths import within
 from fractal_librarian.base.text import listing
 from fractal_librarian.lease.protection import protection_of
 from fractal_librarian.lease.terms import PROOF, Lease, ProofCommand
-from fractal_librarian.sandbox.toolchains import is_visible, needed_folders
+from fractal_librarian.sandbox.toolchains import is_visible, locate, needed_folders
+from fractal_librarian.sandbox import Mechanism, probe
 
 TEST_FILES = {
     "pytest": (
@@ -40,6 +41,8 @@ def program_warnings(lease: Lease) -> Iterator[str]:
     for name, command in lease.proofs.items():
         if PROOF + name not in lease.done_when:
             yield f"done_when lacks {PROOF}{name}, so the mission can complete without it."
+        if obstacle := _obstacle(lease, command):
+            yield f"{PROOF}{name} cannot run here: {obstacle}"
         if files := sorted(set(_rewritable(lease, command))):
             more = [f"{len(files) - _MAX_LISTED} more"] if len(files) > _MAX_LISTED else []
             yield (
@@ -55,6 +58,17 @@ def program_warnings(lease: Lease) -> Iterator[str]:
             for folder, user in needed_folders(workspace):
                 if not is_visible(folder, (*lease.roots, *lease.shell.tools)):
                     yield f"Add {folder} to shell.tools, or {user} will not work."
+
+
+def _obstacle(lease: Lease, command: ProofCommand) -> str | None:
+    mechanism, program = probe().mechanism, command.argv[0]
+    if mechanism is Mechanism.NONE:
+        return "no sandbox works. See `librarian doctor`."
+    if mechanism is Mechanism.LANDLOCK and (lease.hidden or lease.read_only):
+        return "Landlock cannot protect files that hidden or read_only match. Install bubblewrap."
+    if not locate(lease, program, lease.start_of(command)):
+        return f"there is no program {program}. Add its installation to shell.tools."
+    return None
 
 
 def _rewritable(lease: Lease, command: ProofCommand) -> Iterator[str]:

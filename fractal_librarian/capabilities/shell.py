@@ -96,7 +96,7 @@ def run_confined(call: Call, argv: Sequence[str], start: str | None = None) -> S
     for workspace in call.lease.workspaces:
         if call.permits(Path(workspace, ".git", "objects"), Access.WRITE):
             toolchains.unshare_git_objects(workspace)
-    program = _locate(call, argv[0], start)
+    program = toolchains.locate(call.lease, argv[0], start)
 
     def checkpoint() -> None:
         call.checkpoint("running")
@@ -152,15 +152,6 @@ def _confinement(call: Call, meter: WriteMeter) -> Confinement:
         memory=lease.shell.memory,
         processes=lease.shell.processes,
     )
-
-
-def _locate(call: Call, name: str, start: str | None) -> str | None:
-    """Return the file or link that the sandbox will find for a program's name."""
-    lease = call.lease
-    start = start or next(iter(lease.workspaces), "/tmp")
-    folders = [""] if "/" in name else lease.shell.program_folders
-    paths = (os.path.join(start, folder, name) for folder in folders)
-    return next(filter(os.path.lexists, paths), None)
 
 
 def _with_tools(

@@ -102,6 +102,8 @@ def _words(value: object) -> object:
 def _command(argv: tuple[str, ...]) -> tuple[str, ...]:
     if not (argv and argv[0].strip()):
         raise ValueError("must begin with a program's name")
+    if " " in argv[0] and "/" not in argv[0]:
+        raise ValueError('needs each word in its own quotes, as in ["make", "test"]')
     return argv
 
 

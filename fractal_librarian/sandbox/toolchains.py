@@ -15,6 +15,7 @@ from pathlib import Path
 
 from fractal_librarian.base.paths import within
 from fractal_librarian.lease.paths import ReadPath
+from fractal_librarian.lease.terms import Lease
 from fractal_librarian.sandbox.launcher.plan import SYSTEM
 
 VIRTUAL_ENVIRONMENTS = (".venv", "venv")
@@ -27,6 +28,14 @@ _LOOSE_OBJECT = re.compile(r"[0-9a-f]{38}|[0-9a-f]{62}")
 def is_visible(path: str, folders: Iterable[str]) -> bool:
     """Return whether a confined program sees `path`, if it is given these folders."""
     return any(within(path, folder) for folder in (*SYSTEM, *folders))
+
+
+def locate(lease: Lease, name: str, start: str | None) -> str | None:
+    """Return the file or link that a confined program's name stands for, if there is one."""
+    start = start or next(iter(lease.workspaces), "/tmp")
+    folders = [""] if "/" in name else lease.shell.program_folders
+    paths = (os.path.join(start, folder, name) for folder in folders)
+    return next(filter(os.path.lexists, paths), None)
 
 
 def virtual_environment(workspace: str) -> Path | None:

@@ -74,7 +74,25 @@ def test_check_warns_if_the_mission_can_rewrite_the_proof(rig, librarian, read_o
     )
     checked = librarian("lease", "check", file, "--json").json
     assert checked["ok"]
-    assert [warned in warning for warning in checked["warnings"]] == ([True] if warned else [])
+    warnings = [warning for warning in checked["warnings"] if "rewriting" in warning]
+    assert [warned in warning for warning in warnings] == ([True] if warned else [])
+
+
+@pytest.mark.parametrize(
+    ("proof", "said"),
+    [
+        ('argv = ["make test"]', "each word in its own quotes"),
+        ('argv = ["no-such-program"]', "there is no program no-such-program"),
+        ('argv = ["true"]\ncwd = ".."', "outside the lease's folders"),
+        ('argv = ["true"]', "done_when lacks proof.tests"),
+    ],
+)
+def test_check_explains_a_proof_that_cannot_work(rig, librarian, proof, said):
+    (file := rig.root / "lease.toml").write_text(
+        f'name = "a"\ngoal = "b"\nallow = []\nworkspaces = ["work"]\n[proofs.tests]\n{proof}'
+    )
+    checked = librarian("lease", "check", file)
+    assert said in checked.out + checked.err
 
 
 def test_a_learnt_lease_keeps_the_proof(agent, librarian):

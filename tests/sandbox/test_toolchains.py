@@ -28,6 +28,8 @@ def script(path, text):
 @pytest.fixture
 def drafted(rig, librarian):
     """Grants the draft for code, as it stands."""
+    if probe().mechanism is not Mechanism.BUBBLEWRAP:
+        pytest.skip("read_only needs bubblewrap")
 
     def grant(folder, *words):
         draft = librarian("lease", "draft", "--for", "code", "--workspace", folder, *words)
