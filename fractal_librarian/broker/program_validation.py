@@ -8,8 +8,8 @@ from fractal_librarian.base.paths import within
 from fractal_librarian.base.text import listing
 from fractal_librarian.lease.protection import protection_of
 from fractal_librarian.lease.terms import PROOF, Lease, ProofCommand
-from fractal_librarian.sandbox.toolchains import is_visible, locate, needed_folders
 from fractal_librarian.sandbox import Mechanism, probe
+from fractal_librarian.sandbox.toolchains import is_visible, locate, needed_folders
 
 TEST_FILES = {
     "pytest": (
@@ -50,6 +50,10 @@ def program_warnings(lease: Lease) -> Iterator[str]:
                 f"{listing(files[:_MAX_LISTED] + more, 'or')}. "
                 "Add the proof's own scripts and tests to read_only."
             )
+    yield from _tool_warnings(lease)
+
+
+def _tool_warnings(lease: Lease) -> Iterator[str]:
     for tool in lease.shell.tools:
         if within(os.path.realpath(Path.home()), tool):
             yield f"shell.tools has {tool}, so programs can read your whole home folder."

@@ -61,7 +61,6 @@ def learn(reader: Reader, catalogue: Catalogue, names: Sequence[str]) -> LearntL
     """Return the lease as commented TOML. Raise InputError if the missions ran nothing."""
     found = {past.mission.id: past for past in (read_past(reader, name) for name in names)}
     pasts = sorted(found.values(), key=lambda past: past.mission.grant.seq)
-    catalogue = catalogue.under(pasts[-1].mission.lease)
     missions = listing([past.mission.id for past in pasts])
     by_tool: dict[str, list[PastCall]] = {}
     for call in (call for past in pasts for call in past.calls if call.fact.charged):

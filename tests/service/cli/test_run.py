@@ -4,7 +4,7 @@ import threading
 import pytest
 from PIL import Image
 
-from tests.lab.scripted import Http, Scripted, follow, serving
+from tests.lab.scripted import Http, Scripted, follow, invoke, serving
 
 pytest.importorskip("pydantic_ai")
 
@@ -71,3 +71,9 @@ def test_bad_input_grants_nothing(lease, librarian, words, cause):
     ran = librarian("run", lease, *words)
     assert (ran.status, cause in ran.err) == (2, True)
     assert librarian("journal", "export").out == ""
+
+
+def test_giving_up_ends_the_run_with_1_and_the_reason(lease, librarian):
+    with serving(Scripted(invoke("mission.give_up", reason="No photos."))) as server:
+        ran = librarian("run", lease, "--model", "openai:pupil", "--base-url", server.url)
+    assert (ran.status, "given up. No photos." in ran.out) == (1, True)
