@@ -164,7 +164,7 @@ def revoke(caller: OperatorOnly, mission: str) -> MissionSummary:
 
 
 @router.get("/upstreams/questions")
-def server_questions(caller: OperatorOnly) -> ServerQuestions:
+def server_questions(caller: Authenticated) -> ServerQuestions:
     with caller.journal.reading() as reader:
         return ServerQuestions(questions=open_questions(reader))
 
