@@ -100,9 +100,9 @@ def edit(
     keywords="mv rename name relocate put tidy organise organize subfolder",
 )
 def move(call: Call, path: EntryPaths, to: CreatePath) -> ChangedPaths:
-    """Move or rename files and folders. For many, `path` is a list or ends in a name like *.pdf.
+    """Move or rename files and folders. `path` can be a list, or end in a name like *.pdf.
 
-    They go inside `to` if there are many, or if it is a folder or ends in /. Missing folders are
+    They go inside `to` if `path` is not one name, or if `to` is a folder. Missing parents are
     created. It never overwrites.
     """
     entries = _outermost(call, path)
@@ -124,9 +124,9 @@ def move(call: Call, path: EntryPaths, to: CreatePath) -> ChangedPaths:
     "files.copy", effect=Effect.MUTATE, pace=Pace.JOB, keywords="cp duplicate clone second version"
 )
 def copy(call: Call, path: ReadPaths, to: CreatePath) -> Done[ChangedPaths]:
-    """Copy files or folders. For many, `path` is a list or ends in a name like *.pdf.
+    """Copy files or folders. `path` can be a list, or end in a name like *.pdf.
 
-    They go inside `to` if there are many, or if it is a folder or ends in /. Missing folders are
+    They go inside `to` if `path` is not one name, or if `to` is a folder. Missing parents are
     created. It never overwrites, and copies keep their times.
     """
     targets = _targets(call, list(path.paths), to, is_single=path.is_single, moving=False)
@@ -155,7 +155,7 @@ def copy(call: Call, path: ReadPaths, to: CreatePath) -> Done[ChangedPaths]:
     keywords="rm remove discard trash rid throw away unwanted junk",
 )
 def delete(call: Call, path: EntryPaths, recursive: bool = False) -> ChangedPaths:
-    """Delete files or empty folders. For many, `path` is a list or ends in a name like *.tmp.
+    """Delete files or empty folders. `path` can be a list, or end in a name like *.tmp.
 
     With `recursive`, a folder is deleted with everything in it.
     """

@@ -111,7 +111,7 @@ class FileInventory:
 
 
 @capability(
-    "files.list", effect=Effect.READ, bulk="files.inventory", keywords="ls directory browse"
+    "files.list", effect=Effect.READ, bulk="files.inventory", keywords="ls folder directory browse"
 )
 def list_folder(call: Call, path: ReadPath, offset: Offset = 0) -> Done[FolderListing]:
     """List the names in one folder."""

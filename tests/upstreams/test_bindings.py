@@ -155,3 +155,18 @@ def test_settings_are_frozen_at_grant_and_the_lease_wins(rig, bound, librarian):
     settings.unlink()
     seen = agent.send("inspect", {"name": "fs.do"}).result["bindings"]
     assert (seen["path"], seen["content"]) == ("a path to read", "only 'yes'")
+
+
+def test_a_bound_path_may_not_reach_a_hidden_or_read_only_file(rig, bound):
+    (rig.folder("work/app") / ".env").touch()
+    (rig.folder("work/lib/tests") / "t.py").touch()
+    terms = {"hidden": [".env"], "read_only": ["tests/"]}
+    for access, name, rule in (
+        ("read", "app/.env", "hidden"),
+        ("read", "app", "hidden"),
+        ("read", "lib", None),
+        ("write", "lib", "read_only"),
+        ("create", "lib/tests/new.py", "read_only"),
+    ):
+        reply = bound({"path": access}, **terms).invoke("fs.do", path=rig.workspace / name)
+        assert (reply.error or {}).get("rule") == rule
