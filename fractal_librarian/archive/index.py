@@ -79,6 +79,7 @@ CREATE INDEX stored_by_hash ON stored (hash, found);
 -- The plan. A file with no row in `places` has yet to be planned. `redated` holds the dates that
 -- come from a file's name, a companion or the owner. A group's `leader` is the file that dates it.
 CREATE TABLE groups (file INTEGER PRIMARY KEY, leader, sidecar);
+CREATE INDEX groups_by_leader ON groups (leader);
 CREATE TABLE places (file INTEGER PRIMARY KEY, destination, placement, first_path, first_run);
 CREATE TABLE redated (
     file INTEGER PRIMARY KEY, class, taken, date_source, date_tag, conflicts, date_file, reason

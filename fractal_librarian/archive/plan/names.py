@@ -184,6 +184,10 @@ def default_name(path: str) -> str:
     return portable_name(path.rpartition("/")[2])
 
 
+def hash_suffix(content: bytes) -> str:
+    return f"_{content[:4].hex()}"
+
+
 def suffixed(name: str, suffix: str) -> str:
     """Put the suffix before the first extension, so that `a.jpg.xmp` still follows `a.jpg`."""
     dot = name.find(".", 1)

@@ -231,6 +231,6 @@ def _beside(member: GroupMember, anchor: str, given: str) -> str:
 def _suffixes(content: bytes) -> Iterator[str]:
     """Yield suffixes based on the hash. A counter would be slow for many files with one name."""
     yield ""
-    suffix = f"_{content[:4].hex()}"
+    suffix = names.hash_suffix(content)
     yield suffix
     yield from (f"{suffix}_{number}" for number in count(2))

@@ -42,6 +42,7 @@ from fractal_librarian.archive.problems import (
 from fractal_librarian.archive.records import DateClass, Observation
 from fractal_librarian.archive.store.damaged import set_damaged_aside
 from fractal_librarian.archive.store.moves import finish_moves
+from fractal_librarian.archive.store.old_sidecars import rename_old_sidecars
 from fractal_librarian.archive.store.staging import CopyBatch, CopyTask, SourceFailed, open_batch
 from fractal_librarian.archive.supervisor import PhaseCounter, Supervisor
 from fractal_librarian.base.text import counted
@@ -104,6 +105,8 @@ def copy(
         planner.update()
         if aside := set_damaged_aside(planner.index, runs, problems, limit):
             planner.update()
+        if renamed := rename_old_sidecars(planner.index, runs, problems):
+            planner.update()
         copier = _Copier(planner.index, runs, limit, problems)
         copier.copy_all()
         planner.update()
@@ -120,6 +123,7 @@ def copy(
             problem_count=copier.problems.count,
             notes=(
                 *paths_note("Damaged copies were moved aside", (m.destination for m in aside)),
+                *paths_note("Older sidecars were renamed", (m.destination for m in renamed)),
                 *copier.notes(),
             ),
         )

@@ -190,3 +190,41 @@ def test_a_file_that_an_older_reader_saw_is_read_again_and_not_moved(tmp_path):
     assert job.records()["a.jpg"]["taken"] == "2020-11-17T07:12:33"
     assert job.finish().complete
     assert set(job.stored()) == {"2011/02/a.jpg"}
+
+
+OLD = sidecar("2020-11-17T07:12:33")
+NEW = OLD + b"<!-- five stars -->"
+
+
+@pytest.mark.parametrize("source", ["drive", "another drive"])
+def test_an_updated_sidecar_takes_the_name_and_the_old_one_is_kept(tmp_path, source):
+    imported(tmp_path, {"a.jpg": jpeg(), "a.xmp": OLD})
+    job = Job.of(tmp_path, {"a.jpg": jpeg()}, source)
+    fill(job.source, {"a.xmp": NEW}, mtime=1_700_000_000)
+    assert job.finish().complete
+    stored = job.stored()
+    assert stored["2020/11/a.xmp"] == NEW
+    assert sorted(stored.values()) == sorted([jpeg(), OLD, NEW])
+    assert job.finish().complete
+    assert job.stored() == stored
+
+
+@pytest.mark.parametrize(
+    ("photos", "mtime"),
+    [({"a.jpg": jpeg()}, 10**9), ({}, 1_700_000_000), ({"a.jpg": jpeg(salt=1)}, 1_700_000_000)],
+    ids=["older", "without a photo", "of another photo"],
+)
+def test_any_other_sidecar_leaves_the_name_alone(tmp_path, photos, mtime):
+    imported(tmp_path, {"a.jpg": jpeg(), "a.xmp": OLD})
+    job = Job.of(tmp_path, photos, "backup")
+    fill(job.source, {"a.xmp": NEW}, mtime)
+    assert job.finish().complete
+    assert job.stored()["2020/11/a.xmp"] == OLD
+
+
+def test_a_sidecar_that_was_edited_in_the_archive_keeps_its_name(tmp_path):
+    job = imported(tmp_path, {"a.jpg": jpeg(), "a.xmp": OLD})
+    (job.destination / "2020/11/a.xmp").write_bytes(OLD + b"<!-- mine -->")
+    fill(job.source, {"a.xmp": NEW})
+    job.finish()
+    assert job.stored()["2020/11/a.xmp"].endswith(b"<!-- mine -->")
