@@ -24,6 +24,7 @@ from fractal_librarian.base.text import valid_text
 
 _FILE = "report.html"
 _THUMBNAIL_PIXELS = 240
+_OPEN_AT_ONCE = 100
 
 
 def write_report(destination: Path, supervisor: Supervisor, output: Path | None = None) -> Path:
@@ -54,14 +55,16 @@ def _create(path: Path) -> BinaryIO:
 
 def _thumbnails(report: ReportData, supervisor: Supervisor) -> dict[str | None, str]:
     """Return the samples' thumbnails by content hash."""
-    samples = [sample for some in report.samples.values() for sample in some]
-    opened: dict[str | None, int] = {}
-    with ExitStack() as stack:
-        for sample in samples:
-            with suppress(OSError, ArchiveError):
-                opened[sample.record.blake3] = descriptor = _open(sample, supervisor)
-                stack.callback(os.close, descriptor)
-        return dict(zip(opened, map_isolated(_thumbnail, opened.values(), ""), strict=True))
+    samples, pictures = report.pictured, dict[str | None, str]()
+    for start in range(0, len(samples), _OPEN_AT_ONCE):
+        opened: dict[str | None, int] = {}
+        with ExitStack() as stack:
+            for sample in samples[start : start + _OPEN_AT_ONCE]:
+                with suppress(OSError, ArchiveError):
+                    opened[sample.record.blake3] = descriptor = _open(sample, supervisor)
+                    stack.callback(os.close, descriptor)
+            pictures |= zip(opened, map_isolated(_thumbnail, opened.values(), ""), strict=True)
+    return pictures
 
 
 def _thumbnail(descriptor: int) -> str:

@@ -1,5 +1,7 @@
+import html
 import os
 import re
+import shlex
 
 import pytest
 
@@ -42,6 +44,18 @@ def test_the_page_explains_shows_and_needs_nothing_else(planned):
     assert "<script" not in page
     assert not re.search(r'(src|href)="(?!data:)', page)
     assert verify(planned, Steered()).complete
+
+
+def test_each_uncertain_group_has_a_command_that_dates_only_its_own_files(tmp_path, librarian):
+    names = ["box/it's 1.jpg", "box/2.jpg", "tin/3.jpg", "IMG-20180405-WA0001.jpg"]
+    job = Job.of(tmp_path, {name: jpeg(None, name) for name in names})
+    job.import_()
+    page = write_report(job.destination, Steered()).read_text()
+    assert page.count("data:image/jpeg") == 4
+    for year, command in enumerate(re.findall(r"<pre[^>]*>(.*?)</pre>", page), 1991):
+        librarian(*shlex.split(html.unescape(command).replace("YYYY-MM", str(year)))[1:])
+    assert set(job.stored()) == {"1991/it's 1.jpg", "1991/2.jpg", f"1992/{names[3]}", "1993/3.jpg"}
+    assert "<pre" not in write_report(job.destination, Steered()).read_text()
 
 
 def test_it_overwrites_no_file_and_writes_in_no_source(planned, tmp_path):
