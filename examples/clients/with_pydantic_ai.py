@@ -12,7 +12,10 @@ TASK = "Invoke mission.status, and complete the mission."
 
 
 async def main() -> None:
-    tools = MCPToolset(URL, headers=HEADERS, include_instructions=True)
+    # By default, the second refusal in a row would end the run.
+    tools = MCPToolset(
+        URL, headers=HEADERS, include_instructions=True, tool_error_behavior="failed"
+    )
     agent = Agent(f"openai-chat:{os.environ['MODEL']}", toolsets=[tools])
     print((await agent.run(TASK)).output)
 

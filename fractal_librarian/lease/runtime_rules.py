@@ -41,7 +41,7 @@ def check_runtime_call(
         return Decision(Status.DENIED, Rule.ALLOW, reason)
     if call.is_shell and (lease.hidden or lease.read_only):
         reason = f"{tool} is an unconfined shell, which cannot enforce hidden or read_only."
-        return Decision(Status.DENIED, Rule.ALLOW, f"{reason} Invoke shell.run instead.")
+        return Decision(Status.DENIED, Rule.ALLOW, reason)
     if call.name.startswith(RUNTIME):
         # The lease's roots cannot limit such a tool, so "*" is not enough to allow it.
         patterns = [p for p in (*lease.allow, *lease.ask) if p.startswith(RUNTIME)]

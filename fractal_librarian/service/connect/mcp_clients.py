@@ -90,6 +90,7 @@ def with_server(target: ClientConnection, path: Path | None = None) -> Json:
     if target.mcp_config:
         server["args"] = [*command, "--mcp-config", str(target.mcp_config)]
     server["command"] = sys.executable
+    server.setdefault("type", "stdio")  # VS Code requires it
     _setdefault(server, "env", {}, path).update(target.env)
     return document
 
