@@ -1,0 +1,437 @@
+"""Records what each call changes in the workspaces, and keeps the contents that undo needs.
+
+Everything here rests on `Tracker.look`, which compares some paths on disk with the store and saves
+what differs. A difference enters the history if an open step covers its path. Any other difference
+is somebody else's work, such as the owner's. So a call is tracked like this:
+
+    look at its paths, open a step, sync to disk, run the call, look again, close the step
+
+A call that declares which paths it writes is tracked at those paths only. Any other change, such as
+a program's, is tracked over all workspaces. A step whose process died stays open, and `settle`
+takes its second look later. So does the step of a hooked tool, which the runtime runs by itself.
+"""
+
+import logging
+import marshal
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from blake3 import blake3
+
+from fractal_librarian.base.locks import try_lock
+from fractal_librarian.base.paths import real_path, within
+from fractal_librarian.base.quantities import parse_duration
+from fractal_librarian.journal import Journal
+from fractal_librarian.lease.decision import PathAccess
+from fractal_librarian.lease.facts import Effect
+from fractal_librarian.lease.mission_state import Mission, MissionStatus, load
+from fractal_librarian.lease.paths import ReadPath
+from fractal_librarian.lease.protection import Protection, protection_of
+from fractal_librarian.lease.terms import Access
+from fractal_librarian.workspace.scan import Stamp, WorkspaceScan, excluded_from, stamp_of
+from fractal_librarian.workspace.store import (
+    SMALL_FILE,
+    Edit,
+    Known,
+    MissionStore,
+    SnapshotError,
+    Snapshots,
+    Step,
+    Version,
+    is_file,
+    is_folder,
+)
+
+log = logging.getLogger(__name__)
+
+STAGED_NAME = ".librarian-undo.partial"
+
+_UNREAD = b"unread"
+_COMMIT_SECONDS = 5
+_COARSE_TICK_NS = 2_000_000_000
+_FINE_TICK_NS = 20_000_000
+_READ_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+
+
+def paths_to_track(mission: Mission, effect: Effect, accesses: Iterable[PathAccess]) -> list[str]:
+    """Return where a changing call may write. Only a call of known effect is taken at its word."""
+    written = [path for path in accesses if path.access is not Access.READ]
+    if effect is Effect.UNKNOWN or not written:
+        return list(mission.lease.workspaces)
+    found = {path.real for path in written}
+    for folder, name in (os.path.split(path.typed) for path in written):
+        # A link may itself be moved or replaced, in place of what it leads to.
+        if os.path.isabs(folder) and os.path.islink(link := os.path.join(real_path(folder), name)):
+            found.add(link)
+    workspaces = mission.lease.workspaces
+    inside = {path for path in found if any(within(path, w) for w in workspaces)}
+    return sorted(inside | {w for w in workspaces if any(within(w, path) for path in found)})
+
+
+@contextmanager
+def opened_folder(path: str) -> Iterator[int]:
+    """Open a folder without following a link anywhere in its path."""
+    descriptor = ReadPath(Path(path), Path(path)).open_folder()
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@dataclass
+class _Difference:
+    name: str
+    known: Known | None
+    stamp: Stamp | None
+
+
+@dataclass
+class Tracker:
+    """Keeps one mission's open store up to date with the disk."""
+
+    store: MissionStore
+    mission: Mission
+    checkpoint: Callable[[], None] = lambda: None
+    _steps: list[Step] = field(default_factory=list)
+    _unread_before: list[str] = field(default_factory=list)
+    _next_commit: float = 0
+
+    @property
+    def terms(self) -> str:
+        seen = self.mission.lease.hidden, self.mission.lease.workspaces, self.mission.lease.roots
+        return blake3(ascii(seen).encode()).hexdigest(8)
+
+    def sees(self, path: str, *, folder: bool = False) -> bool:
+        """Return whether the snapshot includes this path. Hidden files are left out."""
+        lease = self.mission.lease
+        return (
+            any(within(path, workspace) for workspace in lease.workspaces)
+            and not any(within(path, excluded) for excluded in excluded_from(self.mission))
+            and protection_of(lease, path, is_folder=folder) is not Protection.HIDDEN
+        )
+
+    def current(self, path: str) -> Version | None:
+        """Return what the last look found at a path."""
+        return known.version if (known := self.store.known(path)) else None
+
+    def new_step(self, seq: int, paths: list[str], tool_use: str | None = None) -> Step:
+        seconds = parse_duration(self.mission.lease.shell.time_limit)
+        return Step(seq, paths, self.terms, time.time_ns() + int(seconds * 1e9), tool_use)
+
+    def scan(self, paths: Collection[str]) -> WorkspaceScan:
+        return WorkspaceScan.take(paths, excluded_from(self.mission), self.checkpoint)
+
+    def look(self, paths: Collection[str], scan: WorkspaceScan | None = None) -> None:
+        """Save what differs at these paths, at the folders above them, and in a scan below them."""
+        self._steps = self.store.open_steps()
+        self._next_commit = time.monotonic() + _COMMIT_SECONDS
+        differences = self._differences_at(paths)
+        listings = self._differences_in(scan, differences) if scan else {}
+        # Small files go first, so that a few large ones cannot use up the size limit.
+        large = [(folder, [d]) for folder, found in differences.items() for d in found if _large(d)]
+        large.sort(key=lambda item: item[1][0].stamp.size if item[1][0].stamp else 0)
+        small = [(f, [d for d in found if not _large(d)]) for f, found in differences.items()]
+        for folder, found in (*small, *large):
+            if found and not self._save(folder, found):
+                listings.pop(folder, None)
+        for folder, listing in listings.items():
+            self.store.set_listing(folder, listing)
+
+    def finish(self, step: Step, scan: WorkspaceScan | None = None) -> None:
+        """Take a step's second look, and close it."""
+        if step.targets is None:
+            self.look(step.paths, scan or self.scan(step.paths))
+        else:
+            for folder in {os.path.dirname(path) for path in step.targets}:
+                with suppress(OSError), opened_folder(folder) as descriptor:
+                    os.unlink(STAGED_NAME, dir_fd=descriptor)
+            self.look(step.targets)
+        self.store.close_step(step.seq)
+
+    def settle(self, *, hooked: bool = False) -> list[Step]:
+        """Finish the steps that have ended unseen, and return those that may still be running.
+
+        With `hooked`, also record what the hooked tools that are still open have done so far.
+        """
+        running = []
+        for step in self.store.open_steps():
+            if step.tool_use is None:
+                ended = not _is_locked(self.store.folder / f"{step.seq}.lock")
+            elif (ended := time.time_ns() > step.deadline_ns) is False and hooked:
+                self.look(step.paths, scan := self.scan(step.paths))
+                # A tool that writes one file has ended once that file has changed.
+                ended = not scan.listings and bool(self.store.history(step.seq))
+            if ended and not self.mission.root_problems().absent:
+                self.finish(step)
+            else:
+                running.append(step)
+        return running
+
+    def _differences_at(self, paths: Collection[str]) -> dict[str, list[_Difference]]:
+        workspaces, wanted = self.mission.lease.workspaces, set()
+        for path in paths:
+            while path not in wanted and any(within(path, w) for w in workspaces):
+                wanted.add(path)
+                path = os.path.dirname(path)
+        found: dict[str, list[_Difference]] = {}
+        for path in sorted(wanted):
+            try:
+                stamp = stamp_of(ReadPath(Path(path), Path(path)).stat())
+            except (FileNotFoundError, NotADirectoryError):
+                stamp = None
+            except OSError:
+                continue
+            known = self.store.known(path)
+            if _differs(known, stamp) and (stamp or path not in workspaces):
+                folder, name = os.path.split(path)
+                found.setdefault(folder, []).append(_Difference(name, known, stamp))
+        return found
+
+    def _differences_in(
+        self, scan: WorkspaceScan, found: dict[str, list[_Difference]]
+    ) -> dict[str, bytes]:
+        """Add a scan's differences to `found`. Return the new hashes of the listings."""
+        stored = {f: h for top in scan.tops for f, h in self.store.listings(top).items()}
+        self._unread_before = [folder for folder, listing in stored.items() if listing == _UNREAD]
+        hashes, terms = dict.fromkeys(scan.unread, _UNREAD), self.terms
+        for folder, listing in scan.listings.items():
+            digest = blake3(marshal.dumps((terms, listing), 2)).digest(16)
+            if stored.get(folder) != digest and self.sees(folder, folder=True):
+                hashes[folder] = digest
+                known = self.store.known_in(folder)
+                found[folder] = [
+                    _Difference(name, known.get(name), stamp and Stamp(*stamp))
+                    for name in {**listing, **known}
+                    if _differs(known.get(name), stamp := listing.get(name))
+                ]
+        return hashes
+
+    def _save(self, folder: str, differences: list[_Difference]) -> bool:
+        """Save some entries of one folder. Return False if any must be read again next time."""
+        self.checkpoint()
+        if time.monotonic() > self._next_commit:
+            self.store.commit()
+            self._next_commit = time.monotonic() + _COMMIT_SECONDS
+        self.store.set_listing(folder, None)
+        lease, prefix, trusted = self.mission.lease, folder.rstrip("/") + "/", True
+        excluded, visible = excluded_from(self.mission), self.sees(folder, folder=True)
+        with ExitStack() as stack:
+            parent = None
+            with suppress(OSError):
+                parent = stack.enter_context(opened_folder(folder))
+            for entry in differences:
+                path, before = prefix + entry.name, entry.known.version if entry.known else None
+                a_folder = stat.S_ISDIR(entry.stamp.mode) if entry.stamp else is_folder(before)
+                plain = visible and not lease.hidden and path not in excluded
+                if not (plain or self.sees(path, folder=a_folder)):
+                    continue
+                now = self._read(parent, entry.name, entry.stamp, before) if entry.stamp else None
+                trusted &= now is None or now.stamp is not None
+                self.store.remember(path, now)
+                if is_folder(before) and not (now and is_folder(now.version)):
+                    for inner, version in self.store.forget_below(path).items():
+                        if self.sees(inner, folder=is_folder(version)):
+                            self._record(inner, version, None, None)
+                if self._steps:
+                    self._record(path, before, now.version if now else None, entry.stamp)
+        return trusted
+
+    def _read(self, parent: int | None, name: str, stamp: Stamp, before: Version | None) -> Known:
+        version = Version(stamp.mode, stamp.mtime_ns, stamp.size, None, stamp.uid, stamp.gid)
+        if stat.S_ISDIR(stamp.mode):
+            return Known(_packed(stamp), version._replace(size=0))
+        # A second write within one tick of the file system's clock would leave the same stamp.
+        tick = _FINE_TICK_NS if stamp.ctime_ns % 1_000_000 else _COARSE_TICK_NS
+        recent = abs(time.time_ns() - stamp.ctime_ns) < tick
+        content = self._content(parent, name, stamp) if parent is not None else None
+        if content is None and before and is_file(before) and before[1:3] == version[1:3]:
+            content = before.content  # Only the permission to read it has changed.
+        return Known(None if recent else _packed(stamp), version._replace(content=content))
+
+    def _content(self, parent: int, name: str, stamp: Stamp) -> str | None:
+        try:
+            if not stat.S_ISREG(stamp.mode):
+                return os.readlink(name, dir_fd=parent) if stat.S_ISLNK(stamp.mode) else None
+            descriptor = os.open(name, _READ_FLAGS, dir_fd=parent)
+        except OSError:
+            return None
+        try:
+            return self.store.keep(descriptor, stamp.size, self.checkpoint)
+        finally:
+            os.close(descriptor)
+
+    def _record(
+        self, path: str, before: Version | None, after: Version | None, stamp: Stamp | None
+    ) -> None:
+        if before == after:
+            return
+        step = next((s for s in self._steps if self._made_by(s, path, after, stamp)), None)
+        if step is None:
+            return
+        # A file that could not be seen before is not new, and undo must not remove it.
+        if before or not (
+            step.terms != self.terms or any(within(path, f) for f in self._unread_before)
+        ):
+            self.store.record(Edit(step.seq, path, before, after))
+
+    def _made_by(self, step: Step, path: str, after: Version | None, stamp: Stamp | None) -> bool:
+        if step.targets is not None:
+            # After a killed undo, anything but its own result is somebody's later work.
+            if path not in step.targets:
+                return False
+            target = step.targets[path]
+            if after is None or target is None:
+                return after is None or is_folder(after)
+            return is_folder(after) or after.content == target.content
+        if not any(within(path, own) or within(own, path) for own in step.paths):
+            return False
+        late = stamp is not None and stamp.ctime_ns > step.deadline_ns and not is_folder(after)
+        return not late or _is_locked(self.store.folder / f"{step.seq}.lock")
+
+
+class TrackedCall:
+    """The step of one call that the broker runs. It begins with the first `cover`."""
+
+    def __init__(self, snapshots: Snapshots, journal: Journal, mission: Mission, seq: int) -> None:
+        self.edits: list[Edit] = []
+        """What the call changed, once it has finished."""
+        self.changed_nothing = False
+        """Set by a caller that confined the work, and so knows that nothing else changed."""
+        self._snapshots = snapshots
+        self._journal = journal
+        self._mission = mission
+        self._seq = seq
+        self._step: Step | None = None
+        self._scan: WorkspaceScan | None = None
+        self._lock = ExitStack()
+
+    def cover(self, paths: Collection[str], checkpoint: Callable[[], None]) -> None:
+        """Save these paths as they are now, and count their changes as this call's from here on."""
+        covered = self._step.paths if self._step else []
+        if not (more := [p for p in paths if not any(within(p, own) for own in covered)]):
+            return
+        with _tracking(self._snapshots, self._journal, self._mission, checkpoint) as tracker:
+            tracker.look(more, scan := tracker.scan(more))
+            if self._step is None:
+                path = tracker.store.folder / f"{self._seq}.lock"
+                try_lock(self._lock.enter_context(path.open("wb")))
+                self._lock.callback(path.unlink, missing_ok=True)
+            self._scan = None if covered else scan
+            self._step = tracker.new_step(self._seq, [*covered, *more])
+            tracker.store.open_step(self._step)
+
+    def cover_workspaces(self, checkpoint: Callable[[], None]) -> WorkspaceScan:
+        """Cover every workspace, and return a scan of them from before the call."""
+        workspaces = self._mission.lease.workspaces
+        self.cover(workspaces, checkpoint)
+        if self._scan and self._step and set(self._step.paths) == set(workspaces):
+            return self._scan
+        return WorkspaceScan.take(workspaces, excluded_from(self._mission), checkpoint)
+
+    def finish(self, scan: WorkspaceScan | None = None) -> bool:
+        """Record what the call changed. If that fails, return False and leave it for `settle`."""
+        step, self._step = self._step, None
+        if step is None:
+            return True
+        try:
+            with self._lock, self._snapshots.open(self._mission.id) as store:
+                if self._mission.root_problems().absent:
+                    return False
+                Tracker(store, self._mission).finish(step, scan)
+                self.edits = store.history(step.seq)
+        except (OSError, SnapshotError) as error:
+            log.error("The changes of a call are not recorded yet: %s", error)
+            return False
+        return True
+
+
+def begin_hooked(
+    snapshots: Snapshots,
+    journal: Journal,
+    mission: Mission,
+    *,
+    seq: int,
+    paths: list[str],
+    tool_use: str,
+) -> None:
+    """Save the paths that a runtime's own tool is about to change."""
+    if paths:
+        with _tracking(snapshots, journal, mission, lambda: None) as tracker:
+            tracker.look(paths, tracker.scan(paths))
+            tracker.store.open_step(tracker.new_step(seq, paths, tool_use))
+
+
+def finish_hooked(snapshots: Snapshots, mission: Mission, tool_use: str) -> None:
+    """Record what a runtime's own tool changed, now that the runtime says that it has run."""
+    if snapshots.has(mission.id) and not mission.root_problems().absent:
+        with snapshots.open(mission.id) as store:
+            for step in store.open_steps():
+                if step.tool_use == tool_use:
+                    Tracker(store, mission).finish(step)
+
+
+def prune(snapshots: Snapshots, journal: Journal) -> None:
+    """Compact the stores of missions that have ended, and delete those past the age limit."""
+    oldest = time.time() - parse_duration(snapshots.limits.max_age)
+    for name in snapshots.missions():
+        folder = snapshots.folder / name
+        try:
+            marker = folder / "last-change"
+            too_old = (marker if marker.exists() else folder).stat().st_mtime < oldest
+            if not too_old and (folder / "compacted").exists():
+                continue
+            with journal.reading() as reader:
+                mission = load(reader, name)
+            status = mission.state.status(datetime.now(UTC))
+            if status in (MissionStatus.ACTIVE, MissionStatus.STOPPED):
+                continue
+            with snapshots.open(name, give_up_waiting) as store:
+                if too_old:
+                    shutil.rmtree(folder)
+                elif not Tracker(store, mission).settle():
+                    store.compact()
+        except (OSError, LookupError, SnapshotError) as error:
+            log.info("The snapshot of %s was not pruned: %s", name, error)
+
+
+def give_up_waiting() -> None:
+    raise SnapshotError("The mission's snapshot is in use.")
+
+
+@contextmanager
+def _tracking(
+    snapshots: Snapshots, journal: Journal, mission: Mission, checkpoint: Callable[[], None]
+) -> Iterator[Tracker]:
+    if not snapshots.has(mission.id):
+        prune(snapshots, journal)
+    with snapshots.open(mission.id, checkpoint) as store:
+        tracker = Tracker(store, mission, checkpoint)
+        tracker.settle()
+        yield tracker
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return not try_lock(file)
+    except FileNotFoundError:
+        return False
+
+
+def _packed(stamp: tuple[int, ...]) -> bytes:
+    return marshal.dumps(tuple(stamp), 2)
+
+
+def _differs(known: Known | None, stamp: tuple[int, ...] | None) -> bool:
+    return known.stamp != _packed(stamp) if known and stamp else bool(known or stamp)
+
+
+def _large(difference: _Difference) -> bool:
+    return difference.stamp is not None and difference.stamp.size > SMALL_FILE
