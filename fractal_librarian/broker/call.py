@@ -46,6 +46,8 @@ from fractal_librarian.lease.paths import LeasedPath, resolve_access
 from fractal_librarian.lease.protected_files import ProtectedFiles
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Access, Lease
+from fractal_librarian.workspace.store import Snapshots
+from fractal_librarian.workspace.tracking import TrackedCall
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +73,7 @@ class CallServices:
     """The parts of the broker that a running capability can use."""
 
     journal: Journal
+    snapshots: Snapshots
     shutting_down: Callable[[], bool]
     follow_job: Callable[[Job], Outcome]
     watch: JournalWatch
@@ -93,6 +96,7 @@ class Call:
         self.mission = mission
         self.resumed = False
         """Whether this job was interrupted earlier and is now being resumed."""
+        self.tracked = TrackedCall(services.snapshots, services.journal, mission, recorded.seq)
         self._recorded = recorded
         self._lock = lock
         self._protected = ProtectedFiles(mission.lease)
@@ -116,6 +120,8 @@ class Call:
             raise Invalid("wrong_path", f"{path} {error}.") from error
         if denial := check_paths(self.lease, self.mission.state, [judged]):
             raise refusal(denial)
+        if kind.access is not Access.READ:
+            self._track([judged])
         return kind.under(self.lease, judged)
 
     def permits(self, path: str | Path, access: Access) -> bool:
@@ -207,9 +213,15 @@ class Call:
         failure.stop = stop
         return failure
 
-    def run(self, work: Callable[["Call"], Outcome]) -> Outcome:
+    def run(self, work: Callable[["Call"], Outcome], accesses: Sequence[PathAccess]) -> Outcome:
         """Run the capability, and convert any error into a result that can be recorded."""
-        started = self._attempt(work)
+
+        def tracked_work(_: Call) -> Outcome:
+            if self._recorded.call.changes or any(p.access is not Access.READ for p in accesses):
+                self._track(accesses)
+            return work(self)
+
+        started = self._attempt(tracked_work)
         if not isinstance(started, Pending):
             return self._conclude(started)
         resume = started.resume
@@ -218,6 +230,10 @@ class Call:
     def _conclude(self, outcome: Outcome) -> CallResult:
         """Finish a call whose work is over, whether or not it had to wait."""
         assert not isinstance(outcome, Pending), "a call can be pending only once"
+        if self.tracked.changed_nothing and isinstance(outcome, CallError):
+            outcome.changed_nothing = True
+        elif self.tracked.changed_nothing and isinstance(outcome, Done):
+            outcome = replace(outcome, changed_nothing=True)
         failed = isinstance(outcome, CallError) or (isinstance(outcome, Done) and outcome.stop)
         # A drive unplugged during the call can cause any error, or look like corruption.
         if failed and self._recorded.call.charged:
@@ -225,7 +241,17 @@ class Call:
             return refusal(denial) if denial else outcome
         return outcome
 
+    def _track(self, accesses: Sequence[PathAccess]) -> None:
+        """Save what these accesses may change, so that it can be undone."""
+        paths = paths_to_track(self.mission, self._recorded.call.effect, accesses)
+        try:
+            self.tracked.cover(paths, lambda: self.checkpoint("taking a snapshot"))
+        except (OSError, SnapshotError) as error:
+            message = f"Nothing was changed, because no snapshot could be taken for undo: {error}"
+            raise Failed("no_snapshot", message, "Tell the operator, and end your turn.") from error
+
     def _attempt(self, work: Callable[["Call"], Outcome]) -> Outcome:
+        outcome = None
         try:
             outcome = work(self)
             if not isinstance(outcome, Pending):
@@ -243,6 +269,8 @@ class Call:
             log.error("%s crashed\n%s", self._recorded.call.name, clean(traceback.format_exc()))
             return Failed("crashed", clean(f"{type(error).__name__}: {error}")[:500])
         finally:
+            if not isinstance(outcome, Pending):
+                self.tracked.finish()
             self._return_reserve()
 
     def _take_from_budget(self, short: int) -> int:

@@ -14,6 +14,7 @@ against the lease again and rerun from the start. Any other job is recorded as f
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from datetime import UTC, datetime
@@ -44,6 +45,7 @@ from fractal_librarian.lease.terms import always_allowed
 log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 1.0
+_TIDY_SECONDS = 3600
 
 
 class JobRunner:
@@ -54,6 +56,7 @@ class JobRunner:
         journal: Journal,
         new_call: Callable[[Mission, RecordedCall, JobLock], Call],
         wait_seconds: float,
+        tidy_up: Callable[[], None],
     ) -> None:
         self.wait_seconds = wait_seconds
         """How long a call waits for a job before it replies `running`."""
@@ -61,6 +64,7 @@ class JobRunner:
         self._recorder = recorder
         self._journal = journal
         self._new_call = new_call
+        self._tidy_up = tidy_up
         self._closing = threading.Event()
         self.journal_watch = JournalWatch(journal)
         self._owned: dict[int, Future[BrokerReply | None]] = {}
@@ -119,7 +123,7 @@ class JobRunner:
         return refusal(halted) if halted else None
 
     def watch(self) -> None:
-        """Until `close`, resume every job whose owner has died or whose stop is cleared."""
+        """Until `close`, resume each job whose owner died or whose stop is cleared, and tidy up."""
         threading.Thread(target=self._watch, name="job-watch", daemon=True).start()
 
     def close(self, seconds: float = 10) -> None:
@@ -218,7 +222,7 @@ class JobRunner:
                     ended.set_result(reply)
 
         self._owned[recorded.seq] = ended
-        on_thread(lambda: call.run(work.run))
+        on_thread(lambda: call.run(work.run, work.accesses))
         return ended
 
     def _finish(self, recorded: RecordedCall, outcome: CallResult) -> BrokerReply:
@@ -235,12 +239,16 @@ class JobRunner:
             return self._recorder.record(writer, recorded, outcome, outcome_of_job=ended)
 
     def _watch(self) -> None:
+        next_tidy = 0.0
         while not self.closing:
             try:
                 with self._journal.reading() as reader:
                     waiting = jobs.unfinished(reader)
                 for job in waiting:
                     self.resume(job)
+                if time.monotonic() >= next_tidy:
+                    next_tidy = time.monotonic() + _TIDY_SECONDS
+                    self._tidy_up()
             except (JournalError, OSError) as error:
                 log.error("Jobs cannot be resumed: %s", error)
             self._closing.wait(_WATCH_SECONDS)

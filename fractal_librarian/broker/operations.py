@@ -52,6 +52,8 @@ from fractal_librarian.lease.mission_state import (
 from fractal_librarian.lease.terms import Lease, Permission, always_allowed
 from fractal_librarian.lease.tokens import TOKENS
 from fractal_librarian.lease.veto import VetoMarks
+from fractal_librarian.workspace.store import Snapshots
+from fractal_librarian.workspace.tracking import prune
 
 log = logging.getLogger(__name__)
 
@@ -118,6 +120,7 @@ class Broker:
         advisors: Sequence[Advisor] = (),
         wait_seconds: float = 3.0,
         bearing: Callable[[str, Json, Effect], VetoMarks] | None = None,
+        snapshots: Snapshots | None = None,
     ) -> None:
         """A call waits `wait_seconds` for a job before it replies `running`.
 
@@ -127,9 +130,14 @@ class Broker:
         self.journal = journal
         self.catalogue = catalogue
         self._recorder = ReplyRecorder(catalogue, journal.secrets, advisors)
-        self.runner = JobRunner(catalogue, self._recorder, journal, self._new_call, wait_seconds)
+        self.snapshots = snapshots or Snapshots.at(journal.path.parent)
+        tidy_up = partial(prune, self.snapshots, journal)
+        self.runner = JobRunner(
+            catalogue, self._recorder, journal, self._new_call, wait_seconds, tidy_up
+        )
         self._services = CallServices(
             journal=journal,
+            snapshots=self.snapshots,
             shutting_down=lambda: self.runner.closing,
             follow_job=self.runner.await_job,
             watch=self.runner.journal_watch,
@@ -177,7 +185,9 @@ class Broker:
         assert isinstance(prepared.work, PreparedWork)
         if lock:
             return self.runner.run(mission, recorded, prepared.work, lock)
-        outcome = self._new_call(mission, recorded, None).run(prepared.work.run)
+        outcome = self._new_call(mission, recorded, None).run(
+            prepared.work.run, prepared.work.accesses
+        )
         return then(outcome, partial(self._record, recorded))
 
     def _record(self, recorded: RecordedCall, outcome: CallResult) -> BrokerReply:

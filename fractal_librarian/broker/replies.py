@@ -104,6 +104,8 @@ class Done(Generic[ResultT]):
     whole: bool = False
     """Do not truncate the result, because the capability has already limited its size."""
     attachments: tuple[Attachment, ...] = ()
+    changed_nothing: bool = False
+    """Set by the broker, when it saw that a call that could change things did not."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,7 @@ class CallError(Exception):
         self.error: Json = {"code": code, "message": message, **details}
         self.next = next
         self.stop: Stop | None = None
+        self.changed_nothing = False
 
 
 class Failed(CallError):

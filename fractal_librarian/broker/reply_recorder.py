@@ -285,6 +285,8 @@ def _fact(
     elif isinstance(outcome, Running):
         status = Status.RUNNING
     fact = recorded.replied(status, code)
+    if fact.changes and isinstance(outcome, Done | CallError) and outcome.changed_nothing:
+        fact = fact.but(changes=False, changed_nothing=True)
     proof = outcome.proof if isinstance(outcome, Done) else None
     return fact.but(outcome_of_job=outcome_of_job, proof=proof) if outcome_of_job or proof else fact
 

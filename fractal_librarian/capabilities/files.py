@@ -26,9 +26,10 @@ from fractal_librarian.broker.replies import Denied, Done, Failed, Step
 from fractal_librarian.broker.reply_recorder import MAX_RESULT_CHARS, most_that_fit
 from fractal_librarian.capabilities import file_changes
 from fractal_librarian.lease.decision import Rule
-from fractal_librarian.lease.facts import Effect
+from fractal_librarian.lease.facts import Effect, Proof
 from fractal_librarian.lease.paths import CreatePath, ReadPath, WritePath
 from fractal_librarian.lease.terms import Access, proves_an_archive
+from fractal_librarian.workspace.changes import lost_files
 from fractal_librarian.workspace.listing import FileWalk, list_entries, mtime_of
 
 Offset = Annotated[int, Field(ge=0, lt=2**62)]
@@ -38,6 +39,7 @@ edit, move = file_changes.edit, file_changes.move
 copy, delete = file_changes.copy, file_changes.delete
 
 PILOT_SIZE = 10
+_LOST_NAMED = 20
 _MAX_ENTRIES = 200
 _MAX_READ_BYTES = 4 * MAX_RESULT_CHARS
 _ENCODING_SAMPLE = 8_000_000
@@ -97,6 +99,13 @@ class FileHash:
     path: str
     size: int
     blake3: str
+
+
+@dataclass(frozen=True)
+class KeptCheck:
+    passed: bool
+    lost: int
+    lost_files: list[str]
 
 
 @dataclass(frozen=True)
@@ -317,6 +326,23 @@ def write_text(call: Call, path: CreatePath, text: str) -> FileHash:
     except FileExistsError:
         raise exists_error from None
     return written
+
+
+@capability(
+    "files.check_kept",
+    effect=Effect.CHECK,
+    pace=Pace.RESUMABLE,
+    keywords="tidy organise verify nothing lost missing",
+)
+def check_kept(call: Call) -> Done[KeptCheck]:
+    """Prove that tidying lost nothing: every file's content is still in the lease's folders.
+
+    Moving a file, or deleting a duplicate, loses nothing. Editing a file loses its old content.
+    """
+    lost = lost_files(call.services.snapshots, call.mission, lambda: call.checkpoint("checking"))
+    proof = Proof(passed=not lost, covers=call.lease.roots)
+    advice = "Put them back if you can. If not, invoke mission.give_up: the operator can undo it."
+    return Done(KeptCheck(not lost, len(lost), lost[:_LOST_NAMED]), advice if lost else None, proof)
 
 
 def _kind(status: os.stat_result) -> str:

@@ -12,6 +12,9 @@ from fractal_librarian.evals.mission_status import overview
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.facts import Effect, Status
 from fractal_librarian.lease.mission_state import MissionStatus
+from fractal_librarian.workspace.changes import own_changes
+
+_CHANGES_NAMED = 5
 
 Receipts = Annotated[
     list[str],
@@ -28,8 +31,11 @@ Reason = Annotated[
 @capability("mission.status", effect=Effect.READ, keywords="lease permission progress remind where")
 def status(call: Call) -> Done[Json]:
     """Get the goal, what the lease allows, the jobs, and what remains to be proved."""
+    changes = own_changes(call.services.snapshots, call.mission, _CHANGES_NAMED)
     with call.journal.reading() as reader:
-        return overview(call.journal, reader, call.mission.id)
+        return overview(
+            call.journal, reader, call.mission.id, changes.model_dump() if changes else None
+        )
 
 
 @capability("mission.check", effect=Effect.READ, keywords="permitted may rehearse")

@@ -32,11 +32,13 @@ from fractal_librarian.sandbox import (
     toolchains,
 )
 from fractal_librarian.sandbox.toolchains import VIRTUAL_ENVIRONMENTS, is_visible
+from fractal_librarian.workspace.changes import ChangeSummary, summarise
 from fractal_librarian.workspace.protected_mounts import ProtectedMounts
 from fractal_librarian.workspace.write_meter import WriteMeter
 
 _MAX_ARGV_BYTES = 100_000
 _MAX_SHEBANG_BYTES = 256
+_CHANGES_NAMED = 20
 _KILLED = 128 + signal.SIGKILL
 _ASK_MENTOR = "Do not try to install it. Use discover to find another way, or invoke mentor.ask."
 _TELL_OPERATOR = "No program can run. Use discover to find another way, or tell the operator."
@@ -73,6 +75,7 @@ class ShellResult(Value):
     stderr: str
     confinement: Mechanism
     bytes_written: int
+    changes: ChangeSummary | None
 
 
 @capability(
@@ -105,7 +108,7 @@ def run_confined(call: Call, argv: Sequence[str], start: str | None = None) -> S
 
     try:
         protected = ProtectedMounts(call.lease, call.checkpoint)
-        meter = WriteMeter(call.journal, call.mission, call.checkpoint)
+        meter = WriteMeter(call.journal, call.mission, call.tracked, call.checkpoint)
         try:
             confinement = protected.added_to(_confinement(call, meter))
             outcome = runner.run(
@@ -128,6 +131,7 @@ def run_confined(call: Call, argv: Sequence[str], start: str | None = None) -> S
         stderr=outcome.stderr,
         confinement=probe().mechanism,
         bytes_written=meter.written,
+        changes=summarise(call.tracked.edits, _CHANGES_NAMED),
     )
     if failure := _protection_failure(reverted) or _failure(call, argv[0], outcome, forged_audits):
         if failure.error["code"] == "missing_program" and program:

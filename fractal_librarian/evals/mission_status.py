@@ -77,7 +77,9 @@ def next_step(
     return _with_obstacle(reader, suggestion, active)
 
 
-def overview(journal: Journal, reader: Reader, mission_id: str) -> Done[Json]:
+def overview(
+    journal: Journal, reader: Reader, mission_id: str, changes: Json | None = None
+) -> Done[Json]:
     """Return the mission's status and next step, leaving out empty fields."""
     mission = load(reader, mission_id)
     recent = jobs.recent(reader, mission.id, _FINISHED_JOBS_SHOWN)
@@ -85,6 +87,7 @@ def overview(journal: Journal, reader: Reader, mission_id: str) -> Done[Json]:
     described = {job.call: _describe_job(journal, reader, job) for job in recent}
     shown = [job.call for job in recent if job.outcome is None or job is recent[-1]]
     parts = _essentials(mission) | {"jobs": [described[call] for call in shown]}
+    parts["changes"] = changes
     parts["declined"] = [
         {"name": call.name, "reason": decline_reason(reader, call)}
         for call in mission.state.declined[-_DECLINED_SHOWN:]

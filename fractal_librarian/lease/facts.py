@@ -103,6 +103,8 @@ class Replied(Fact):
     status: Status
     code: str | None = None
     changes: bool = False
+    changed_nothing: bool | None = None
+    """Set if a call that could have changed something is known not to have."""
     outcome_of_job: bool = False
     proof: Proof | None = None
     runtime: str | None = None
@@ -137,6 +139,13 @@ class Spent(Fact):
 
     kind: ClassVar[str] = "spent"
     size: int
+
+
+class Undone(Fact):
+    """The operator began to undo the changes after entry `to`. The body holds any chosen paths."""
+
+    kind: ClassVar[str] = "undone"
+    to: int
 
 
 class Revoked(Fact):

@@ -13,10 +13,12 @@ a `MissionState`, which changes on most calls:
     Amended            sets `expires_at`, and drops the proofs made by commands
     Approved, Declined move a call from `waiting` to `approved` or `declined`
     Completed, GaveUp, Revoked, Imported   set `ended`
+    Undone             drops all proofs
     Reopened           clears `ended`, and drops all proofs
 
 A change drops the proofs twice, when it is called and when it replies. A check that overlaps a
-change in any way therefore proves nothing.
+change in any way therefore proves nothing. The proofs come back if the reply shows that nothing
+changed, unless another change or a check came in between.
 
 Expiry is not an entry: `MissionState.status` compares the clock with `expires_at`.
 
@@ -99,6 +101,15 @@ class PendingCall(Value):
     fingerprint: str
 
 
+class BeforeChange(Value):
+    """What a running job has reset in the state, in case it turns out to change nothing."""
+
+    call: int
+    last_change: int
+    changed_workspaces: tuple[str, ...] | None
+    proofs: tuple[HeldProof, ...]
+
+
 class MissionState(Value):
     """Everything that a decision needs, apart from the lease and the request."""
 
@@ -126,6 +137,7 @@ class MissionState(Value):
     """None once a call ran that may have changed any of them."""
     proofs: tuple[HeldProof, ...] = ()
     """Passing proofs that began after the last change, and that no later check has revoked."""
+    before_change: BeforeChange | None = None
     last_work: int = 0
     """The number of the last reply to a call that ran, not counting always-allowed ones."""
     last_name: str = ""
@@ -292,6 +304,8 @@ def _after_event(state: MissionState, entry: Entry) -> MissionState:
                 approved=tuple(other for other in state.approved if other != call),
                 declined=(*state.declined, refused)[-_MAX_KEPT:],
             )
+        case facts.Undone():
+            return state.but(last_change=entry.seq, proofs=())
         case facts.Reopened():
             # Anything may have changed while the mission was over.
             seq = entry.seq
@@ -310,15 +324,41 @@ def _after_call(state: MissionState, call: facts.Called, seq: int) -> MissionSta
     if call.admitted and state.proofs:  # Starting a check again revokes its last proof.
         others = (proved for proved in state.proofs if proved.fingerprint != call.fingerprint)
         state = state.but(proofs=tuple(others))
+    if state.before_change and call.effect is facts.Effect.CHECK:
+        state = state.but(before_change=None)
     if not call.changes:
         return state
+    if call.job:
+        before = BeforeChange(
+            call=seq,
+            last_change=state.last_change,
+            changed_workspaces=state.changed_workspaces,
+            proofs=state.proofs,
+        )
+        state = state.but(before_change=before)
     changed = None
     if state.changed_workspaces is not None and call.workspaces is not None:
         changed = tuple(dict.fromkeys((*state.changed_workspaces, *call.workspaces)))
     return state.but(last_change=seq, proofs=(), changed_workspaces=changed)
 
 
+def _restored_if_unchanged(
+    state: MissionState, before: BeforeChange, reply: Replied
+) -> MissionState:
+    if reply.changed_nothing and reply.call == before.call == state.last_change:
+        return state.but(
+            last_change=before.last_change,
+            changed_workspaces=before.changed_workspaces,
+            proofs=before.proofs,
+            before_change=None,
+        )
+    outdated = reply.changes or reply.proof or reply.effect is facts.Effect.CHECK
+    return state.but(before_change=None) if outdated else state
+
+
 def _after_reply(state: MissionState, reply: Replied, seq: int) -> MissionState:
+    if state.before_change:
+        state = _restored_if_unchanged(state, state.before_change, reply)
     if reply.changes:
         state = state.but(last_change=seq, proofs=())
     if reply.proof or state.proofs:
@@ -358,4 +398,4 @@ def _grant_key(entry: Entry) -> str | None:
 
 
 GRANTS = View("grants", 4, Grant, _grant_key, _fold_grant)
-MISSION_STATES = View("standings", 7, MissionState, lambda entry: entry.mission or None, _fold)
+MISSION_STATES = View("standings", 8, MissionState, lambda entry: entry.mission or None, _fold)

@@ -16,6 +16,7 @@ from fractal_librarian.broker.search.model_files import DEFAULT_MODEL
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.argument_rules import with_defaults
 from fractal_librarian.lease.terms import Binding, Duration, Lease, StatedEffect, Terms
+from fractal_librarian.workspace.store import SnapshotLimits
 
 WebhookEvent = Literal["stop", "approval", "question", "job", "ended"]
 
@@ -94,6 +95,7 @@ class Settings(Terms):
     webhook: WebhookSettings = WebhookSettings()
     upstreams: UpstreamSettings = UpstreamSettings()
     search: SearchSettings = SearchSettings()
+    snapshots: SnapshotLimits = SnapshotLimits()
     mentor: MentorSettings = MentorSettings()
     bind: dict[str, dict[str, Binding]] = Field(default_factory=dict)
     effects: dict[str, StatedEffect] = Field(default_factory=dict)

@@ -21,6 +21,7 @@ from fractal_librarian.lease.facts import (
     Replied,
     Spent,
     Stopped,
+    Undone,
 )
 from fractal_librarian.lease.tokens import TokenMade
 
@@ -88,6 +89,8 @@ def _summarise(entry: Entry, body: Json | None) -> tuple[str, str]:
             return entry.kind, f"{stop.what} See {stop.evidence}."
         case TokenMade(holder=holder, label=label):
             return "token", f"t{entry.seq} for the {holder} ({label})"
+        case Undone(to=to):
+            return entry.kind, f"the changes after {receipt_of(to)}" if to else "the changes"
         case Spent(size=size):
             use = "reserved for writing" if size >= 0 else "of that returned unused"
             return entry.kind, f"{format_size(abs(size))} {use}"

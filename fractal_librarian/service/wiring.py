@@ -15,7 +15,8 @@ from fractal_librarian.evals.trace.events import Action
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.veto import VetoMarks
-from fractal_librarian.service.settings import home
+from fractal_librarian.service.settings import home, read_settings
+from fractal_librarian.workspace.store import Snapshots
 
 if TYPE_CHECKING:
     from fractal_librarian.evals.trace.classify import ToolTable
@@ -57,6 +58,10 @@ def open_journal(folder: Path | None = None) -> Journal:
     return Journal((folder or home()) / "journal.db", VIEWS)
 
 
+def open_snapshots(journal: Journal) -> Snapshots:
+    return Snapshots.at(journal.path.parent, read_settings(journal.path.parent).snapshots)
+
+
 def load_catalogue() -> Catalogue:
     """Return every capability that a server would offer, using cached upstream tool lists."""
     from fractal_librarian.service.upstreams import provide_cached
@@ -67,7 +72,13 @@ def load_catalogue() -> Catalogue:
 
 
 def make_broker(journal: Journal) -> Broker:
-    return Broker(journal, _local_catalogue(), [mentor_note, LessonNotes()], bearing=bearing_of)
+    return Broker(
+        journal,
+        _local_catalogue(),
+        [mentor_note, LessonNotes()],
+        bearing=bearing_of,
+        snapshots=open_snapshots(journal),
+    )
 
 
 @cache

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from fractal_librarian.base.paths import within
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.paths import real_path, within
 from fractal_librarian.base.quantities import format_size
 from fractal_librarian.base.text import encoding_of
 from fractal_librarian.journal import Journal, Value, receipt_of
@@ -105,9 +106,7 @@ def find_moves(edits: Collection[NetEdit]) -> dict[str, NetEdit]:
     for edit in edits:
         if edit.before and edit.before.content and edit.after is None:
             deleted[edit.before[:4]].append(edit)
-    by_name = {
-        (key, os.path.basename(e.path)): e for key, found in deleted.items() for e in found
-    }
+    by_name = {(key, os.path.basename(e.path)): e for key, found in deleted.items() for e in found}
     made = [(e.path, e.after[:4]) for e in edits if e.before is None and e.after]
     moves = {
         path: origin
@@ -134,7 +133,9 @@ def describe(edits: Collection[NetEdit]) -> Iterator[tuple[NetEdit, Change]]:
             steps = sorted({*origin.steps, *edit.steps})
             action, edit = Action.MOVED, NetEdit(edit.path, origin.before, after, steps)
         else:
-            action = Action.CHANGED if before and after else Action.MADE if after else Action.DELETED
+            action = (
+                Action.CHANGED if before and after else Action.MADE if after else Action.DELETED
+            )
         yield (
             edit,
             Change(
@@ -204,7 +205,7 @@ def list_changes(
     diffs: bool = True,
 ) -> MissionChanges:
     """Return the changes that have not been undone, at or below `paths` if any are given."""
-    changes, wanted = [], 0
+    changes, wanted, paths = [], 0, full_paths(mission.lease, paths)
     with recorded(snapshots, mission) as tracker:
         if tracker is None:
             return MissionChanges(mission=mission.id, changes=[])
@@ -225,9 +226,24 @@ def list_changes(
 
 def own_changes(snapshots: Snapshots, mission: Mission, most: int) -> ChangeSummary | None:
     """Summarise a mission's changes for its agent, without waiting for a snapshot in progress."""
-    with suppress(SnapshotError), recorded(snapshots, mission, give_up_waiting) as tracker:
+    with suppress(OSError, SnapshotError), recorded(snapshots, mission, give_up_waiting) as tracker:
         return summarise(visible_history(tracker), most) if tracker else None
     return None
+
+
+def full_paths(lease: Lease, given: Collection[str]) -> list[str]:
+    """Resolve paths that a person gave. A relative one starts at the first workspace."""
+    start, found = next(iter(lease.workspaces), "/"), []
+    for path in given:
+        if "\0" in path:
+            raise InputError(f"{path!r} is not a legal path.")
+        full = os.path.normpath(os.path.join(start, path))
+        # A link in a workspace stands for itself, but a link to a workspace stands for that.
+        itself = os.path.join(real_path(os.path.dirname(full)), os.path.basename(full))
+        found.append(
+            itself if any(within(itself, w) for w in lease.workspaces) else real_path(full)
+        )
+    return found
 
 
 def selected(change: Change, paths: Collection[str]) -> bool:
@@ -332,4 +348,4 @@ def _diff(store: MissionStore, edit: NetEdit) -> str | None:
         if "\0" in (text := data.decode(encoding_of(data), "backslashreplace")):
             return None
         sides.append(text.removesuffix("\n").split("\n") if text else [])
-    return "\n".join(list(difflib.unified_diff(*sides, lineterm=""))[2:]) or None
+    return "\n".join(list(difflib.unified_diff(sides[0], sides[1], lineterm=""))[2:]) or None

@@ -25,7 +25,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Self
 
 from blake3 import blake3
 
@@ -120,6 +120,7 @@ class Step:
     paths: list[str]
     terms: str
     """Identifies what the lease let a scan see when the step began."""
+    began_ns: int
     deadline_ns: int
     """If nobody sees the step end, it is assumed to have ended by then."""
     tool_use: str | None = None
@@ -133,7 +134,11 @@ class Snapshots:
     """The folder that holds every mission's store."""
 
     folder: Path
-    limits: SnapshotLimits = SnapshotLimits()  # noqa: RUF009
+    limits: SnapshotLimits
+
+    @classmethod
+    def at(cls, state_folder: Path, limits: SnapshotLimits | None = None) -> Self:
+        return cls(state_folder / "snapshots", limits or SnapshotLimits())
 
     def missions(self) -> list[str]:
         return [index.parent.name for index in self.folder.glob("*/index.db")]
@@ -305,6 +310,10 @@ class MissionStore:
 
     def close_step(self, seq: int) -> None:
         self._db.execute("UPDATE steps SET open = 0 WHERE seq = ?", (seq,))
+
+    def began_ns(self, seq: int) -> int:
+        (text,) = self._db.execute("SELECT step FROM steps WHERE seq = ?", (seq,)).fetchone()
+        return int(json.loads(text)["began_ns"])
 
     def open_steps(self) -> list[Step]:
         """Return the open steps, newest first."""

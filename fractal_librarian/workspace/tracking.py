@@ -11,6 +11,7 @@ a program's, is tracked over all workspaces. A step whose process died stays ope
 takes its second look later. So does the step of a hooked tool, which the runtime runs by itself.
 """
 
+import errno
 import logging
 import marshal
 import os
@@ -75,6 +76,12 @@ def paths_to_track(mission: Mission, effect: Effect, accesses: Iterable[PathAcce
     return sorted(inside | {w for w in workspaces if any(within(w, path) for path in found)})
 
 
+def missing_workspaces(mission: Mission) -> list[str]:
+    """Return the workspaces that are unplugged or replaced. Their files only look deleted."""
+    absent = mission.root_problems().absent
+    return [workspace for workspace in mission.lease.workspaces if workspace in absent]
+
+
 @contextmanager
 def opened_folder(path: str) -> Iterator[int]:
     """Open a folder without following a link anywhere in its path."""
@@ -122,8 +129,8 @@ class Tracker:
         return known.version if (known := self.store.known(path)) else None
 
     def new_step(self, seq: int, paths: list[str], tool_use: str | None = None) -> Step:
-        seconds = parse_duration(self.mission.lease.shell.time_limit)
-        return Step(seq, paths, self.terms, time.time_ns() + int(seconds * 1e9), tool_use)
+        now, seconds = time.time_ns(), parse_duration(self.mission.lease.shell.time_limit)
+        return Step(seq, paths, self.terms, now, now + int(seconds * 1e9), tool_use)
 
     def scan(self, paths: Collection[str]) -> WorkspaceScan:
         return WorkspaceScan.take(paths, excluded_from(self.mission), self.checkpoint)
@@ -164,11 +171,11 @@ class Tracker:
         for step in self.store.open_steps():
             if step.tool_use is None:
                 ended = not _is_locked(self.store.folder / f"{step.seq}.lock")
-            elif (ended := time.time_ns() > step.deadline_ns) is False and hooked:
+            elif not (ended := time.time_ns() > step.deadline_ns) and hooked:
                 self.look(step.paths, scan := self.scan(step.paths))
                 # A tool that writes one file has ended once that file has changed.
                 ended = not scan.listings and bool(self.store.history(step.seq))
-            if ended and not self.mission.root_problems().absent:
+            if ended and not missing_workspaces(self.mission):
                 self.finish(step)
             else:
                 running.append(step)
@@ -207,7 +214,7 @@ class Tracker:
                 hashes[folder] = digest
                 known = self.store.known_in(folder)
                 found[folder] = [
-                    _Difference(name, known.get(name), stamp and Stamp(*stamp))
+                    _Difference(name, known.get(name), Stamp(*stamp) if stamp else None)
                     for name in {**listing, **known}
                     if _differs(known.get(name), stamp := listing.get(name))
                 ]
@@ -264,6 +271,10 @@ class Tracker:
             return None
         try:
             return self.store.keep(descriptor, stamp.size, self.checkpoint)
+        except OSError as error:
+            if error.errno != errno.EIO:  # One damaged file must not block every change.
+                raise
+            return None
         finally:
             os.close(descriptor)
 
@@ -335,21 +346,19 @@ class TrackedCall:
             return self._scan
         return WorkspaceScan.take(workspaces, excluded_from(self._mission), checkpoint)
 
-    def finish(self, scan: WorkspaceScan | None = None) -> bool:
-        """Record what the call changed. If that fails, return False and leave it for `settle`."""
+    def finish(self, scan: WorkspaceScan | None = None) -> None:
+        """Record what the call changed. If that fails, it is left for `settle`."""
         step, self._step = self._step, None
         if step is None:
-            return True
+            return
         try:
             with self._lock, self._snapshots.open(self._mission.id) as store:
-                if self._mission.root_problems().absent:
-                    return False
+                if missing_workspaces(self._mission):
+                    return
                 Tracker(store, self._mission).finish(step, scan)
                 self.edits = store.history(step.seq)
         except (OSError, SnapshotError) as error:
             log.error("The changes of a call are not recorded yet: %s", error)
-            return False
-        return True
 
 
 def begin_hooked(
@@ -370,7 +379,7 @@ def begin_hooked(
 
 def finish_hooked(snapshots: Snapshots, mission: Mission, tool_use: str) -> None:
     """Record what a runtime's own tool changed, now that the runtime says that it has run."""
-    if snapshots.has(mission.id) and not mission.root_problems().absent:
+    if snapshots.has(mission.id) and not missing_workspaces(mission):
         with snapshots.open(mission.id) as store:
             for step in store.open_steps():
                 if step.tool_use == tool_use:

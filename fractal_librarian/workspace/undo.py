@@ -16,10 +16,9 @@ there. For the same reason, an undo can be undone. Finally, every path is read b
 import errno
 import os
 import stat
-import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from fractal_librarian.archive.disk import publish, sync_volume
@@ -34,6 +33,7 @@ from fractal_librarian.workspace.changes import (
     can_restore,
     describe,
     find_moves,
+    full_paths,
     git_folder,
     net_edits,
     recorded,
@@ -43,14 +43,18 @@ from fractal_librarian.workspace.changes import (
 from fractal_librarian.workspace.store import (
     Edit,
     Snapshots,
-    Step,
     Version,
     alike,
     hash_file,
     is_file,
     is_folder,
 )
-from fractal_librarian.workspace.tracking import STAGED_NAME, Tracker, opened_folder
+from fractal_librarian.workspace.tracking import (
+    STAGED_NAME,
+    Tracker,
+    missing_workspaces,
+    opened_folder,
+)
 
 
 class Reason(StrEnum):
@@ -115,6 +119,7 @@ def undo(
     Raise InputError if a call is still changing the workspaces, or a workspace is not connected.
     """
     after = _entry_number(journal, mission, to) if to else 0
+    paths = full_paths(mission.lease, paths)
     with recorded(snapshots, mission) as tracker:
         history = visible_history(tracker) if tracker else []
         if unknown := [p for p in paths if not any(within(edit.path, p) for edit in history)]:
@@ -126,10 +131,10 @@ def undo(
             return UndoReport(mission=mission.id, preview=preview)
         _require_idle(tracker)
         plan = _plan(tracker, history, after, paths)
-        if preview or not any(edit.matters for edit in plan.edits.values()):
-            if not preview:
-                _Restorer(tracker, plan).run(max((edit.step for edit in history), default=0))
+        if preview or all(edit.before == edit.after for edit in plan.edits.values()):
             return _report(mission, plan, {}, preview=preview)
+        for hooked in tracker.store.open_steps():
+            tracker.store.close_step(hooked.seq)
         with journal.writing() as writer:
             (last,) = writer.entries(mission.id, newest_first=True, limit=1)
             seq = writer.append(
@@ -152,16 +157,13 @@ def _entry_number(journal: Journal, mission: Mission, receipt: str) -> int:
 
 def _require_idle(tracker: Tracker) -> None:
     mission = tracker.mission
-    absent = mission.root_problems().absent
-    if missing := [folder for folder in mission.lease.workspaces if folder in absent]:
+    if missing := missing_workspaces(mission):
         raise InputError(f"{missing[0]} is missing, or is not the folder that was granted.")
     if running := [step for step in tracker.store.open_steps() if step.tool_use is None]:
         raise InputError(
             f"Call {receipt_of(running[0].seq)} is still changing the workspaces. "
             f"Wait for it, or end it with: librarian lease revoke {mission.id}"
         )
-    for step in tracker.store.open_steps():
-        tracker.store.close_step(step.seq)
 
 
 def _report(mission: Mission, plan: _Plan, errors: dict[str, str], *, preview: bool) -> UndoReport:
@@ -228,7 +230,7 @@ def _spare_used_repositories(tracker: Tracker, plan: _Plan, history: list[Edit])
         own = [edit for edit in history if within(edit.path, git)]
         began, known = tracker.store.began_ns(own[0].step), {edit.path for edit in own}
         files = tracker.scan([git]).files()
-        used = any(stamp.ctime_ns > began and path not in known for path, stamp in files)
+        used = any(stamp.mtime_ns > began and path not in known for path, stamp in files)
         if used or any(within(path, git) for path in plan.left):
             plan.edits = {p: edit for p, edit in plan.edits.items() if not within(p, git)}
             plan.left = {p: why for p, why in plan.left.items() if not within(p, git)}
@@ -290,14 +292,13 @@ class _Restorer:
     tracker: Tracker
     plan: _Plan
     errors: dict[str, str] = field(default_factory=dict)
+    _done: set[str] = field(default_factory=set)
 
     def run(self, seq: int) -> dict[str, str]:
         """Carry out the plan as the step `seq`. Return what went wrong, by path."""
         edits = [self.plan.edits[path] for path in sorted(self.plan.edits)]
-        if all(edit.before == edit.after for edit in edits):
-            return {}
         store, targets = self.tracker.store, {edit.path: edit.after for edit in edits}
-        step = Step(seq, [], self.tracker.terms, time.time_ns(), targets=targets)
+        step = replace(self.tracker.new_step(seq, []), targets=targets)
         store.open_step(step)
         store.commit()
         folders = [edit for edit in edits if is_folder(edit.before) or is_folder(edit.after)]
@@ -346,8 +347,6 @@ class _Restorer:
             raise
         self._done |= {edit.path, origin.path}
 
-    _done: set[str] = field(default_factory=set)
-
     def _remove(self, edit: NetEdit) -> None:
         if edit.path not in self._done:
             with _place(edit) as (parent, name):
@@ -356,7 +355,6 @@ class _Restorer:
     def _write(self, edit: NetEdit) -> None:
         if edit.path in self._done:
             return
-        assert edit.after is not None
         edit = NetEdit(edit.path, None, edit.after) if is_folder(edit.before) else edit
         before, target = edit.before, edit.after
         assert target is not None

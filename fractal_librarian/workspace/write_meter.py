@@ -12,21 +12,29 @@ from fractal_librarian.journal import Journal, Role
 from fractal_librarian.lease.decision import Decision, check_spending
 from fractal_librarian.lease.facts import Spent
 from fractal_librarian.lease.mission_state import Mission, load
-from fractal_librarian.workspace.scan import WorkspaceScan
+from fractal_librarian.workspace.scan import WorkspaceScan, excluded_from
+from fractal_librarian.workspace.tracking import TrackedCall
 
 _MIN_SCAN_INTERVAL_SECONDS = 0.25
 _PAUSE_PER_SECOND_SCANNED = 4
 
 
 class WriteMeter:
-    def __init__(self, journal: Journal, mission: Mission, checkpoint: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        mission: Mission,
+        tracked: TrackedCall,
+        checkpoint: Callable[[], None],
+    ) -> None:
         """Take the first scan. `checkpoint` is called while scanning, and may raise to abort."""
         self._journal = journal
         self._mission = mission
+        self._tracked = tracked
         self._checkpoint = checkpoint
         self._limit = mission.lease.budget.bytes_written
         self._next_scan = time.monotonic() + _MIN_SCAN_INTERVAL_SECONDS
-        self.before = self._scan(checkpoint)
+        self.before = tracked.cover_workspaces(checkpoint)
         self.written = 0
         spent = mission.state.bytes_written
         self.largest_file = None if self._limit is None else max(self._limit - spent, 0)
@@ -41,10 +49,16 @@ class WriteMeter:
         return self.check_budget(program_failed=False)
 
     def close(self) -> list[str]:
-        """Charge the final count. Rename any audit folders that the program made, and list them."""
+        """Charge and record what was written. Rename any new audit folders, and list them."""
         after = self._scan(lambda: None)
         self._charge(after)
-        return after.set_aside_audits_since(self.before)
+        forged = after.set_aside_audits_since(self.before)
+        self._tracked.finish(None if forged else after)
+        # Hidden files are not in the history, so the scans are compared. Only a program with no
+        # network is known to have changed nothing elsewhere.
+        offline = not self._mission.lease.shell.network
+        self._tracked.changed_nothing = offline and after.same_as(self.before)
+        return forged
 
     def check_budget(self, *, program_failed: bool) -> Decision | None:
         """Return a refusal if the budget is exceeded.
@@ -57,9 +71,8 @@ class WriteMeter:
         return check_spending(mission.lease, mission.state, wanted)
 
     def _scan(self, checkpoint: Callable[[], None]) -> WorkspaceScan:
-        lease = self._mission.lease
-        excluded = {*lease.sources, *lease.destinations, *self._mission.state.private}
-        return WorkspaceScan.take(lease.workspaces, excluded, checkpoint)
+        mission = self._mission
+        return WorkspaceScan.take(mission.lease.workspaces, excluded_from(mission), checkpoint)
 
     def _charge(self, scan: WorkspaceScan) -> None:
         if (more := scan.written_since(self.before) - self.written) > 0:

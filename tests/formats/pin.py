@@ -149,6 +149,9 @@ def govern(rig, lease):
     agent.invoke("mission.give_up", reason="A sample.")
     librarian("lease", "reopen", agent.mission, "--reason", "A sample.")
     librarian("lease", "revoke", agent.mission)
+    writer = rig.grant()
+    writer.invoke("files.write", path=rig.workspace / "undone.txt", text="A sample.")
+    librarian("lease", "undo", writer.mission)
 
 
 def record_the_rest(rig, mission):

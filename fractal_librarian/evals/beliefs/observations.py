@@ -51,7 +51,7 @@ def observations_of(entry: Entry, last_change: int) -> Iterator[BeliefObservatio
             )
         case facts.Completed() | facts.GaveUp() | facts.Revoked():
             yield BeliefObservation(BeliefEvent.ENDED)
-        case facts.Reopened():
+        case facts.Reopened() | facts.Undone():
             yield BeliefObservation(BeliefEvent.REOPENED)
 
 

@@ -43,6 +43,7 @@ _KEY_FACTS = (
     facts.Completed,
     facts.GaveUp,
     facts.Reopened,
+    facts.Undone,
     facts.Revoked,
 )
 _RELEVANT = frozenset((CallReported, *_TERMS, *_KEY_FACTS))
@@ -162,7 +163,7 @@ def _fold(before: MissionBeliefs | None, entry: Entry) -> MissionBeliefs:
     return row if beliefs is row.beliefs else row.but(beliefs=beliefs)
 
 
-BELIEFS = View("beliefs", 6, MissionBeliefs, _key, _fold)
+BELIEFS = View("beliefs", 7, MissionBeliefs, _key, _fold)
 
 
 def _apply_rules(beliefs: Beliefs, observation: BeliefObservation, seq: int) -> Beliefs:
@@ -273,12 +274,14 @@ def _update_progress(row: MissionBeliefs, entry: Entry) -> MissionBeliefs:
     match fact := entry.fact:
         case facts.Granted() | facts.Amended():
             return row.but(lease=fact.lease, evidence=MISSION_STATES.fold(row.evidence, entry))
+        case facts.Undone():
+            return row.but(evidence=MISSION_STATES.fold(row.evidence, entry))
         case facts.Resumed():
             return row.but(last_lift=entry.seq)
         case Called() if fact.changes or _is_check(fact):
             return row.but(evidence=MISSION_STATES.fold(row.evidence, entry))
         case Replied():
-            if fact.changes or fact.proof or fact.effect is Effect.CHECK:
+            if fact.changes or fact.changed_nothing or fact.proof or fact.effect is Effect.CHECK:
                 row = row.but(evidence=MISSION_STATES.fold(row.evidence, entry))
             if fact.status is Status.OK and not fact.runtime and not _is_plain_read(fact):
                 others = [lead for lead in row.leads.items() if lead[0] != fact.name]

@@ -21,6 +21,7 @@ from fractal_librarian.lease.mission_state import Mission
 from fractal_librarian.lease.terms import Access
 from fractal_librarian.lease.tokens import bearer_of
 from fractal_librarian.service.connect.json_edits import edited
+from fractal_librarian.service.hook.answers import AFTER_TOOL_EVENTS
 from fractal_librarian.service.hook.command import TIMEOUT_SECONDS
 from fractal_librarian.service.hook.tools import SERVER
 from fractal_librarian.service.upstreams import file_in_use
@@ -103,9 +104,11 @@ def with_hook(target: ClientConnection, url: str, path: Path | None = None) -> J
     hook = {"type": "command", "timeout": int(TIMEOUT_SECONDS) + 10}
     # Claude Code releases without onFailure block a call only on exit status 2.
     closed = hook | {"command": f"{command} || exit 2", "onFailure": "block"}
+    quiet = hook | {"command": f"{command} || true"}
     events = {
         "PreToolUse": {"matcher": "*", "hooks": [closed]},
-        "SessionStart": {"hooks": [hook | {"command": f"{command} || true"}]},
+        "SessionStart": {"hooks": [quiet]},
+        **{event: {"matcher": "*", "hooks": [quiet]} for event in AFTER_TOOL_EVENTS},
     }
     for event, ours in events.items():
         groups = _setdefault(_setdefault(document, "hooks", {}, path), event, [], path)

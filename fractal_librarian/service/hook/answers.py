@@ -4,6 +4,8 @@ import json
 
 HookAnswer = dict[str, object]
 
+AFTER_TOOL_EVENTS = ("PostToolUse", "PostToolUseFailure")
+
 
 def allow(reason: str) -> HookAnswer:
     return _answer("allow", reason)
@@ -24,11 +26,26 @@ def undecided(cause: str) -> HookAnswer:
 
 def is_session_start(payload: bytes) -> bool:
     """Return whether the payload starts a conversation, and so has no call to deny."""
+    return _text_in(payload, "hook_event_name") == "SessionStart"
+
+
+def is_after_tool(payload: bytes) -> bool:
+    """Return whether the payload says that a tool has run, and so has no call to deny."""
+    return _text_in(payload, "hook_event_name") in AFTER_TOOL_EVENTS
+
+
+def tool_use_of(payload: bytes) -> str:
+    """Return the id that links the payloads from before and after one tool call."""
+    return _text_in(payload, "tool_use_id")[:200]
+
+
+def _text_in(payload: bytes, key: str) -> str:
     try:
         sent = json.loads(payload)
     except (ValueError, RecursionError):
-        return False
-    return isinstance(sent, dict) and sent.get("hook_event_name") == "SessionStart"
+        return ""
+    value = sent.get(key) if isinstance(sent, dict) else None
+    return value if isinstance(value, str) else ""
 
 
 def add_context(context: str) -> HookAnswer:

@@ -7,7 +7,12 @@ import sys
 import threading
 from urllib.parse import urlsplit
 
-from fractal_librarian.service.hook.answers import HookAnswer, is_session_start, undecided
+from fractal_librarian.service.hook.answers import (
+    HookAnswer,
+    is_after_tool,
+    is_session_start,
+    undecided,
+)
 
 TIMEOUT_SECONDS = 20.0
 """Shorter than the timeout that `librarian connect` writes into the settings."""
@@ -25,6 +30,7 @@ You do not run this yourself: Claude Code does, once you have set it up with
 
 PAYLOAD is the JSON that Claude Code sends to a hook:
   PreToolUse    Checks the call against the lease. If that fails, blocks it.
+  PostToolUse   Records what the tool changed, so that it can be undone.
   SessionStart  Adds the lease's terms, or nothing if anything goes wrong.
 
 Environment:
@@ -41,24 +47,24 @@ def run(words: list[str]) -> int:
         print(USAGE, file=sys.stderr)
         return 2
     answers = [undecided(f"no answer came in {TIMEOUT_SECONDS:g} seconds")]
-    session_start = threading.Event()
-    worker = threading.Thread(target=lambda: answers.append(_answer(session_start)), daemon=True)
+    no_call = threading.Event()
+    worker = threading.Thread(target=lambda: answers.append(_answer(no_call)), daemon=True)
     worker.start()
     worker.join(TIMEOUT_SECONDS)
     match answer := answers[-1]:
-        case {"hookSpecificOutput": {"permissionDecision": _}} if session_start.is_set():
-            answer = {}  # an error must not keep a conversation from starting
+        case {"hookSpecificOutput": {"permissionDecision": _}} if no_call.is_set():
+            answer = {}  # an error must not keep a conversation from going on
     print(json.dumps(answer), flush=True)
     return 0
 
 
-def _answer(session_start: threading.Event) -> HookAnswer:
+def _answer(no_call: threading.Event) -> HookAnswer:
     try:
         # Unbuffered: a thread that still waits on sys.stdin would abort the interpreter's exit.
         with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stream:
             payload = stream.readall()
-        if is_session_start(payload):
-            session_start.set()
+        if is_session_start(payload) or is_after_tool(payload):
+            no_call.set()
         if len(payload) > MAX_PAYLOAD_BYTES:
             return undecided(f"the call is over {MAX_PAYLOAD_BYTES:,} bytes")
         if not (token := os.environ.get("LIBRARIAN_TOKEN", "").strip()):

@@ -7,6 +7,7 @@ never sees the result, so the call is recorded as cleared, not witnessed.
 import logging
 from datetime import UTC, datetime
 
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.broker import replies
 from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.prepared_call import fingerprint
@@ -23,7 +24,8 @@ from fractal_librarian.lease.veto import VetoCheck
 from fractal_librarian.service.hook import answers, tools
 from fractal_librarian.service.hook.answers import HookAnswer
 from fractal_librarian.service.hook.tools import HookCall, MalformedPayloadError
-from fractal_librarian.service.wiring import bearing_of
+from fractal_librarian.service.wiring import bearing_of, open_snapshots
+from fractal_librarian.workspace.tracking import begin_hooked, finish_hooked, paths_to_track
 
 _GATE = "Before you report a result, invoke reason.verdict_gate with your receipts."
 
@@ -75,6 +77,9 @@ def clear(journal: Journal, token: str, payload: bytes) -> HookAnswer:
             if mission is None:
                 return BAD_TOKEN
             found = load(reader, mission)
+        if answers.is_after_tool(payload):
+            finish_hooked(open_snapshots(journal), found, answers.tool_use_of(payload))
+            return {}
         if found.state.ended is MissionStatus.REVOKED:
             said = f"stopped: {replies.REVOKED}"
             if answers.is_session_start(payload):
@@ -86,7 +91,7 @@ def clear(journal: Journal, token: str, payload: bytes) -> HookAnswer:
         found = admission.load_current(journal, mission)
         if tools.is_exempt(call, found.lease):
             return answers.allow("This tool needs no clearance.")
-        return _clear(journal, found, call)
+        return _clear(journal, found, call, answers.tool_use_of(payload))
     except MalformedPayloadError as error:
         return answers.undecided(str(error))
     except Exception as error:
@@ -94,7 +99,7 @@ def clear(journal: Journal, token: str, payload: bytes) -> HookAnswer:
         return answers.undecided(type(error).__name__)
 
 
-def _clear(journal: Journal, mission: Mission, call: HookCall) -> HookAnswer:
+def _clear(journal: Journal, mission: Mission, call: HookCall, tool_use: str) -> HookAnswer:
     malformed = None
     try:
         runtime_call = tools.interpret(call, mission.lease)
@@ -138,7 +143,16 @@ def _clear(journal: Journal, mission: Mission, call: HookCall) -> HookAnswer:
         if runtime_call.size:
             writer.append(mission.id, Role.LIBRARIAN, Spent(size=runtime_call.size))
         recorder.record(writer, ticket, Done({"cleared": True, "witnessed": False}))
-        return answers.allow(decision.reason)
+    if request.changes:
+        paths = paths_to_track(mission, request.effect, request.accesses)
+        try:
+            snapshots = open_snapshots(journal)
+            begin_hooked(
+                snapshots, journal, mission, seq=ticket.seq, paths=paths, tool_use=tool_use
+            )
+        except (OSError, InputError) as error:
+            return answers.deny(f"No snapshot could be taken for undo: {error} Tell the operator.")
+    return answers.allow(decision.reason)
 
 
 def _hook_error(decision: Decision, call: RuntimeCall) -> CallError:

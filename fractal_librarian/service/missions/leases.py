@@ -17,6 +17,7 @@ from fractal_librarian.lease.file import override, resolve_roots
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.lease.volumes import grant_problems
 from fractal_librarian.service.settings import with_settings
+from fractal_librarian.workspace.changes import size_warnings
 
 _ORIGIN = "The lease"
 _ROOT = Path("/")
@@ -49,7 +50,10 @@ def check(broker: Broker, text: str) -> CheckedLease:
     private = (real_path(broker.journal.path.parent),)
     return CheckedLease(
         problems=[*grant_problems(lease, private), *problems(lease, broker.catalogue)],
-        warnings=lease_warnings(lease, broker.catalogue),
+        warnings=[
+            *lease_warnings(lease, broker.catalogue),
+            *size_warnings(broker.snapshots, lease),
+        ],
         explanation=list(explain(lease)),
         lease=lease,
     )

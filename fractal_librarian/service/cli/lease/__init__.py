@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from cyclopts import App
 
-from fractal_librarian.service.cli.lease import actions, listing, writing
+from fractal_librarian.service.cli.lease import actions, changes, listing, writing
 
 app = App(
     "lease",
@@ -19,6 +19,8 @@ _COMMANDS: dict[str, Callable[..., object]] = {
     "grant": writing.grant,
     "list": listing.list_missions,
     "show": listing.show,
+    "changes": changes.show_changes,
+    "undo": changes.undo_changes,
     "approve": actions.approve,
     "decline": actions.decline,
     "amend": actions.amend,

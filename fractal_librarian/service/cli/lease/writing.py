@@ -30,8 +30,10 @@ from fractal_librarian.service.cli.output import (
     say,
     tell,
 )
-from fractal_librarian.service.settings import home, with_settings
+from fractal_librarian.service.settings import home, read_settings, with_settings
 from fractal_librarian.service.wiring import load_catalogue, open_journal
+from fractal_librarian.workspace.changes import size_warnings
+from fractal_librarian.workspace.store import Snapshots
 
 Overrides = Annotated[
     tuple[str, ...],
@@ -126,7 +128,7 @@ def check(
         raise CommandError("Check one file at a time. Arguments go with --call NAME.")
     catalogue = load_catalogue()
     errors = [*grant_problems(lease, private), *problems(lease, catalogue)]
-    warnings = lease_warnings(lease, catalogue, file)
+    warnings = _warnings(lease, catalogue, file)
     replays = _replay(lease, catalogue, against) if against else []
     ok = not errors and not any(found.refused or found.unchecked for found in replays)
     if as_json:
@@ -155,7 +157,7 @@ def grant(
     lease = with_settings(override(_lease_from(file, again), settings, Path.cwd()))
     catalogue = load_catalogue()
     require_valid(lease, catalogue)
-    warnings = [] if as_json else lease_warnings(lease, catalogue, file)
+    warnings = [] if as_json else _warnings(lease, catalogue, file)
     issued = operator_actions.grant(open_journal(), lease)
     if as_json:
         return print_json({"mission": issued.mission, "token": issued.token})
@@ -190,6 +192,11 @@ def _print_replay(found: Replay) -> None:
     for label, listed in (("Refused", found.refused), ("Not checked", found.unchecked)):
         for call in listed:
             say(f"  {label}: {call.receipt} {call.name}. {call.reason}")
+
+
+def _warnings(lease: Lease, catalogue: Catalogue, file: Path | None) -> list[str]:
+    snapshots = Snapshots.at(home(), read_settings().snapshots)
+    return [*lease_warnings(lease, catalogue, file), *size_warnings(snapshots, lease)]
 
 
 def _print_explanation(lease: Lease, warnings: list[str]) -> None:

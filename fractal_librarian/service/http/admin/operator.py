@@ -36,6 +36,8 @@ from fractal_librarian.upstreams.questions import (
     answer_question,
     open_questions,
 )
+from fractal_librarian.workspace.changes import MissionChanges, list_changes
+from fractal_librarian.workspace.undo import UndoReport, undo
 
 router = APIRouter(tags=["operator"])
 
@@ -80,6 +82,13 @@ class ServerQuestions(Value):
     questions: list[ServerQuestion]
 
 
+class UndoRequest(OperatorRequest):
+    to: str | None = None
+    """Undo only what came after this receipt."""
+    paths: Folders = ()
+    preview: bool = False
+
+
 class ClearedStops(Value):
     lifted: tuple[Stop, ...]
 
@@ -116,6 +125,20 @@ def read_receipt(caller: Authenticated, mission: str, receipt: str) -> Response:
     return _verbatim(
         ReceiptEntries(entries=timeline_index.exchange(caller.journal, mission, receipt))
     )
+
+
+@router.get("/missions/{mission}/changes", response_model=MissionChanges)
+def read_changes(
+    caller: OperatorOnly, mission: str, path: Annotated[tuple[str, ...], Query()] = ()
+) -> Response:
+    found = look_up(caller.journal, mission)
+    return _verbatim(list_changes(caller.broker.snapshots, caller.journal, found, path))
+
+
+@router.post("/missions/{mission}/undo", response_model=UndoReport)
+def undo_changes(caller: OperatorOnly, mission: str, wanted: UndoRequest | None = None) -> Response:
+    found, options = look_up(caller.journal, mission), dict(wanted or UndoRequest())
+    return _verbatim(undo(caller.broker.snapshots, caller.journal, found, **options))
 
 
 @router.post("/missions/{mission}/resume")
