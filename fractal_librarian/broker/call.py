@@ -4,7 +4,7 @@ import errno
 import logging
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -35,6 +35,7 @@ from fractal_librarian.journal import (
 )
 from fractal_librarian.lease.admission import RecordedCall
 from fractal_librarian.lease.decision import (
+    PathAccess,
     check_jobs_halted,
     check_paths,
     check_roots,
@@ -46,8 +47,8 @@ from fractal_librarian.lease.paths import LeasedPath, resolve_access
 from fractal_librarian.lease.protected_files import ProtectedFiles
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Access, Lease
-from fractal_librarian.workspace.store import Snapshots
-from fractal_librarian.workspace.tracking import TrackedCall
+from fractal_librarian.workspace.store import SnapshotError, Snapshots
+from fractal_librarian.workspace.tracking import TrackedCall, paths_to_track
 
 log = logging.getLogger(__name__)
 

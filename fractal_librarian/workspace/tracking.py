@@ -237,7 +237,8 @@ class Tracker:
                 path, before = prefix + entry.name, entry.known.version if entry.known else None
                 a_folder = stat.S_ISDIR(entry.stamp.mode) if entry.stamp else is_folder(before)
                 plain = visible and not lease.hidden and path not in excluded
-                if not (plain or self.sees(path, folder=a_folder)):
+                gone_with_folder = entry.stamp is None and self.store.known(path) is None
+                if gone_with_folder or not (plain or self.sees(path, folder=a_folder)):
                     continue
                 now = self._read(parent, entry.name, entry.stamp, before) if entry.stamp else None
                 trusted &= now is None or now.stamp is not None

@@ -129,7 +129,7 @@ def test_past_the_size_limit_moves_are_undone_and_losses_named(rig, librarian, c
     (lease := rig.root / "lease.toml").write_text(
         f'name = "t"\ngoal = "g"\nallow = ["files.*"]\nworkspaces = ["{top}"]'
     )
-    assert "hold 4.0 MB" in librarian("lease", "check", lease).out
+    assert "hold 4 MB" in librarian("lease", "check", lease).out
     agent, do = doer(rig)
     do(lambda: [(top / "film").rename(top / "f"), (top / "disk").unlink(), (top / "note").unlink()])
     assert {p: c["restorable"] for p, c in changes(agent).items()} == {

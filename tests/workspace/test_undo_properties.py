@@ -29,8 +29,7 @@ def change_something(rng, top):
         return top.joinpath(*rng.choices(NAMES, k=rng.choice((1, 1, 2, 2, 3))))
 
     old, new = top / rng.choice(sorted(tree(top).keys() - {"."}) or ["a"]), any_path()
-    if any(above.is_symlink() for above in new.parents) or new.is_symlink():
-        new = top / "d"
+    new = new if not any(map(os.path.islink, (new, *new.parents))) else top / "d"
     real = not old.is_symlink()
     with suppress(OSError):
         match rng.randrange(9):
