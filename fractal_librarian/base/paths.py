@@ -6,6 +6,7 @@ which case applies, so these functions query it.
 """
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from unicodedata import normalize
 
@@ -13,6 +14,12 @@ from unicodedata import normalize
 def within(path: str, folder: str) -> bool:
     """Return whether a real path is this folder or is below it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """Yield the folders that hold a real path, innermost first, and without `/`."""
+    while path := path.rpartition("/")[0]:
+        yield path
 
 
 def real_path(path: str | os.PathLike[str]) -> str:

@@ -4,7 +4,7 @@ import errno
 import logging
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -115,15 +115,23 @@ class Call:
 
     def path(self, kind: type[HandleT], path: str | Path) -> HandleT:
         """Check a path that the capability found by itself, as if it were an argument."""
+        return self.paths(kind, [path])[0]
+
+    def paths(self, kind: type[HandleT], paths: Iterable[str | Path]) -> list[HandleT]:
+        """Like `path`, but much quicker for many paths that will be written."""
+        judged = [self._judge(kind, path) for path in paths]
+        if judged and kind.access is not Access.READ:
+            self._track(judged)
+        return [kind.under(self.lease, path) for path in judged]
+
+    def _judge(self, kind: type[LeasedPath], path: str | Path) -> PathAccess:
         try:
             judged = self._protected.examine(kind.resolve(str(path)))
         except ValueError as error:
             raise Invalid("wrong_path", f"{path} {error}.") from error
         if denial := check_paths(self.lease, self.mission.state, [judged]):
             raise refusal(denial)
-        if kind.access is not Access.READ:
-            self._track([judged])
-        return kind.under(self.lease, judged)
+        return judged
 
     def permits(self, path: str | Path, access: Access) -> bool:
         """Return whether the lease allows this access. This never triggers a stop."""

@@ -31,6 +31,7 @@ from fractal_librarian.lease.paths import (
     PathT,
     ReadPath,
     ReadPaths,
+    TargetPath,
     WritePath,
 )
 from fractal_librarian.workspace.listing import list_entries
@@ -99,7 +100,7 @@ def edit(
     pace=Pace.JOB,
     keywords="mv rename name relocate put tidy organise organize subfolder",
 )
-def move(call: Call, path: EntryPaths, to: CreatePath) -> ChangedPaths:
+def move(call: Call, path: EntryPaths, to: TargetPath) -> ChangedPaths:
     """Move or rename files and folders. `path` can be a list, or end in a name like *.pdf.
 
     They go inside `to` if `path` is not one name, or if `to` is a folder. Missing parents are
@@ -123,7 +124,7 @@ def move(call: Call, path: EntryPaths, to: CreatePath) -> ChangedPaths:
 @capability(
     "files.copy", effect=Effect.MUTATE, pace=Pace.JOB, keywords="cp duplicate clone second version"
 )
-def copy(call: Call, path: ReadPaths, to: CreatePath) -> Done[ChangedPaths]:
+def copy(call: Call, path: ReadPaths, to: TargetPath) -> Done[ChangedPaths]:
     """Copy files or folders. `path` can be a list, or end in a name like *.pdf.
 
     They go inside `to` if `path` is not one name, or if `to` is a folder. Missing parents are
@@ -189,7 +190,7 @@ def _targets(
     into = not is_single or to.typed.endswith("/") or to.real.is_dir()
     if into and to.real.exists() and not to.real.is_dir():
         raise Failed("not_a_folder", f"{to} is a file.", "Give the path of a folder in to.")
-    targets: dict[PathT, CreatePath] = {}
+    targets: dict[PathT, Path] = {}
     used: set[Path] = set()
     taken = []
     for source in sources:
@@ -201,13 +202,13 @@ def _targets(
         elif new.is_relative_to(source.real):
             raise Failed("into_itself", f"{source} cannot go inside itself.", "Change to.")
         else:
-            targets[source] = call.path(CreatePath, new)
+            targets[source] = new
             used.add(new)
     if taken:
         message = f"Nothing was changed, because it would overwrite {counted(len(taken), 'path')}."
         advice = "Give each of error.taken another name, or leave it out."
         raise Failed("exists", message, advice, taken=taken[:_MAX_SHOWN])
-    return targets
+    return dict(zip(targets, call.paths(CreatePath, targets.values()), strict=True))
 
 
 def _name(source: LeasedPath) -> str:

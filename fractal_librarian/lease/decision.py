@@ -82,6 +82,8 @@ class PathAccess:
     """What `ProtectedFiles.examine` found, which includes links and hard links."""
     holds: Protection | None = None
     """The strictest protection inside a folder, if the call reaches everything in it."""
+    only_holds_targets: bool = False
+    """Set for a folder in which the call writes only to paths that it checks separately."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -225,6 +225,18 @@ class CreatePath(LeasedPath):
                     os.unlink(staged, dir_fd=parent)
 
 
+class TargetPath(CreatePath):
+    """A new name, or a folder for new names that the capability checks with `Call.paths`.
+
+    Undo then saves only those names, and not all that the folder already holds.
+    """
+
+    @classmethod
+    def resolve(cls, typed: str) -> PathAccess:
+        resolved = super().resolve(typed)
+        return replace(resolved, only_holds_targets=os.path.isdir(resolved.real))
+
+
 class WritePath(CreatePath):
     """A file or folder that the capability may change."""
 

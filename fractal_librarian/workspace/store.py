@@ -22,7 +22,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
@@ -31,6 +31,7 @@ from blake3 import blake3
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.locks import try_lock
+from fractal_librarian.base.paths import folders_above
 from fractal_librarian.lease.terms import Duration, Size, Terms
 
 FORMAT_VERSION = 1
@@ -127,6 +128,18 @@ class Step:
     """The runtime's id for a hooked tool call."""
     targets: dict[str, Version | None] | None = None
     """For an undo, the version that it will give each path."""
+
+    def covers(self, path: str) -> bool:
+        return not self._path_set.isdisjoint((path, *folders_above(path), "/"))
+
+    @cached_property
+    def folders_above(self) -> set[str]:
+        """The folders that the step may create, or whose times it may change."""
+        return {folder for path in self.paths for folder in folders_above(path)}
+
+    @cached_property
+    def _path_set(self) -> set[str]:
+        return set(self.paths)
 
 
 @dataclass(frozen=True)
@@ -304,7 +317,8 @@ class MissionStore:
     # Steps and history
 
     def open_step(self, step: Step) -> None:
-        self._db.execute("REPLACE INTO steps VALUES (?, 1, ?)", (step.seq, json.dumps(vars(step))))
+        stored = {each.name: getattr(step, each.name) for each in fields(step)}
+        self._db.execute("REPLACE INTO steps VALUES (?, 1, ?)", (step.seq, json.dumps(stored)))
         (self.folder / "compacted").unlink(missing_ok=True)
         (self.folder / "last-change").touch(0o600)
 
@@ -319,10 +333,10 @@ class MissionStore:
         """Return the open steps, newest first."""
         steps = []
         for (text,) in self._db.execute("SELECT step FROM steps WHERE open ORDER BY seq DESC"):
-            fields = json.loads(text)
-            if targets := fields["targets"]:
-                fields["targets"] = {path: v and Version(*v) for path, v in targets.items()}
-            steps.append(Step(**fields))
+            stored = json.loads(text)
+            if targets := stored["targets"]:
+                stored["targets"] = {path: v and Version(*v) for path, v in targets.items()}
+            steps.append(Step(**stored))
         return steps
 
     def record(self, edit: Edit) -> None:
@@ -376,5 +390,4 @@ def _reflink(source: BinaryIO, copy: BinaryIO) -> bool:
 
 
 def _version(text: str) -> Version | None:
-    fields = json.loads(text)
-    return Version(*fields) if fields else None
+    return Version(*stored) if (stored := json.loads(text)) else None

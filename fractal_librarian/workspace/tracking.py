@@ -22,19 +22,21 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from blake3 import blake3
 
 from fractal_librarian.base.locks import try_lock
-from fractal_librarian.base.paths import real_path, within
+from fractal_librarian.base.paths import within
 from fractal_librarian.base.quantities import parse_duration
 from fractal_librarian.journal import Journal
 from fractal_librarian.lease.decision import PathAccess
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.mission_state import Mission, MissionStatus, load
 from fractal_librarian.lease.paths import ReadPath
-from fractal_librarian.lease.protection import Protection, protection_of
+from fractal_librarian.lease.protected_files import ProtectedFiles
+from fractal_librarian.lease.protection import Protection, names_to_check, protection_of
 from fractal_librarian.lease.terms import Access
 from fractal_librarian.workspace.scan import Stamp, WorkspaceScan, excluded_from, stamp_of
 from fractal_librarian.workspace.store import (
@@ -66,11 +68,7 @@ def paths_to_track(mission: Mission, effect: Effect, accesses: Iterable[PathAcce
     written = [path for path in accesses if path.access is not Access.READ]
     if effect is Effect.UNKNOWN or not written:
         return list(mission.lease.workspaces)
-    found = {path.real for path in written}
-    for folder, name in (os.path.split(path.typed) for path in written):
-        # A link may itself be moved or replaced, in place of what it leads to.
-        if os.path.isabs(folder) and os.path.islink(link := os.path.join(real_path(folder), name)):
-            found.add(link)
+    found = {path.real for path in written if not path.only_holds_targets}
     workspaces = mission.lease.workspaces
     inside = {path for path in found if any(within(path, w) for w in workspaces)}
     return sorted(inside | {w for w in workspaces if any(within(w, path) for path in found)})
@@ -228,7 +226,9 @@ class Tracker:
             self._next_commit = time.monotonic() + _COMMIT_SECONDS
         self.store.set_listing(folder, None)
         lease, prefix, trusted = self.mission.lease, folder.rstrip("/") + "/", True
-        excluded, visible = excluded_from(self.mission), self.sees(folder, folder=True)
+        doubtful = {os.path.basename(path) for path in excluded_from(self.mission)}
+        doubtful.update(names_to_check(lease, [entry.name for entry in differences]))
+        visible = self.sees(folder, folder=True)
         with ExitStack() as stack:
             parent = None
             with suppress(OSError):
@@ -236,9 +236,11 @@ class Tracker:
             for entry in differences:
                 path, before = prefix + entry.name, entry.known.version if entry.known else None
                 a_folder = stat.S_ISDIR(entry.stamp.mode) if entry.stamp else is_folder(before)
-                plain = visible and not lease.hidden and path not in excluded
+                plain = visible and entry.name not in doubtful
                 gone_with_folder = entry.stamp is None and self.store.known(path) is None
                 if gone_with_folder or not (plain or self.sees(path, folder=a_folder)):
+                    continue
+                if entry.stamp and self._is_linked_to_hidden(path, entry.stamp):
                     continue
                 now = self._read(parent, entry.name, entry.stamp, before) if entry.stamp else None
                 trusted &= now is None or now.stamp is not None
@@ -250,6 +252,14 @@ class Tracker:
                 if self._steps:
                     self._record(path, before, now.version if now else None, entry.stamp)
         return trusted
+
+    def _is_linked_to_hidden(self, path: str, stamp: Stamp) -> bool:
+        linked = self.mission.lease.hidden and stamp.nlink > 1 and stat.S_ISREG(stamp.mode)
+        return bool(linked) and self._protected.of(path) is Protection.HIDDEN
+
+    @cached_property
+    def _protected(self) -> ProtectedFiles:
+        return ProtectedFiles(self.mission.lease, self.checkpoint)
 
     def _read(self, parent: int | None, name: str, stamp: Stamp, before: Version | None) -> Known:
         version = Version(stamp.mode, stamp.mtime_ns, stamp.size, None, stamp.uid, stamp.gid)
@@ -302,7 +312,7 @@ class Tracker:
             if after is None or target is None:
                 return after is None or is_folder(after)
             return is_folder(after) or after.content == target.content
-        if not any(within(path, own) or within(own, path) for own in step.paths):
+        if not (step.covers(path) or path in step.folders_above):
             return False
         late = stamp is not None and stamp.ctime_ns > step.deadline_ns and not is_folder(after)
         return not late or _is_locked(self.store.folder / f"{step.seq}.lock")
@@ -327,7 +337,7 @@ class TrackedCall:
     def cover(self, paths: Collection[str], checkpoint: Callable[[], None]) -> None:
         """Save these paths as they are now, and count their changes as this call's from here on."""
         covered = self._step.paths if self._step else []
-        if not (more := [p for p in paths if not any(within(p, own) for own in covered)]):
+        if not (more := [p for p in paths if not (self._step and self._step.covers(p))]):
             return
         with _tracking(self._snapshots, self._journal, self._mission, checkpoint) as tracker:
             tracker.look(more, scan := tracker.scan(more))

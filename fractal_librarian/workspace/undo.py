@@ -23,7 +23,7 @@ from enum import StrEnum
 
 from fractal_librarian.archive.disk import publish, sync_volume
 from fractal_librarian.base.errors import InputError
-from fractal_librarian.base.paths import within
+from fractal_librarian.base.paths import folders_above, within
 from fractal_librarian.journal import Journal, Role, Value, receipt_of
 from fractal_librarian.lease.facts import Undone
 from fractal_librarian.lease.mission_state import Mission
@@ -219,7 +219,7 @@ def _choose(latest: dict[str, NetEdit], paths: Collection[str]) -> set[str]:
         return set(latest)
     changes = (change for _, change in describe(latest.values()) if selected(change, paths))
     chosen = {end for change in changes for end in (change.path, change.moved_from) if end}
-    above = {folder for path in chosen for folder in _folders_above(path) if folder in latest}
+    above = {folder for path in chosen for folder in folders_above(path) if folder in latest}
     return chosen | {folder for folder in above if not is_folder(latest[folder].after)}
 
 
@@ -244,7 +244,7 @@ def _spare_without_folder(tracker: Tracker, plan: _Plan) -> None:
         return version is not None and not is_folder(version)
 
     for path, edit in sorted(plan.edits.items()):
-        if edit.after and any(map(blocks, _folders_above(path))):
+        if edit.after and any(map(blocks, folders_above(path))):
             plan.leave(path, Reason.NO_FOLDER)
 
 
@@ -274,17 +274,12 @@ def _add_parents(tracker: Tracker, plan: _Plan) -> None:
     """Plan for the folders whose entries change, so that they exist and keep their modes."""
     workspaces = tracker.mission.lease.workspaces
     for path in [path for path, edit in plan.edits.items() if edit.matters]:
-        for folder in _folders_above(path):
+        for folder in folders_above(path):
             if folder in plan.edits:
                 continue
             if root := next((w for w in workspaces if within(folder, w)), None):
                 now = tracker.current(folder)
                 plan.edits[folder] = NetEdit(folder, now, now or tracker.current(root))
-
-
-def _folders_above(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path
 
 
 @dataclass

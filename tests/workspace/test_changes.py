@@ -82,6 +82,10 @@ def test_a_call_that_names_its_paths_saves_only_those(rig, librarian):
     first, agent = tree(rig.workspace), rig.grant(done_when=["files.check_kept"])
     agent.invoke("files.write", path=rig.workspace / "notes", text="new")
     agent.invoke("files.write", path=rig.workspace / "x/y/z", text="new")
+    agent.invoke("files.move", path=rig.workspace / "x/y/z", to=rig.workspace)
+    agent.invoke("files.copy", path=rig.workspace / "z", to=rig.workspace / "deep")
+    agent.invoke("files.delete", path=rig.workspace / "x", recursive=True)
+    assert set(tree(rig.workspace)) == {".", "notes", "z", "deep", "deep/other", "deep/z"}
     assert b"old notes" in stored_bytes(rig)
     assert b"unrelated words" not in stored_bytes(rig)
     assert not any(p.stat().st_mode & 0o077 for p in (rig.home / "snapshots").rglob("*"))
@@ -114,6 +118,7 @@ def test_undo_of_some_paths_takes_both_ends_of_a_move(rig, librarian):
 def test_hidden_files_are_neither_stored_nor_removed(rig, librarian, changes):
     top = rig.workspace
     fill(top, {".env": "KEY=hunter2", "keys/id": "hunter3", "a": "1"})
+    (top / "alias").hardlink_to(top / "keys/id")
     agent, do = doer(rig, hidden=[".env", "keys/"])
     do(lambda: (top / "a").unlink())
     assert b"hunter" not in stored_bytes(rig)
