@@ -21,7 +21,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from fractal_librarian.archive.disk import publish, sync_volume
+from fractal_librarian.archive.disk import publish, sync
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.paths import folders_above, within
 from fractal_librarian.journal import Journal, Role, Value, receipt_of
@@ -302,10 +302,9 @@ class _Restorer:
         self._each(self._remove, [edit for edit in reversed(edits) if _must_go(edit)])
         self._each(self._write, [e for e in edits if e.after and not is_folder(e.after)])
         self._each(self._close_up, [edit for edit in reversed(edits) if is_folder(edit.after)])
-        for workspace in self.tracker.mission.lease.workspaces:
-            with suppress(OSError), opened_folder(workspace) as descriptor:
-                if not sync_volume(descriptor):
-                    os.sync()
+        for edit in folders:
+            with suppress(OSError), opened_folder(edit.path) as descriptor:
+                sync(descriptor)
         self.tracker.finish(step)
         for edit in edits:
             if not _restored(self.tracker.current(edit.path), edit.after):
@@ -380,6 +379,8 @@ class _Restorer:
             ):
                 if hash_file(stored, lambda: None, copy) != target.content:
                     raise OSError(errno.EIO, "its copy in the snapshot is damaged")
+                copy.flush()
+                sync(copy.fileno(), flush_drive=False)
         _set_attributes(parent, STAGED_NAME, target)
 
     def _close_up(self, edit: NetEdit) -> None:

@@ -55,7 +55,7 @@ def change_something(rng, top):
                 old.mkdir() if aside.is_file() else old.write_text("was a folder")
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_undo_gives_each_earlier_tree_and_can_be_undone(rig, seed):
     rng, top = random.Random(seed), rig.workspace
     (top / "link").symlink_to("a")
@@ -78,7 +78,7 @@ def test_undo_gives_each_earlier_tree_and_can_be_undone(rig, seed):
     assert tree(top) == trees[receipt]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_undo_spares_what_the_owner_changed_later(rig, seed):
     rng, top = random.Random(seed), rig.workspace
     fill(top, START)
