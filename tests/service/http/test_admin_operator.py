@@ -56,7 +56,7 @@ def test_agents_reach_no_route_and_mentors_change_no_mission(rig, admin):
         assert admin.request(method, path, headers=bearing(agent.token)).status_code == 403, path
     for method, path in routes(admin, agent.mission, "operator"):
         code = admin.request(method, path, headers=bearing(mentor)).status_code
-        assert code == (403 if method == "post" else 200), path
+        assert code == (403 if method == "post" or path.endswith("/changes") else 200), path
 
 
 def test_bad_input_is_never_a_server_error(rig, admin):

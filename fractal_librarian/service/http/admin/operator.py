@@ -1,4 +1,4 @@
-"""The operator's routes. A mentor may use only those that read."""
+"""The operator's routes. A mentor may use those that read, except the diffs of changes."""
 
 import json
 from datetime import datetime
