@@ -189,6 +189,11 @@ class Reader:
         for (envelope,) in self._connection.execute(f"{query} LIMIT ?", [*values, limit]):
             yield unseal(json.loads(envelope))
 
+    def missions_after(self, seq: int) -> list[str]:
+        """Return the missions that have an entry after this one."""
+        query = "SELECT DISTINCT mission FROM entries NOT INDEXED WHERE seq > ?"
+        return [mission for (mission,) in self._connection.execute(query, (seq,))]
+
     def stored(self, mission: str | None = None) -> Iterator[StoredEntry]:
         """Yield every entry exactly as it is stored, for verification and export."""
         query = (

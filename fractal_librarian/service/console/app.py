@@ -17,18 +17,27 @@ from fractal_librarian.base.errors import InputError
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.journal import JournalError
 from fractal_librarian.service.console import (
+    forms,
     lease_pages,
     login_pages,
     mentor_pages,
     mission_pages,
     rendering,
 )
-from fractal_librarian.service.console.sessions import NotLoggedIn, SessionStore, require_login
+from fractal_librarian.service.console.sessions import (
+    NotLoggedIn,
+    Outcome,
+    OutdatedForm,
+    PageRequest,
+    SessionStore,
+)
+from fractal_librarian.service.missions.index import MissionIndex
 from fractal_librarian.service.missions.reports import NotFoundError
 from fractal_librarian.service.missions.timeline_index import Timelines
 
 _EXPECTED_ERRORS = (
     NotLoggedIn,
+    forms.Redirected,
     HTTPException,
     RequestValidationError,
     InputError,
@@ -42,6 +51,7 @@ def make_console(broker: Broker) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.broker, app.state.sessions = broker, SessionStore(broker.journal)
     app.state.timelines = Timelines(broker.journal)
+    app.state.missions = MissionIndex(broker.journal)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.include_router(login_pages.router)
     for router in (
@@ -50,19 +60,26 @@ def make_console(broker: Broker) -> FastAPI:
         lease_pages.router,
         mentor_pages.router,
     ):
-        app.include_router(router, dependencies=[Depends(require_login)])
+        app.include_router(router, dependencies=[Depends(forms.handle_once)])
     for kind in _EXPECTED_ERRORS:
         app.add_exception_handler(kind, _error_page)
     return app
 
 
 def _error_page(request: Request, error: Exception) -> Response:
+    if isinstance(error, forms.Redirected):
+        return error.visit.show(error.outcome)
+    here = f"{quote(request.url.path)}?{request.url.query}".rstrip("?")
+    page = here if request.method == "GET" else forms.page_of_form(request)
     if isinstance(error, NotLoggedIn):
-        here = f"{quote(request.url.path)}?{request.url.query}".rstrip("?")
-        returns = request.method == "GET" and here != "/"
-        return rendering.redirect(f"/login?{urlencode({'then': here})}" if returns else "/login")
+        query = {"then": page} | ({} if request.method == "GET" else {"unsent": "1"})
+        returns = page and (page != "/" or request.method != "GET")
+        return rendering.redirect(f"/login?{urlencode(query)}" if returns else "/login")
     code, message = _status_and_message(error)
-    visit = getattr(request.state, "visit", None)
+    visit: PageRequest | None = getattr(request.state, "visit", None)
+    if isinstance(error, OutdatedForm) and visit and page:
+        # Its fields are not shown, since nothing proves that they came from our page.
+        return visit.show(Outcome(page, "", problem=message))
     # Every unknown path on the server ends up here, so clients other than browsers get JSON.
     if visit is None and "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": message}, code)

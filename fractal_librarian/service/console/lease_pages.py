@@ -3,9 +3,9 @@
 from fastapi import APIRouter, Depends
 from starlette.responses import Response
 
-from fractal_librarian.base.errors import InputError
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.drafting import draft_text
+from fractal_librarian.lease.operator_actions import NewMission
 from fractal_librarian.lease.terms import ROOT_KEYS
 from fractal_librarian.service.console.rendering import mission_url
 from fractal_librarian.service.console.sessions import OperatorOnly, PageRequest, require_operator
@@ -16,18 +16,21 @@ router = APIRouter(dependencies=[Depends(require_operator)])
 
 @router.get("/leases/new")
 def new_lease(visit: OperatorOnly) -> Response:
-    return visit.render("lease_draft.html", problem="")
+    return visit.render("lease_draft.html")
 
 
 @router.post("/leases/new")
 def draft(visit: OperatorOnly) -> Response:
     roots = ([*filter(None, map(str.strip, visit.field(key).split("\n")))] for key in ROOT_KEYS)
-    try:
-        text = draft_text(*roots, name=visit.field("name"), goal=visit.field("goal"))
-    except InputError as error:
-        return visit.render("lease_draft.html", 400, problem=str(error))
+    text = draft_text(*roots, name=visit.field("name"), goal=visit.field("goal"))
     # Drop the first line, which applies only to a draft saved as a file.
     return _review(visit, text.partition("\n")[2])
+
+
+@router.get("/leases/check")
+@router.get("/leases/grant")
+def paste(visit: OperatorOnly) -> Response:
+    return visit.render("lease_check.html", text=visit.field("text"), checked=None, refused=False)
 
 
 @router.post("/leases/check")
@@ -43,14 +46,14 @@ def grant(visit: OperatorOnly) -> Response:
         return _review(visit, text, refused=True)
     issued = operator_actions.grant(visit.journal, checked.lease)
     # Shown after a redirect, so that reloading the page does not grant the lease again.
-    visit.session.unshown_tokens[issued.mission] = issued.token
-    return visit.redirect(f"{mission_url(issued.mission)}/token")
+    return visit.redirect(f"{mission_url(issued.mission)}/token", result=issued)
 
 
 @router.get("/missions/{mission}/token")
 def show_token(visit: OperatorOnly, mission: str) -> Response:
     mission = reports.look_up(visit.journal, mission).id
-    token = visit.session.unshown_tokens.pop(mission, None)
+    issued = visit.outcome and visit.outcome.result
+    token = issued.token if isinstance(issued, NewMission) and issued.mission == mission else None
     return visit.render("lease_token.html", mission=mission, token=token)
 
 

@@ -1,6 +1,5 @@
 """Pages to log in, with a link or a token, and to log out."""
 
-import re
 from typing import Annotated
 
 from fastapi import APIRouter, Depends
@@ -16,20 +15,23 @@ from fractal_librarian.service.console.sessions import (
     LoggedIn,
     cookie_name,
     form_of,
+    is_local,
     session_of,
 )
 
 router = APIRouter()
 
-_LOCAL_PATH = re.compile(r"/\w[\w%/?&=.+-]*")
-
 
 @router.get("/login")
-def by_link(request: Request, code: str = "", then: str = "") -> Response:
+def by_link(request: Request, code: str = "", then: str = "", unsent: bool = False) -> Response:
     if code and sessions.redeem(request.app.state.broker.journal.path.parent, code):
         return _log_in(request, None, then)
     if code and session_of(request):
         return rendering.redirect("/")
+    if unsent:
+        return _login_page(
+            then, "Your login has ended, so the form was not sent. Log in, and send it again."
+        )
     return _login_page(then, "That link was used already, or has expired." if code else "")
 
 
@@ -59,7 +61,7 @@ def _login_page(then: str, problem: str) -> Response:
 def _log_in(request: Request, bearer: Bearer | None, then: str) -> Response:
     sessions, name = request.app.state.sessions, cookie_name(request)
     sessions.end(request.cookies.get(name, ""))
-    response = rendering.redirect(then if _LOCAL_PATH.fullmatch(then) else "/")
+    response = rendering.redirect(then if is_local(then) else "/")
     # Behind a proxy that terminates TLS, only these headers reveal the scheme.
     schemes = (request.headers.get(header, "") for header in ("origin", "x-forwarded-proto"))
     secure = any(scheme.startswith("https") for scheme in schemes)

@@ -57,10 +57,7 @@ def inbox(visit: LoggedIn) -> Response:
 def answer(visit: LoggedIn, receipt: str) -> Response:
     with visit.journal.reading() as reader:
         receipt = questions.find(reader, receipt)[0].receipt
-    try:
-        sent = advice.answer(visit.journal, receipt, visit.field("text"), author_name(visit))
-    except InputError as error:
-        return _inbox_page(visit, refused=receipt, problem=str(error))
+    sent = advice.answer(visit.journal, receipt, visit.field("text"), author_name(visit))
     return visit.redirect("/inbox", _advice_sent(sent))
 
 
@@ -179,10 +176,7 @@ def forge(
 def mark(
     visit: LoggedIn, mission: str, form: str = "rate", dimension: Dimension | None = None
 ) -> Response:
-    try:
-        notice = FORMS[_check_form_name(form)].send(visit, mission)
-    except InputError as error:
-        return _attempt_page(visit, mission, form, dimension, str(error))
+    notice = FORMS[_check_form_name(form)].send(visit, mission)
     stay = f"?dimension={dimension}" if dimension else ""
     return visit.redirect(f"{mission_url(mission)}/forge{stay}", notice)
 
@@ -251,18 +245,11 @@ def _advice_sent(advice: Advice) -> str:
     return f"Your advice is on its way to {advice.mission}.{flagged if advice.unsupported else ''}"
 
 
-def _inbox_page(visit: PageRequest, refused: str = "", problem: str = "") -> Response:
+def _inbox_page(visit: PageRequest) -> Response:
     with visit.journal.reading() as reader:
         found = questions.inbox(reader, answered=True)
         waiting = questions.open_count(reader)
-    return visit.render(
-        "mentor/inbox.html",
-        400 if problem else 200,
-        questions=found,
-        waiting=waiting,
-        refused=refused,
-        problem=problem,
-    )
+    return visit.render("mentor/inbox.html", questions=found, waiting=waiting)
 
 
 def _chosen(visit: PageRequest, field: str, choices: type[Choice]) -> Choice:
@@ -279,7 +266,7 @@ def _check_form_name(form: str) -> str:
 
 
 def _attempt_page(
-    visit: PageRequest, name: str, form: str, dimension: Dimension | None, problem: str = ""
+    visit: PageRequest, name: str, form: str, dimension: Dimension | None
 ) -> Response:
     with visit.journal.reading() as reader:
         try:
@@ -290,7 +277,6 @@ def _attempt_page(
         unrated = next((c for c in attempt.cells if not c.mentor.current), attempt.cells[0])
         return visit.render(
             "mentor/forge.html",
-            400 if problem else 200,
             attempt=attempt,
             card=evidence_card.card_of(reader, mission.id),
             calls=_latest_calls(reader, mission.id),
@@ -299,7 +285,6 @@ def _attempt_page(
             form=form,
             cell=attempt.cell(dimension) if dimension else unrated,
             cited=cited(visit),
-            problem=problem,
             **_FORM_CHOICES,
         )
 

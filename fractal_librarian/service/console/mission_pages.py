@@ -32,12 +32,6 @@ def overview(visit: LoggedIn, mission: str) -> Response:
     return visit.render("mission.html", about=report, mission=mission, jobs=report.jobs)
 
 
-@router.get("/missions/{mission}/jobs")
-def jobs(visit: LoggedIn, mission: str) -> Response:
-    found = reports.job_reports(visit.journal, reports.look_up(visit.journal, mission).id)
-    return visit.render("jobs.html", mission=mission, jobs=found)
-
-
 @router.get("/missions/{mission}/timeline")
 def timeline(
     visit: LoggedIn,

@@ -5,7 +5,9 @@ can create a link without contacting the server. Using a link or a token starts 
 are kept in memory only, and end when the server stops.
 """
 
+import asyncio
 import hashlib
+import re
 import secrets
 import threading
 import time
@@ -20,16 +22,23 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.journal import Journal, Role
+from fractal_librarian.journal import Journal, JournalError, Role
 from fractal_librarian.journal.secret_masking import TOKEN_PREFIX
 from fractal_librarian.lease.tokens import TOKENS, Bearer
 from fractal_librarian.service.console import rendering
+from fractal_librarian.service.missions import attention
+from fractal_librarian.service.missions.index import MissionIndex
 
 LINK_SECONDS = 15 * 60
-
-
 SESSION_SECONDS = 12 * 3600
 _MAX_SESSIONS = 1000
+_MAX_SUBMISSIONS = 1000
+_LOCAL_PATH = re.compile(r"/(\w[\w%/.-]*)?(\?[\w%/?&=.+*~-]*)?")
+
+
+def is_local(address: str) -> bool:
+    """Return whether a redirect to this address stays in the console."""
+    return bool(_LOCAL_PATH.fullmatch(address))
 
 
 def new_secret() -> str:
@@ -62,23 +71,52 @@ def redeem(home: Path, code: str) -> bool:
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """What came of a form, for the next page to show."""
+
+    url: str
+    form_id: str
+    notice: str = ""
+    problem: str = ""
+    typed: FormData = field(default_factory=FormData)
+    """The fields of a refused form."""
+    action: str = ""
+    """The path that a refused form was sent to."""
+    result: object = None
+    """Anything else that the next page shows once, such as a new token."""
+
+
+@dataclass
+class Submission:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    outcome: Outcome | None = None
+
+
+@dataclass
 class ConsoleSession:
     bearer: Bearer | None
     """The token used to log in, or None for a login link."""
     ends_at: float
     form_key: str = field(default_factory=new_secret)
-    notices: list[str] = field(default_factory=list)
-    """Messages to show on the next page."""
-    unshown_tokens: dict[str, str] = field(default_factory=dict)
-    """New tokens by mission, kept from the grant until the token page shows them."""
+    submissions: dict[bytes, Submission] = field(default_factory=dict)
+    unshown: Outcome | None = None
 
     @property
     def role(self) -> Role:
         return self.bearer.role if self.bearer else Role.OPERATOR
 
     def has_form_key(self, form_key: object) -> bool:
-        given = str(form_key).encode(errors="replace")
+        given = str(form_key).partition(".")[0].encode(errors="replace")
         return secrets.compare_digest(given, self.form_key.encode())
+
+    def new_form_key(self) -> str:
+        """Return the session's key, followed by an id for one rendered form."""
+        return f"{self.form_key}.{secrets.token_hex(8)}"
+
+    def submission(self, digest: bytes) -> Submission:
+        if digest not in self.submissions and len(self.submissions) >= _MAX_SUBMISSIONS:
+            del self.submissions[next(iter(self.submissions))]
+        return self.submissions.setdefault(digest, Submission())
 
 
 class SessionStore:
@@ -114,6 +152,10 @@ class NotLoggedIn(Exception):
     pass
 
 
+class OutdatedForm(HTTPException):
+    pass
+
+
 @dataclass(frozen=True)
 class PageRequest:
     """A request from a logged-in user."""
@@ -122,6 +164,9 @@ class PageRequest:
     broker: Broker
     session: ConsoleSession
     form: FormData
+    """The fields that were sent or, on the page after a refusal, those that were refused."""
+    outcome: Outcome | None = None
+    """What came of the form that led to this page."""
 
     @property
     def journal(self) -> Journal:
@@ -135,21 +180,47 @@ class PageRequest:
     def operating(self) -> bool:
         return self.role is Role.OPERATOR
 
+    @property
+    def signer(self) -> str:
+        return author_name(self)
+
+    @property
+    def missions(self) -> MissionIndex:
+        index: MissionIndex = self.request.app.state.missions
+        return index
+
+    def attention_counts(self) -> attention.AttentionCounts | None:
+        """Return None if the journal is damaged, so that error pages and Revoke still work."""
+        try:
+            return attention.counts(self.missions)
+        except JournalError:
+            return None
+
+    def was_refused(self, action: str) -> bool:
+        return bool(self.outcome and self.outcome.action == action)
+
     def field(self, name: str) -> str:
         return str(self.form.get(name, "")).replace("\r\n", "\n").strip()
 
     def render(self, template: str, code: int = 200, /, **context: object) -> Response:
         return rendering.render(template, code, visit=self, **context)
 
-    def redirect(self, url: str, notice: str = "") -> Response:
-        if notice:
-            self.session.notices.append(notice)
-        return rendering.redirect(url)
+    def redirect(self, url: str, notice: str = "", *, result: object = None) -> Response:
+        """Accept the form. Sending it again repeats this redirect, and not the handler."""
+        self.request.state.outcome = Outcome(url, self._form_id, notice, result=result)
+        return self.show(self.request.state.outcome)
 
-    def take_notices(self) -> list[str]:
-        notices = self.session.notices[:]
-        self.session.notices.clear()
-        return notices
+    def refusal(self, url: str, problem: str) -> Outcome:
+        action = self.request.url.path
+        return Outcome(url, self._form_id, problem=problem, typed=self.form, action=action)
+
+    def show(self, outcome: Outcome) -> Response:
+        self.session.unshown = outcome
+        return rendering.redirect(outcome.url)
+
+    @property
+    def _form_id(self) -> str:
+        return self.field("form_key").rpartition(".")[2]
 
 
 def cookie_name(request: Request) -> str:
@@ -171,9 +242,14 @@ async def form_of(request: Request) -> FormData:
 def require_login(request: Request, form: Annotated[FormData, Depends(form_of)]) -> PageRequest:
     if (session := session_of(request)) is None:
         raise NotLoggedIn
-    visit = request.state.visit = PageRequest(request, request.app.state.broker, session, form)
+    outcome = None
+    if request.method == "GET" and "x-refresh" not in request.headers:
+        outcome, session.unshown = session.unshown, None
+    form = outcome.typed if outcome else form
+    visit = PageRequest(request, request.app.state.broker, session, form, outcome)
+    request.state.visit = visit
     if request.method not in ("GET", "HEAD") and not session.has_form_key(form.get("form_key")):
-        raise HTTPException(403, "This form is from another login. Reload its page and send again.")
+        raise OutdatedForm(403, "Not sent: this form was from an earlier login. Send it again.")
     return visit
 
 

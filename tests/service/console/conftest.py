@@ -73,9 +73,19 @@ def mentor_page(new_page, rig):
 
 
 class Visitor(httpx2.Client):
+    def form_key(self):
+        return re.search(r'name="form_key" value="([^"]+)"', self.get("/").text)[1]
+
     def submit(self, path, /, **fields):
-        key = re.search(r'name="form_key" value="([^"]+)"', self.get("/").text)[1]
-        return self.post(path, data={"form_key": key, **fields})
+        return self.post(path, data={"form_key": self.form_key(), **fields})
+
+    def submit_from(self, page, path, /, **fields):
+        """Post as a browser on `page` does, and return the page that comes next."""
+        data, headers = (
+            {"form_key": self.form_key(), **fields},
+            {"Referer": str(self.base_url.join(page))},
+        )
+        return self.post(path, data=data, headers=headers, follow_redirects=True)
 
 
 @pytest.fixture

@@ -153,8 +153,9 @@ def test_a_refused_answer_keeps_what_was_typed(rig, log_in):
     rig.grant().start("mentor.ask", **dict.fromkeys(FIELDS, "Help."))
     mentor, text = log_in("mentor"), "word " * 1000 + "end"
     question = mentor.get("/inbox").text.split('action="/inbox/')[1].split('"')[0]
-    refused = mentor.submit(f"/inbox/{question}", text=text)
-    assert refused.status_code == 400
+    refused = mentor.submit_from("/inbox", f"/inbox/{question}", text=text)
+    assert refused.url.path == "/inbox"
+    assert 'role="alert"' in refused.text
     assert f">{text}</textarea>" in refused.text
 
 
