@@ -96,9 +96,11 @@ def run(call: Call, argv: Argv) -> ShellResult:
 
 def run_confined(call: Call, argv: Sequence[str], start: str | None = None) -> ShellResult:
     """Run a program under the lease's limits. Raise Failed unless it exits with 0."""
-    for workspace in call.lease.workspaces:
-        if call.permits(Path(workspace, ".git", "objects"), Access.WRITE):
-            toolchains.unshare_git_objects(workspace)
+    unshared = sum(
+        toolchains.unshare_git_objects(workspace)
+        for workspace in call.lease.workspaces
+        if call.permits(Path(workspace, ".git", "objects"), Access.WRITE)
+    )
     program = toolchains.locate(call.lease, argv[0], start)
 
     def checkpoint() -> None:
@@ -109,6 +111,8 @@ def run_confined(call: Call, argv: Sequence[str], start: str | None = None) -> S
     try:
         protected = ProtectedMounts(call.lease, call.checkpoint)
         meter = WriteMeter(call.journal, call.mission, call.tracked, call.checkpoint)
+        if unshared:
+            meter.rescan()
         try:
             confinement = protected.added_to(_confinement(call, meter))
             outcome = runner.run(

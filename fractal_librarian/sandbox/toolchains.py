@@ -124,28 +124,29 @@ def links_to_tools(
     }
 
 
-def unshare_git_objects(workspace: str) -> None:
-    """Replace a local clone's hard-linked loose objects with equal copies.
+def unshare_git_objects(workspace: str) -> int:
+    """Replace a local clone's hard-linked loose objects with equal copies, and count them.
 
     A file that also has a name outside the workspace is read-only for programs, and so is its
     folder if there are many. git could then add no object. Packs are few, so they stay shared.
     """
-    objects = Path(workspace, ".git", "objects")
+    objects, copied = Path(workspace, ".git", "objects"), 0
     for folder in objects.glob("[0-9a-f][0-9a-f]"):
         # What cannot be copied stays linked, and so stays read-only.
         with suppress(OSError):
             descriptor = ReadPath(folder, Path(workspace)).open_folder()
             try:
                 for name in filter(_LOOSE_OBJECT.fullmatch, os.listdir(descriptor)):
-                    _unshare(descriptor, name)
+                    copied += _unshare(descriptor, name)
             finally:
                 os.close(descriptor)
+    return copied
 
 
-def _unshare(folder: int, name: str) -> None:
+def _unshare(folder: int, name: str) -> bool:
     status = os.stat(name, dir_fd=folder, follow_symlinks=False)
     if status.st_nlink == 1 or not stat.S_ISREG(status.st_mode):
-        return
+        return False
 
     def opener(path: str, flags: int) -> int:
         return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=folder)
@@ -162,3 +163,4 @@ def _unshare(folder: int, name: str) -> None:
     except OSError:
         os.unlink(draft, dir_fd=folder)
         raise
+    return True

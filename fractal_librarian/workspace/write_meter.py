@@ -39,6 +39,10 @@ class WriteMeter:
         spent = mission.state.bytes_written
         self.largest_file = None if self._limit is None else max(self._limit - spent, 0)
 
+    def rescan(self) -> None:
+        """Repeat the first scan, which may date from before the librarian replaced some files."""
+        self.before = self._scan(self._checkpoint)
+
     def poll(self) -> Decision | None:
         """Scan again if it is time to, and return a refusal if the budget is exceeded."""
         if self._limit is None or (began := time.monotonic()) < self._next_scan:

@@ -102,3 +102,11 @@ def test_git_reads_a_linked_worktree(rig, drafted):
     (rig.workspace / "new").touch()
     agent = drafted(rig.workspace, "--proof", "git status --short")
     assert agent.invoke("proof.tests").result["stdout"] == "?? new\n"
+
+
+@needs_git
+def test_copying_a_clones_shared_objects_is_no_change(rig):
+    for words in ("init", "commit --allow-empty -m first", f"clone . {rig.workspace}"):
+        git(rig.outside, *words.split())
+    assert not rig.grant().invoke("shell.run", argv=["true"]).result["changes"]
+    assert {path.stat().st_nlink for path in rig.workspace.glob(".git/objects/??/*")} == {1}
