@@ -87,19 +87,20 @@ class Call:
 
     def __init__(
         self,
-        services: CallServices,
+        broker: CallServices,
         mission: Mission,
-        recorded: RecordedCall,
-        lock: JobLock | None = None,
+        ticket: RecordedCall,
+        hold: JobLock | None = None,
     ) -> None:
-        self.services = services
-        self.journal = services.journal
+        """`ticket` is the call's journal entry. `hold` is the lock of a running job."""
+        self.services = broker
+        self.journal = broker.journal
         self.mission = mission
         self.resumed = False
         """Whether this job was interrupted earlier and is now being resumed."""
-        self.tracked = TrackedCall(services.snapshots, services.journal, mission, recorded.seq)
-        self._recorded = recorded
-        self._lock = lock
+        self.tracked = TrackedCall(broker.snapshots, broker.journal, mission, ticket.seq)
+        self._recorded = ticket
+        self._lock = hold
         self._protected = ProtectedFiles(mission.lease)
         self._reserve = 0
         self._next_check = 0.0
@@ -141,7 +142,7 @@ class Call:
             return False
         return not check_paths(self.lease, self.mission.state, [judged])
 
-    def excluded_folders(self, *, write: bool = False) -> list[Path]:
+    def fenced(self, *, write: bool = False) -> list[Path]:
         """Return the folders that a walk must skip, even inside its root."""
         sources = self.lease.sources if write else ()
         return [Path(folder) for folder in (*self.mission.state.private, *sources)]
@@ -215,14 +216,14 @@ class Call:
         """Return a stop of this kind, or None if the lease has disabled that kind."""
         return Stop(kind=kind, what=what) if getattr(self.lease.stop, kind, True) else None
 
-    def stop_error(self, kind: StopKind, what: str, message: str) -> CallError:
+    def halt(self, kind: StopKind, what: str, message: str) -> CallError:
         """Return an error that stops the mission, or just fails if that stop is disabled."""
         stop = self.stop_for(kind, what)
         failure = (Halted if stop else Failed)(kind, message)
         failure.stop = stop
         return failure
 
-    def run(self, work: Callable[["Call"], Outcome], accesses: Sequence[PathAccess]) -> Outcome:
+    def perform(self, work: Callable[["Call"], Outcome], accesses: Sequence[PathAccess]) -> Outcome:
         """Run the capability, and convert any error into a result that can be recorded."""
 
         def tracked_work(_: Call) -> Outcome:

@@ -222,7 +222,7 @@ class JobRunner:
                     ended.set_result(reply)
 
         self._owned[recorded.seq] = ended
-        on_thread(lambda: call.run(work.run, work.accesses))
+        on_thread(lambda: call.perform(work.run, work.accesses))
         return ended
 
     def _finish(self, recorded: RecordedCall, outcome: CallResult) -> BrokerReply:

@@ -4,7 +4,7 @@
 
     parse, find     `prepare_call` finds the capability and validates the arguments
     decide, record  `admission.admit` asks the lease and writes the call to the journal
-    run             `Call.run` on this thread, or `JobRunner.run` for a job
+    run             `Call.perform` on this thread, or `JobRunner.run` for a job
     record, reply   `ReplyRecorder.record` writes the reply to the journal and returns it
 
 Deciding and recording share one transaction, so two calls cannot spend the same budget. Nothing
@@ -185,7 +185,7 @@ class Broker:
         assert isinstance(prepared.work, PreparedWork)
         if lock:
             return self.runner.run(mission, recorded, prepared.work, lock)
-        outcome = self._new_call(mission, recorded, None).run(
+        outcome = self._new_call(mission, recorded, None).perform(
             prepared.work.run, prepared.work.accesses
         )
         return then(outcome, partial(self._record, recorded))

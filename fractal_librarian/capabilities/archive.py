@@ -204,7 +204,7 @@ class _LeaseSupervisor:
         return self._call.permits(path, Access.READ)
 
     def fenced(self, *, write: bool) -> Sequence[Path]:
-        return self._call.excluded_folders(write=write)
+        return self._call.fenced(write=write)
 
     def protects(self, path: str, *, write: bool) -> bool:
         protection = self._protected.of(path)
@@ -235,5 +235,5 @@ def _supervised(
         yield _LeaseSupervisor(call, destination.real)
     except ArchiveError as error:
         if error.cause is ErrorCause.CORRUPTION:
-            raise call.stop_error(StopKind.CORRUPTION, _DAMAGED, str(error)) from error
+            raise call.halt(StopKind.CORRUPTION, _DAMAGED, str(error)) from error
         raise Failed(error.cause, str(error)) from error

@@ -223,7 +223,7 @@ def _tree(call: Call, top: LeasedPath) -> tuple[Tree, int]:
     for path, status in tree:  # The loop also visits what it appends.
         call.checkpoint("listing", len(tree))
         if stat.S_ISDIR(status.st_mode):
-            entries = list_entries(path, call.excluded_folders())
+            entries = list_entries(path, call.fenced())
             skipped += len(list_entries(replace(path, protected=None), ())) - len(entries)
             tree += [(replace(path, real=path.real / name), inner) for name, inner in entries]
     return tree, skipped

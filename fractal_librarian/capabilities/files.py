@@ -124,7 +124,7 @@ class FileInventory:
 )
 def list_folder(call: Call, path: ReadPath, offset: Offset = 0) -> Done[FolderListing]:
     """List the names in one folder."""
-    found = list_entries(path, call.excluded_folders())
+    found = list_entries(path, call.fenced())
     rest = found[offset : offset + _MAX_ENTRIES]
     items = [FolderEntry(name, _kind(status), status.st_size) for name, status in rest]
     shown = most_that_fit(len(items), lambda n: asdict(FolderListing(len(found), items[:n])))
@@ -198,7 +198,7 @@ def search(
     The text is not a pattern, and letter case is ignored. Binary files and links are passed over.
     """
     wanted = re.compile(re.escape(normalize("NFC", text)), re.IGNORECASE)
-    walk = FileWalk(path, call.excluded_folders())
+    walk = FileWalk(path, call.fenced())
 
     def in_folder() -> Iterator[TextMatch]:
         for name, _ in walk:
@@ -278,7 +278,7 @@ def take_inventory(call: Call, path: ReadPath) -> Done[FileInventory]:
 
     An extension is only part of a name. It does not prove a format or a date.
     """
-    walk = FileWalk(path, call.excluded_folders())
+    walk = FileWalk(path, call.fenced())
     extensions: Counter[str] = Counter()
     examples: dict[str, str] = {}
     files = size = 0

@@ -121,7 +121,7 @@ class UpstreamHttpClient:
 
 def authentication_stop(server: str, call: Call) -> CallError:
     what = f"The upstream server {server} rejected our credentials."
-    return call.stop_error(StopKind.AUTHENTICATION, what, what)
+    return call.halt(StopKind.AUTHENTICATION, what, what)
 
 
 def same_origin(one: str, other: str) -> bool:

@@ -69,6 +69,8 @@ class Oracle:
     _proofs_of_copies: set[str] = field(default_factory=set)
     _written: set[tuple[str, ...] | None] = field(default_factory=set)
     """For each change, the workspaces that it may have modified. None means any workspace."""
+    _before_change: tuple[int, dict[str, list[str]], set[tuple[str, ...] | None]] | None = None
+    """The three fields that the latest change replaced, in case it turns out to change nothing."""
     _jobs: set[int] = field(default_factory=set)
     _stops: set[str] = field(default_factory=set)
     _latest: dict[str, _LastCall] = field(default_factory=dict)
@@ -77,8 +79,9 @@ class Oracle:
         match fact := entry.fact:
             case facts.Called(admitted=True) if not always_allowed(fact.name):
                 self._jobs |= {entry.seq} if fact.job else set()
-                self._change(entry.seq, happened=fact.changes)
                 if fact.changes:
+                    self._before_change = self._changed, self._proofs, set(self._written)
+                    self._change(entry.seq, happened=True)
                     self._written.add(fact.workspaces)
             case Replied(operation=Operation.INVOKE) if not always_allowed(fact.name):
                 self._apply_reply(fact, entry.seq)
@@ -150,6 +153,8 @@ class Oracle:
     def _apply_reply(self, reply: Replied, seq: int) -> None:
         if reply.outcome_of_job:
             self._jobs.discard(reply.call)
+        if reply.changed_nothing and reply.call == self._changed and self._before_change:
+            self._changed, self._proofs, self._written = self._before_change
         status = _FROM_STATUS.get(reply.status, _CallStatus.UNCLEAR)
         if reply.runtime and status is _CallStatus.WORKED:
             status = _CallStatus.UNCLEAR
@@ -200,6 +205,9 @@ class Oracle:
                         self._latest[tool] = last._replace(status=status)
             case facts.Completed() | facts.GaveUp() | facts.Revoked():
                 self.ended = True
+            case facts.Undone() | facts.Reopened():
+                self.ended &= isinstance(fact, facts.Undone)
+                self._change(entry.seq, happened=True)
 
     def _change(self, seq: int, *, happened: bool) -> None:
         if happened:

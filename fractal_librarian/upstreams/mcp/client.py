@@ -114,7 +114,7 @@ class McpClient:
                 return task.result()()
             except _Unauthorized as error:
                 message = f"{self.server.name}: {error}."
-                raise call.stop_error(StopKind.AUTHENTICATION, message, message) from None
+                raise call.halt(StopKind.AUTHENTICATION, message, message) from None
             except UpstreamError as error:
                 raise unreachable(self.server.name, error, self.secrets) from None
 

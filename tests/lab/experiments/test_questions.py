@@ -17,6 +17,7 @@ from fractal_librarian.lab.experiments.plan import (
 from fractal_librarian.lab.experiments.questions import draw
 from fractal_librarian.lab.experiments.storage import CellOutput, ExperimentQuestion
 from fractal_librarian.lease import operator_actions
+from fractal_librarian.sandbox import Mechanism, probe
 
 
 def drawn(rig, each):
@@ -42,7 +43,7 @@ def test_the_oracle_loads_none_of_the_belief_rules():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert "experiments.oracle" in loaded
     assert "beliefs" not in loaded
-    assert "lease.completion" not in loaded
+    assert "mission_completion" not in loaded
 
 
 def test_the_oracle_follows_a_witnessed_mission(rig):
@@ -120,3 +121,13 @@ def test_the_oracle_wants_a_proof_of_the_changed_workspace(rig):
     for folder, done in ((rig.source, False), (rig.workspace, True)):
         agent.invoke("test.check", folder=folder)
         assert truths(agent)["completion"] is done
+
+
+@pytest.mark.skipif(probe().mechanism is Mechanism.NONE, reason="needs a sandbox")
+def test_the_oracle_keeps_a_proof_after_a_program_that_changed_nothing(rig):
+    agent = rig.grant(proofs={"ok": {"argv": ["true"]}}, done_when=["proof.ok"])
+    agent.invoke("proof.ok")
+    agent.invoke("shell.run", argv=["true"])
+    assert truths(agent)["completion"] is True
+    agent.invoke("shell.run", argv=["touch", "new"])
+    assert truths(agent)["completion"] is False
