@@ -100,8 +100,9 @@ class Archiving(RuleBasedStateMachine):
         self.archive.copy(limit=limit)
         after = self.archive.stored()
         assert Counter(after.values()) >= Counter(before.values())
-        moved = {content for path, content in before.items() if after.get(path) != content}
-        assert moving or not moved & set(CONTENTS)
+        # Only a damaged copy, or the old version of a sidecar, gives up its name.
+        moved = [path for path, content in before.items() if after.get(path) != content]
+        assert moving or all(p.endswith(".xmp") or before[p] not in CONTENTS for p in moved)
 
     def is_moving(self):
         return (self.archive.destination / "_audit/moving.jsonl").exists()
