@@ -68,7 +68,7 @@ def list_destination(index: ArchiveIndex) -> DestinationListing:
             return False
         return True
 
-    for folder, entries in walk(destination, is_entered):
+    for folder, entries in walk(destination.scan, is_entered):
         listing.folders.add(folder)
         _compare(index, folder, {} if isinstance(entries, OSError) else entries, listing)
         phase.step(1 if isinstance(entries, OSError) else len(entries))

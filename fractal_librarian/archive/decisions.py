@@ -9,7 +9,7 @@ from pathlib import Path
 from fractal_librarian.archive import audit
 from fractal_librarian.archive.audit import SourceRun
 from fractal_librarian.archive.errors import ArchiveError, ErrorCause
-from fractal_librarian.archive.folders import open_source, real_path, stamp_of
+from fractal_librarian.archive.folders import real_path, stamp_of
 from fractal_librarian.archive.index import ArchiveIndex, UnstoredContent
 from fractal_librarian.archive.plan.planner import planning
 from fractal_librarian.archive.records import (
@@ -20,6 +20,7 @@ from fractal_librarian.archive.records import (
     SkipReason,
     check_relative,
 )
+from fractal_librarian.archive.sources import open_source
 from fractal_librarian.archive.supervisor import Supervisor
 from fractal_librarian.base.text import one_line, valid_text
 

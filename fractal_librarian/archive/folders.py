@@ -6,23 +6,20 @@ import shutil
 import stat
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 
 from fractal_librarian.archive.errors import (
     ArchiveError,
     ErrorCause,
-    as_archive_errors,
-    source_gone,
 )
-from fractal_librarian.archive.records import SYSTEM_FOLDERS, check_relative
+from fractal_librarian.archive.records import check_relative
 from fractal_librarian.archive.supervisor import Supervisor
 from fractal_librarian.base.text import valid_text
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _GUARDED = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-_MISSING = (errno.ENOENT, errno.ENODEV, errno.ENXIO, errno.ENOTCONN, errno.ESTALE)
 
 
 class EntryType(Enum):
@@ -155,6 +152,10 @@ class OpenFolder:
     def scan(self, path: str) -> FolderEntries:
         with os.scandir(self.inner(path)) as entries:
             found = {entry.name: _type_of(entry) for entry in entries}
+        return self.without_hidden(path, found)
+
+    def without_hidden(self, path: str, found: FolderEntries) -> FolderEntries:
+        """Move the entries of a folder that the lease hides to `hidden`, and return the rest."""
         above = self._prefix + join(path, "")
         for name in [name for name in found if self._protects(above + name, write=False)]:
             self.hidden[join(path, name)] = found.pop(name)
@@ -177,14 +178,14 @@ class OpenFolder:
 
 
 def walk(
-    root: OpenFolder, enter: Callable[[str], bool]
+    scan: Callable[[str], FolderEntries], enter: Callable[[str], bool]
 ) -> Iterator[tuple[str, FolderEntries | OSError]]:
     """Yield each folder with its entries or its listing error. Parents come first, then by name."""
     waiting = [""]
     while waiting:
         folder = waiting.pop()
         try:
-            entries = root.scan(folder)
+            entries = scan(folder)
         except OSError as error:
             if not folder:
                 raise
@@ -226,33 +227,6 @@ def real_path(path: Path) -> Path:
         raise ArchiveError(ErrorCause.BAD_INPUT, message) from None
 
 
-def open_source(path: Path, supervisor: Supervisor) -> OpenFolder:
-    """Open a source for reading. Raise SOURCE_GONE if it is missing or has no files.
-
-    A wiped card looks the same as the empty mount point of an unplugged one.
-    """
-    with as_archive_errors(path), ExitStack() as on_failure:
-        try:
-            source = on_failure.enter_context(OpenFolder(path, supervisor))
-            if _is_empty(source):
-                raise source_gone(path)
-        except OSError as error:
-            if error.errno in _MISSING:
-                raise source_gone(path) from error
-            raise
-        on_failure.pop_all()
-        return source
-
-
-def _is_empty(source: OpenFolder) -> bool:
-    listings = walk(source, lambda path: path.rpartition("/")[2] not in SYSTEM_FOLDERS)
-    only_folders = all(
-        isinstance(entries, dict) and set(entries.values()) <= {EntryType.FOLDER}
-        for _, entries in listings
-    )
-    return only_folders and not source.hidden
-
-
 class ClosingDescriptor:
     """Like `contextlib.closing`. It is a class because a generator is too slow to use per file."""
 
@@ -264,6 +238,11 @@ class ClosingDescriptor:
 
     def __exit__(self, *_: object) -> None:
         os.close(self._descriptor)
+
+
+def scratch_folder() -> str | None:
+    """Return the folder for large temporary files. The usual /tmp is often in memory."""
+    return os.environ.get("TMPDIR") or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else None)
 
 
 def refuse_nesting(source: Path, destination: Path) -> None:

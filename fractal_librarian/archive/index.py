@@ -28,7 +28,7 @@ from msgspec.structs import replace
 from fractal_librarian.archive import audit, disk
 from fractal_librarian.archive.audit import Archive, SourceRun
 from fractal_librarian.archive.errors import no_working_space
-from fractal_librarian.archive.folders import folded
+from fractal_librarian.archive.folders import folded, scratch_folder
 from fractal_librarian.archive.media import DateSource
 from fractal_librarian.archive.records import (
     BROWSER_FILES,
@@ -375,10 +375,9 @@ class ArchiveIndex:
 @contextmanager
 def open_index(archive: Archive, *, rebuild: bool = False) -> Iterator[ArchiveIndex]:
     """Load the saved index, or rebuild it if its seal does not match or `rebuild` is set."""
-    # /tmp is often in memory. The file is unlinked at once, so a killed process leaves nothing.
-    folder = os.environ.get("TMPDIR") or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else None)
+    # The file is unlinked at once, so a killed process leaves nothing.
     try:
-        descriptor, name = tempfile.mkstemp(prefix="librarian-index-", dir=folder)
+        descriptor, name = tempfile.mkstemp(prefix="librarian-index-", dir=scratch_folder())
     except OSError as error:
         raise no_working_space(error) from error
     with (

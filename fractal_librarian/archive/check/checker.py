@@ -12,7 +12,7 @@ from fractal_librarian.archive.check.source_check import EntryOutcome, SourceChe
 from fractal_librarian.archive.check.unstored import report_unstored
 from fractal_librarian.archive.contents import list_destination
 from fractal_librarian.archive.errors import ArchiveError, ErrorCause, missing_source
-from fractal_librarian.archive.folders import OpenFolder, open_source, real_path, refuse_nesting
+from fractal_librarian.archive.folders import real_path, refuse_nesting
 from fractal_librarian.archive.index import logs_digest, open_index
 from fractal_librarian.archive.problems import (
     ArchiveProblem,
@@ -23,6 +23,7 @@ from fractal_librarian.archive.problems import (
     SourceTotals,
 )
 from fractal_librarian.archive.records import encode
+from fractal_librarian.archive.sources import SourceFolder, open_source
 from fractal_librarian.archive.supervisor import Supervisor
 from fractal_librarian.base.text import valid_text
 
@@ -169,7 +170,7 @@ def save_last_check(
             )
 
 
-def _open(source: Path, supervisor: Supervisor) -> OpenFolder:
+def _open(source: Path, supervisor: Supervisor) -> SourceFolder:
     try:
         return open_source(source, supervisor)
     except ArchiveError as error:

@@ -2,7 +2,7 @@
 
 This module walks folders and matches patterns with its own code, so that a bug in classify cannot
 hide a file from both. The run's records never make an entry count as stored. They only determine
-which fix is suggested.
+which fix is suggested, and whether a zip is compared whole or member by member.
 """
 
 import errno
@@ -11,13 +11,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from enum import StrEnum
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
+from blake3 import blake3
 from msgspec.structs import replace
 
 from fractal_librarian.archive import disk
 from fractal_librarian.archive.audit import SourceRun
 from fractal_librarian.archive.check.read_back import ReadBack
+from fractal_librarian.archive.check.zip_layout import lists_all_data
 from fractal_librarian.archive.errors import ErrorStreak, reason_of, source_gone
 from fractal_librarian.archive.folders import (
     ClosingDescriptor,
@@ -37,10 +40,14 @@ from fractal_librarian.archive.problems import (
     SourceTotals,
 )
 from fractal_librarian.archive.records import SYSTEM_FOLDERS, DateClass, Observation, SkipReason
+from fractal_librarian.archive.sources import SourceFolder
 from fractal_librarian.archive.supervisor import PhaseCounter
+from fractal_librarian.archive.zips import OpenZip
 
 _LISTINGS = 3
 _PACKED = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
+_UNLISTED = "The zip has data that its list of files leaves out. Download it again"
+_STORED_WHOLE = "SELECT 1 FROM files JOIN stored USING (hash) WHERE size = ?"
 _TOTALS = """
 SELECT count(hash) - count(DISTINCT hash), total(NOT media), total(packed)
 FROM entries WHERE source = ? AND outcome = 'stored'
@@ -56,6 +63,10 @@ class EntryOutcome(StrEnum):
     NOT_FOLLOWED = "not_followed"
 
 
+_Entry = tuple[str, EntryOutcome, str | None, str | None]
+"""A path, with its outcome so far, its stamp and its reason."""
+
+
 class SourceCheck:
     """One source's rows in the table `entries`. A file is `missing` until its copy is read.
 
@@ -63,7 +74,12 @@ class SourceCheck:
     """
 
     def __init__(
-        self, index: ArchiveIndex, source: OpenFolder, run: SourceRun | None, *, pilot: bool = False
+        self,
+        index: ArchiveIndex,
+        source: SourceFolder,
+        run: SourceRun | None,
+        *,
+        pilot: bool = False,
     ) -> None:
         self._index, self.source, self.run, self.pilot = index, source, run, pilot
         self._key = os.fsencode(source.path)
@@ -73,6 +89,8 @@ class SourceCheck:
             "/" + each.removeprefix("/") if "/" in each else each for each in patterns
         ]
         self.blocking_links = 0
+        self._sound_zips: set[str] = set()
+        self._evicted: OpenZip | None = None
 
     def list_again(self) -> int:
         """Record the entries that are new or changed since the last listing, and count them."""
@@ -164,7 +182,7 @@ class SourceCheck:
         for path, content, stamp, reason in rows:
             yield os.fsdecode(path), content, stamp, reason
 
-    def _walk(self) -> Iterator[tuple[str, EntryOutcome, str | None, str | None]]:
+    def _walk(self) -> Iterator[_Entry]:
         folders = [""]
         self.source.hidden.clear()
         while folders:
@@ -183,11 +201,60 @@ class SourceCheck:
                     yield path, EntryOutcome.EXCLUDED, None, None
                 elif type_ is EntryType.FOLDER:
                     folders.append(path)
+                elif type_ is EntryType.FILE and self.source.is_export(path):
+                    yield from self._walk_zip(folder, name)
                 elif type_ is EntryType.FILE:
                     yield path, EntryOutcome.MISSING, self._stamp(folder, name), None
                 else:
                     reason = "link" if type_ is EntryType.LINK else None
                     yield path, EntryOutcome.NOT_FOLLOWED, self.source.describe(path), reason
+
+    def _walk_zip(self, folder: str, name: str) -> Iterator[_Entry]:
+        """Yield a zip's members. The zip itself is an entry only if they do not account for it."""
+        path, stamp = join(folder, name), self._stamp(folder, name)
+        try:
+            if self._is_kept_whole(path):
+                yield path, EntryOutcome.MISSING, stamp, None
+                return
+            opened = self.source.open_zip(path)
+            if stamp in self._sound_zips or lists_all_data(opened):
+                self._sound_zips.add(stamp)
+            else:
+                yield path, EntryOutcome.UNREADABLE, stamp, _UNLISTED
+        except OSError as error:
+            self._require_source()
+            yield path, EntryOutcome.UNREADABLE, stamp, reason_of(error)
+            return
+        excluded_above = cache(partial(self._excluded_folder, path))
+        for member in opened.members:
+            inner = join(path, member)
+            if above := excluded_above(member.rpartition("/")[0]):
+                yield above, EntryOutcome.EXCLUDED, None, None
+            elif self.source.fenced(inner):
+                self.source.hidden[inner] = EntryType.FILE
+            elif self._is_excluded(inner, EntryType.FILE):
+                yield inner, EntryOutcome.EXCLUDED, None, None
+            else:
+                yield inner, EntryOutcome.MISSING, stamp, None
+
+    def _is_kept_whole(self, path: str) -> bool:
+        """Whether to look for a copy of the zip itself, which is what release 0.1.0 stored."""
+        if (status := self.source.stat(path)) is None:
+            return False
+        if self.run is None:
+            return bool(self._index.value(_STORED_WHOLE, status.st_size))
+        seen = self._recorded(path)
+        return seen is not None and seen.size == status.st_size
+
+    def _excluded_folder(self, top: str, folder: str) -> str | None:
+        """Return the first excluded folder on the way from `top` to a folder below it."""
+        for name in folder.split("/") if folder else ():
+            top = join(top, name)
+            if self.source.fenced(top):
+                break
+            if self._is_excluded(top, EntryType.FOLDER):
+                return top
+        return None
 
     def _is_excluded(self, path: str, type_: EntryType) -> bool:
         return (type_ is EntryType.FOLDER and os.path.basename(path) in SYSTEM_FOLDERS) or any(
@@ -204,16 +271,36 @@ class SourceCheck:
         return not self.pilot or self._recorded(path) is not None
 
     def _read(self, path: str, file: int | OSError, phase: PhaseCounter) -> None:
-        if isinstance(file, OSError):
+        # The stamp is taken first, so that the next listing sees any change.
+        if isinstance(file, int):
+            stamp = stamp_of(os.fstat(file))
+            content, head = disk.hash_rest(file, phase.tick), os.pread(file, HEAD_BYTES, 0)
+        elif member := self.source.member(path):
+            stamp = stamp_of(member[0].status)
+            content, head = self._hash_member(*member, phase.tick)
+        else:
             raise file
-        stamp = stamp_of(os.fstat(file))  # Taken first, so that the next listing sees any change.
-        content = disk.hash_rest(file, phase.tick)
-        media = int(detect_format(os.pread(file, HEAD_BYTES, 0)) is not None)
+        media = int(detect_format(head) is not None)
         self._index.execute(
             "UPDATE entries SET hash = ?, stamp = ?, media = ? WHERE (source, path) = (?, ?)",
             (content, stamp, media, self._key, os.fsencode(path)),
         )
         self._index.execute("INSERT OR IGNORE INTO originals VALUES (?)", (identity_in(stamp),))
+
+    def _hash_member(
+        self, opened: OpenZip, name: str, tick: Callable[[], None]
+    ) -> tuple[bytes, bytes]:
+        """Return a member's hash and its first bytes."""
+        if opened is not self._evicted:
+            disk.evict(opened.descriptor)
+            self._evicted = opened
+        member = opened.open(name)
+        digest = blake3(head := member.read(HEAD_BYTES))
+        while chunk := member.read(disk.CHUNK):
+            digest.update(chunk)
+            if len(chunk) == disk.CHUNK:
+                tick()
+        return digest.digest(), head
 
     def _set(self, path: str, outcome: EntryOutcome, reason: str | None) -> None:
         self._index.execute(

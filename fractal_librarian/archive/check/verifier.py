@@ -24,7 +24,7 @@ from fractal_librarian.archive.check.source_check import EntryOutcome, SourceChe
 from fractal_librarian.archive.check.unstored import report_unstored
 from fractal_librarian.archive.contents import list_destination
 from fractal_librarian.archive.errors import ArchiveError, ErrorCause
-from fractal_librarian.archive.folders import open_source, refuse_nesting
+from fractal_librarian.archive.folders import refuse_nesting
 from fractal_librarian.archive.index import ArchiveIndex, discard_saved_index, open_index
 from fractal_librarian.archive.problems import (
     MAX_LISTED,
@@ -39,6 +39,7 @@ from fractal_librarian.archive.problems import (
     sum_totals,
 )
 from fractal_librarian.archive.records import DAMAGED
+from fractal_librarian.archive.sources import open_source
 from fractal_librarian.archive.supervisor import Supervisor
 from fractal_librarian.base.text import counted, valid_text
 

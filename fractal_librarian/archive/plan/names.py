@@ -45,7 +45,7 @@ _TAKEOUT_MAX_NAME = 46
 # takeout-001/Takeout, Takeout 2, part3/Takeout and iCloud Photos Part 1 of 2
 _PART = re.compile(
     r"(?:\A|(?<=/))(takeout[^/]*?|icloud[^/]*?|[^/]*?(?=[^/]*/takeout/))"
-    r"(?:[-_ (]*(?<![0-9])[0-9]{1,3}\)?(?: [a-z]{2,3} [0-9]+)?)(?:\.zip!?)?(?=/)",
+    r"(?:[-_ (]*(?<![0-9])[0-9]{1,3}\)?(?: [a-z]{2,3} [0-9]+)?)(?:(?: ?\([0-9]+\))?\.zip)?(?=/)",
     re.IGNORECASE,
 )
 _PREVIEWS = re.compile(

@@ -14,11 +14,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fractal_librarian.archive import audit
 from fractal_librarian.archive.contents import hash_new_files, list_destination
 from fractal_librarian.archive.errors import ArchiveError, as_archive_errors
-from fractal_librarian.archive.folders import OpenFolder, open_source, real_path, refuse_nesting
+from fractal_librarian.archive.folders import OpenFolder, real_path, refuse_nesting
 from fractal_librarian.archive.index import open_index
 from fractal_librarian.archive.isolation import map_isolated
 from fractal_librarian.archive.problems import mostly_not_media
 from fractal_librarian.archive.report.data import ReportData, SampleFile
+from fractal_librarian.archive.sources import open_source
 from fractal_librarian.archive.supervisor import Supervisor
 from fractal_librarian.base.text import valid_text
 

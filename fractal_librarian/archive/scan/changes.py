@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
@@ -11,7 +12,6 @@ from fractal_librarian.archive.errors import ErrorStreak, reason_of, source_gone
 from fractal_librarian.archive.folders import (
     EntryType,
     FolderEntries,
-    OpenFolder,
     join,
     stamp_of,
     walk,
@@ -26,8 +26,10 @@ from fractal_librarian.archive.records import (
     OperatorDecision,
     SkipReason,
 )
+from fractal_librarian.archive.scan.listing import SourceListing
 from fractal_librarian.archive.scan.observe import CHANGING, IO_ERROR, unreadable
 from fractal_librarian.archive.scan.readers import ReaderPool
+from fractal_librarian.archive.sources import SourceFolder
 from fractal_librarian.archive.supervisor import PhaseCounter
 
 _NOT_FILES = {EntryType.LINK: SkipReason.LINK, EntryType.SPECIAL: SkipReason.SPECIAL}
@@ -46,9 +48,10 @@ class ChangeScanner:
     """Call `find`, then `read`. At most `limit` new or changed entries are recorded."""
 
     def __init__(
-        self, index: ArchiveIndex, run: audit.SourceRun, source: OpenFolder, limit: int | None
+        self, index: ArchiveIndex, run: audit.SourceRun, source: SourceFolder, limit: int | None
     ) -> None:
         self._index, self._run, self._source, self._left = index, run, source, limit
+        self._listing = SourceListing(source, partial(index.observation, run))
         self._listed: set[str] = set()
         self._unlisted: list[str] = []
         index.working_table("to_read", "(path)")
@@ -59,7 +62,7 @@ class ChangeScanner:
         phase = PhaseCounter(self._index.archive.supervisor, "listing")
         self._record_never_read()
         try:
-            for folder, entries in walk(self._source, self._is_entered):
+            for folder, entries in walk(self._listing.scan, self._is_entered):
                 if isinstance(entries, OSError):
                     self._require_source()
                     self._unlisted.append(f"{folder}/")
@@ -104,18 +107,23 @@ class ChangeScanner:
                 self._record_unread(Observation(path=path, class_=DateClass.SKIPPED, reason=skip))
             elif type_ is EntryType.FILE:
                 stamp, retry = known.pop(path, (None, False))
-                if stamp is None or stamp != self._stamp(folder, name):
+                if stamp is None or stamp != self._stamp(path):
                     # Retries do not count, or a few unreadable files would use up the limit.
                     self._count(0 if retry else 1)
                     self._index.execute("INSERT INTO to_read VALUES (?)", (os.fsencode(path),))
+            elif path in self._listing.zips and _is_waived(
+                self._index.observation(self._run, path), self._source.describe(path)
+            ):
+                del known[path]  # Keeps the waiver of a fault that only check looks for.
         absent = ((key, os.fsencode(path)) for path in known if path not in self._source.hidden)
         self._index.executemany("INSERT INTO absent VALUES (?, ?)", absent)
 
-    def _stamp(self, folder: str, name: str) -> str | None:
+    def _stamp(self, path: str) -> str | None:
         try:
-            return stamp_of(os.lstat(name, dir_fd=self._source.inner(folder)))
+            status = self._source.stat(path)
         except OSError:
             return None
+        return stamp_of(status) if status else None
 
     def _is_entered(self, path: str) -> bool:
         return self._skip(path, EntryType.FOLDER) is None
@@ -165,10 +173,7 @@ class ChangeScanner:
         if seen.class_ is DateClass.UNREADABLE or seen.reason == SkipReason.LINK:
             seen = replace(seen, stamp=self._source.describe(seen.path))
         known = self._index.observation(self._run, seen.path)
-        still_waived = (
-            known and known.reason == SkipReason.WAIVED and known.stamp in (None, seen.stamp)
-        )
-        if still_waived or known == seen:
+        if _is_waived(known, seen.stamp) or known == seen:
             return False
         self._count(int(counts))
         self._index.log_observations(self._run, [seen], sync=False)
@@ -205,3 +210,7 @@ class ChangeScanner:
     def _require_source(self) -> None:
         if not self._source.present():
             raise source_gone(self._source.path)
+
+
+def _is_waived(known: Observation | None, stamp: str | None) -> bool:
+    return known is not None and known.reason == SkipReason.WAIVED and known.stamp in (None, stamp)

@@ -9,12 +9,13 @@ from zoneinfo import ZoneInfo
 
 from fractal_librarian.archive import audit, decisions
 from fractal_librarian.archive.errors import ArchiveError, ErrorCause, check_limit, missing_source
-from fractal_librarian.archive.folders import OpenFolder, open_source, real_path, refuse_nesting
+from fractal_librarian.archive.folders import real_path, refuse_nesting
 from fractal_librarian.archive.index import ArchiveIndex
 from fractal_librarian.archive.plan.planner import planning
 from fractal_librarian.archive.problems import MAX_LISTED, LeftOut, UnreadableFile, mostly_not_media
 from fractal_librarian.archive.records import RecordCounts
 from fractal_librarian.archive.scan.changes import ChangeScanner
+from fractal_librarian.archive.sources import SourceFolder, open_source
 from fractal_librarian.archive.supervisor import Supervisor
 from fractal_librarian.base.text import valid_text
 
@@ -114,7 +115,7 @@ def _result(index: ArchiveIndex, run: audit.SourceRun, read: int, hidden: int) -
     )
 
 
-def _open(source: Path, destination: Path, supervisor: Supervisor) -> OpenFolder:
+def _open(source: Path, destination: Path, supervisor: Supervisor) -> SourceFolder:
     """Open the source. If it is missing, report it as unplugged if it has a run, or as mistyped."""
     try:
         return open_source(source, supervisor)

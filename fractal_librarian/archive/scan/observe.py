@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import os
+import tempfile
 from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
 from typing import BinaryIO
@@ -11,18 +12,21 @@ from typing import BinaryIO
 from blake3 import blake3
 
 from fractal_librarian.archive.errors import reason_of
-from fractal_librarian.archive.folders import open_regular, stamp_of
+from fractal_librarian.archive.folders import open_regular, scratch_folder, stamp_of
 from fractal_librarian.archive.media import BestDate, DateSource, ParsedMedia
 from fractal_librarian.archive.media.reader import READER_VERSION
 from fractal_librarian.archive.media.sidecars import ICLOUD
 from fractal_librarian.archive.records import MAX_LINE_BYTES, DateClass, DateHints, Observation
+from fractal_librarian.archive.zips import LatestZip
 
 IO_ERROR = os.strerror(errno.EIO)
 CHANGING = "It changed while it was read"
+_NO_ROOM = "There is no room for a temporary copy of it. Set TMPDIR to a local folder with room"
 # Small enough to stay in the processor's cache between being read and being hashed.
 _CHUNK = 256 << 10
 _SINGLE_READ_BYTES = _CHUNK
 _TICK_EVERY = 4 << 20
+_MAX_MEMBER_IN_MEMORY = 16 << 20
 _MAX_LISTED_BYTES = MAX_LINE_BYTES * 7 // 8
 
 ReadMedia = Callable[[BinaryIO, tzinfo | None], ParsedMedia]
@@ -59,7 +63,41 @@ def observe(
         return unreadable(path, reason_of(error))
     if size != after.st_size or stamp_of(before) != stamp_of(after):
         return unreadable(path, CHANGING)
-    return _describe(path, after, digest.hexdigest(), metadata, zone)
+    return _describe(path, size, after.st_mtime_ns, stamp_of(after), digest, metadata, zone)
+
+
+def observe_member(
+    zips: LatestZip,
+    file: str,
+    folder: int,
+    path: str,
+    zone: tzinfo | None,
+    read: ReadMedia,
+    tick: Callable[[], None],
+) -> Observation:
+    """Like `observe`, for a path that leads into the zip at `file`, which is in the open folder.
+
+    Metadata readers seek, which compressed data does not allow, so they get a temporary copy.
+    """
+    name, digest = path.removeprefix(f"{file}/"), blake3()
+    try:
+        opened = zips.open(folder, file.rpartition("/")[2])
+        member, size = opened.open(name), opened.entry(name).file_size
+        with io.BytesIO() if size <= _MAX_MEMBER_IN_MEMORY else _temporary_file() as copy:
+            while chunk := member.read(_CHUNK):
+                digest.update(chunk)
+                copy.write(chunk)
+                if copy.tell() % _TICK_EVERY == 0:
+                    tick()
+            metadata = read(copy, zone)
+    except OSError as error:
+        return unreadable(path, _NO_ROOM if error.errno == errno.ENOSPC else reason_of(error))
+    stamp = stamp_of(opened.status)
+    return _describe(path, size, opened.modified_ns(name), stamp, digest, metadata, zone)
+
+
+def _temporary_file() -> BinaryIO:
+    return tempfile.TemporaryFile(dir=scratch_folder())
 
 
 def _hash_and_read(
@@ -77,9 +115,15 @@ def _hash_and_read(
 
 
 def _describe(
-    path: str, status: os.stat_result, digest: str, metadata: ParsedMedia, zone: tzinfo | None
+    path: str,
+    size: int,
+    mtime_ns: int,
+    stamp: str,
+    digest: blake3,
+    metadata: ParsedMedia,
+    zone: tzinfo | None,
 ) -> Observation:
-    modified = _modified(status, zone)
+    modified = _modified(mtime_ns, zone)
     if metadata.format is None or metadata.damage:
         class_, taken, reason = (
             DateClass.UNSUPPORTED,
@@ -95,8 +139,8 @@ def _describe(
     return Observation(
         path=path,
         class_=class_,
-        size=status.st_size,
-        blake3=digest,
+        size=size,
+        blake3=digest.hexdigest(),
         format=metadata.format,
         width=metadata.width,
         height=metadata.height,
@@ -105,9 +149,9 @@ def _describe(
         date_tag=taken.tag if taken else None,
         conflicts=metadata.conflicts + notes,
         mtime=modified.isoformat() if modified else None,
-        mtime_ns=status.st_mtime_ns,
+        mtime_ns=mtime_ns,
         reason=reason,
-        stamp=stamp_of(status),
+        stamp=stamp,
         reader=READER_VERSION,
         hints=DateHints(metadata.device, bool(taken and taken.zone_assumed), listed),
     )
@@ -127,8 +171,8 @@ def _best_date(metadata: ParsedMedia, modified: datetime | None) -> BestDate | N
     return BestDate(when=modified, source=DateSource.FILESYSTEM, tag="mtime")
 
 
-def _modified(status: os.stat_result, zone: tzinfo | None) -> datetime | None:
+def _modified(mtime_ns: int, zone: tzinfo | None) -> datetime | None:
     try:
-        return datetime.fromtimestamp(status.st_mtime_ns // 10**9, UTC).astimezone(zone)
+        return datetime.fromtimestamp(mtime_ns // 10**9, UTC).astimezone(zone)
     except (OverflowError, ValueError, OSError):
         return None

@@ -9,8 +9,8 @@ import os
 import selectors
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby, islice
 from zoneinfo import ZoneInfo
@@ -21,7 +21,9 @@ from fractal_librarian.archive.folders import OpenFolder
 from fractal_librarian.archive.media.binary import NeedsIsolation
 from fractal_librarian.archive.media.reader import READ_FAILED, read_in_process, read_media
 from fractal_librarian.archive.records import Observation, decode, encode
-from fractal_librarian.archive.scan.observe import ReadMedia, observe, unreadable
+from fractal_librarian.archive.scan.observe import ReadMedia, observe, observe_member, unreadable
+from fractal_librarian.archive.sources import file_of
+from fractal_librarian.archive.zips import LatestZip
 
 # Up to this many files are read without starting a worker, unless they are unusual or large.
 MAX_IN_PROCESS = 128
@@ -38,10 +40,14 @@ class ReaderPool:
     source: OpenFolder
     zone: ZoneInfo | None
     tick: Callable[[], None]
+    _zips: LatestZip = field(default_factory=LatestZip, init=False)
 
     def observe(self, paths: Iterable[str], count: int) -> Generator[list[Observation], None, None]:
         """Yield batches of observations in any order. The caller must close the generator."""
-        if count <= MAX_IN_PROCESS:
+        with closing(self._zips):
+            if count > MAX_IN_PROCESS:
+                yield from self._observe_in_workers(_batches(paths, count))
+                return
             deferred = []
             for path in paths:
                 if seen := self._try_in_process(path):
@@ -50,8 +56,6 @@ class ReaderPool:
                     deferred.append([path])
             if deferred:
                 yield from self._observe_in_workers(iter(deferred))
-        else:
-            yield from self._observe_in_workers(_batches(paths, count))
 
     def _try_in_process(self, path: str) -> Observation | None:
         with suppress(OSError):  # Opening the file will report the same error.
@@ -63,10 +67,16 @@ class ReaderPool:
 
     def _observe_here(self, path: str, read: ReadMedia) -> Observation:
         try:
-            folder, _ = self.source.locate(path)
+            folder, zip_path = self._locate(path)
         except OSError as error:
             return unreadable(path, reason_of(error))
-        return observe(folder, path, self.zone, read, self.tick)
+        one = partial(observe_member, self._zips, zip_path) if zip_path else observe
+        return one(folder, path, self.zone, read, self.tick)
+
+    def _locate(self, path: str) -> tuple[int, str | None]:
+        """Return the folder that has the file or its zip, and the zip's path if it is in one."""
+        file = file_of(self.source, path)
+        return self.source.locate(file)[0], None if file == path else file
 
     def _observe_in_workers(self, batches: Iterator[list[str]]) -> Iterator[list[Observation]]:
         size = 1 if disk.is_hard_disk(self.source.descriptor) else min(_cores(), _MAX_READERS)
@@ -96,11 +106,11 @@ class ReaderPool:
             if not (batch := retries.popleft() if retries else next(batches, [])):
                 return
             try:
-                folder, _ = self.source.locate(batch[0])
+                folder, zip_path = self._locate(batch[0])
             except OSError as error:
                 yield [unreadable(path, reason_of(error)) for path in batch]
             else:
-                reader.submit(folder, batch)
+                reader.submit(folder, zip_path, batch)
 
     def _collect(self, reader: "_Reader", retries: deque[list[str]]) -> list[Observation]:
         """Return a reader's next results. If it died, queue its batches to be retried."""
@@ -123,13 +133,13 @@ class _Reader:
         self._worker: isolation.Worker | None = None
         self._ready = False
 
-    def submit(self, folder: int, paths: list[str]) -> None:
+    def submit(self, folder: int, zip_path: str | None, paths: list[str]) -> None:
         if self._worker is None:
-            handler = partial(_observe_batch, self._zone, isolation.TIMEOUT_SECONDS)
+            handler = partial(_observe_batch, self._zone, isolation.TIMEOUT_SECONDS, LatestZip())
             self._worker, self._ready = isolation.Worker(handler), False
             self._channels.register(self._worker.channel, selectors.EVENT_READ, self)
         self.pending.append(paths)
-        self._worker.submit(folder, paths)
+        self._worker.submit(folder, zip_path, paths)
 
     def receive(self) -> list[Observation]:
         """Return the oldest batch's results, or nothing when the worker has only just started.
@@ -163,11 +173,17 @@ class _Reader:
 
 
 def _observe_batch(
-    zone: ZoneInfo | None, timeout: float, folder: int, paths: list[str]
+    zone: ZoneInfo | None,
+    timeout: float,
+    zips: LatestZip,
+    folder: int,
+    zip_path: str | None,
+    paths: list[str],
 ) -> list[bytes]:
     """Handle one request in a worker. It needs no `tick`, because it is stopped by being killed."""
     read = partial(isolation.with_timeout, timeout, read_media)
-    return [encode(observe(folder, path, zone, read, lambda: None)) for path in paths]
+    one = partial(observe_member, zips, zip_path) if zip_path else observe
+    return [encode(one(folder, path, zone, read, lambda: None)) for path in paths]
 
 
 def _batches(paths: Iterable[str], count: int) -> Iterator[list[str]]:

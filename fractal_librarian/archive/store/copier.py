@@ -4,9 +4,9 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
@@ -26,8 +26,6 @@ from fractal_librarian.archive.errors import (
 )
 from fractal_librarian.archive.folders import (
     ClosingDescriptor,
-    OpenFolder,
-    open_source,
     real_path,
     refuse_nesting,
 )
@@ -40,10 +38,17 @@ from fractal_librarian.archive.problems import (
     ProblemKind,
 )
 from fractal_librarian.archive.records import DateClass, Observation
+from fractal_librarian.archive.sources import SourceFolder, open_source
 from fractal_librarian.archive.store.damaged import set_damaged_aside
 from fractal_librarian.archive.store.moves import finish_moves
 from fractal_librarian.archive.store.old_sidecars import rename_old_sidecars
-from fractal_librarian.archive.store.staging import CopyBatch, CopyTask, SourceFailed, open_batch
+from fractal_librarian.archive.store.staging import (
+    CopyBatch,
+    CopyTask,
+    Original,
+    SourceFailed,
+    open_batch,
+)
 from fractal_librarian.archive.supervisor import PhaseCounter, Supervisor
 from fractal_librarian.base.text import counted
 
@@ -267,9 +272,10 @@ class _Copier:
         if run.destination.fenced(task.destination, write=True):
             raise PermissionError(errno.EACCES, "It is fenced off", task.destination)
         try:
-            with ClosingDescriptor(source.open(task.path)) as file:
+            with ExitStack() as stack:
+                original = source.open(task.path, stack)
                 self._supervisor.spend(task.size)
-                same = batch.stage(task, file, public=source.is_public(task.path, file))
+                same = batch.stage(task, original)
         except SourceFailed as failure:
             self._source_failed(task, source, failure.error)
             return
@@ -334,18 +340,26 @@ class _Copier:
 class _CopySource:
     """A run's source while it is being copied."""
 
-    def __init__(self, run: SourceRun, folder: OpenFolder) -> None:
+    def __init__(self, run: SourceRun, folder: SourceFolder) -> None:
         self.run, self.folder = run, folder
         self.errors = ErrorStreak(folder.path)
         self._is_open_to_all = cache(self._folders_are_public)
 
-    def open(self, path: str) -> int:
+    def open(self, path: str, stack: ExitStack) -> Original:
         try:
-            return self.folder.open(path)
+            if member := self.folder.member(path):
+                opened, name = member
+                public = self._is_public(path.removesuffix(f"/{name}"), opened.descriptor)
+                modified = opened.modified_ns(name)
+                return Original(opened.open(name).read, (modified, modified), public)
+            file = stack.enter_context(ClosingDescriptor(self.folder.open(path)))
+            status = os.fstat(file)
         except OSError as error:
             raise SourceFailed(error) from error
+        times = status.st_atime_ns, status.st_mtime_ns
+        return Original(partial(os.read, file), times, self._is_public(path, file))
 
-    def is_public(self, path: str, file: int) -> bool:
+    def _is_public(self, path: str, file: int) -> bool:
         """Whether every account can read the original. If not, its copy is private."""
         readable = os.fstat(file).st_mode & _ALL_MAY_READ == _ALL_MAY_READ
         return readable and self._is_open_to_all(path.rpartition("/")[0]) and not _has_acl(file)

@@ -10,13 +10,13 @@ from contextlib import closing, suppress
 
 from fractal_librarian.archive.audit import SourceRun
 from fractal_librarian.archive.errors import ArchiveError
-from fractal_librarian.archive.folders import open_source
 from fractal_librarian.archive.index import COLUMNS, ArchiveIndex, observation_of
 from fractal_librarian.archive.plan import names
 from fractal_librarian.archive.plan.placement import PlaceAssigner
 from fractal_librarian.archive.problems import ArchiveProblems
 from fractal_librarian.archive.records import DAMAGED, DateClass, Observation, PlannedMove
 from fractal_librarian.archive.scan.readers import ReaderPool
+from fractal_librarian.archive.sources import open_source
 from fractal_librarian.archive.store.moves import move_files, plan_move
 from fractal_librarian.archive.supervisor import PhaseCounter
 
@@ -59,8 +59,7 @@ def _originals(index: ArchiveIndex, run: SourceRun) -> dict[str, Observation]:
             for row in rows:
                 seen = observation_of(row)
                 with suppress(OSError):
-                    status = source.stat(seen.path)
-                    if status and status.st_size == seen.size:
+                    if source.size(seen.path) == seen.size:
                         found[os.fsdecode(row[-1])] = seen
     return found
 

@@ -10,11 +10,12 @@ from contextlib import suppress
 from fractal_librarian.archive.audit import SourceRun
 from fractal_librarian.archive.contents import read_stored
 from fractal_librarian.archive.errors import ArchiveError
-from fractal_librarian.archive.folders import folded, open_source
+from fractal_librarian.archive.folders import folded
 from fractal_librarian.archive.index import ArchiveIndex
 from fractal_librarian.archive.plan import names
 from fractal_librarian.archive.problems import ArchiveProblems
 from fractal_librarian.archive.records import PlannedMove
+from fractal_librarian.archive.sources import open_source
 from fractal_librarian.archive.store.moves import move_files, plan_move
 from fractal_librarian.archive.supervisor import PhaseCounter
 

@@ -39,6 +39,15 @@ class CopyTask:
     hash: bytes
 
 
+@dataclass(frozen=True, slots=True)
+class Original:
+    """An open file or zip member. `times_ns` are its times of access and modification."""
+
+    read: Callable[[int], bytes]
+    times_ns: tuple[int, int]
+    public: bool
+
+
 class SourceFailed(Exception):
     """Reading the source failed, as opposed to writing the destination."""
 
@@ -66,12 +75,12 @@ class CopyBatch:
     def full(self) -> bool:
         return len(self.destinations) >= BATCH_FILES or self._bytes >= _BATCH_BYTES
 
-    def stage(self, task: CopyTask, source: int, *, public: bool) -> bool:
+    def stage(self, task: CopyTask, source: Original) -> bool:
         """Copy a file to staging.
 
         If its hash is not the recorded one, discard it and return False.
         """
-        name, status = str(len(self._staged)), os.fstat(source)
+        name, public = str(len(self._staged)), source.public
         kept = False
         with ClosingDescriptor(
             os.open(name, _NEW, 0o666 if public else 0o600, dir_fd=self._folder)
@@ -83,7 +92,7 @@ class CopyBatch:
                 if not kept:
                     os.unlink(name, dir_fd=self._folder)
             with suppress(OSError, OverflowError):  # Some mounts refuse; the manifest has the time.
-                os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+                os.utime(file, ns=source.times_ns)
             self.exposed += kept and not public and bool(os.fstat(file).st_mode & 0o044)
         if kept:
             self._staged.append((task, public))
@@ -117,12 +126,12 @@ class CopyBatch:
         for name in os.listdir(self._folder):
             os.unlink(name, dir_fd=self._folder)
 
-    def _write(self, source: int, file: int, size: int) -> bytes | None:
+    def _write(self, source: Original, file: int, size: int) -> bytes | None:
         digest = blake3()
         while True:
             try:
                 # Asking for one byte too many shows a file that has grown.
-                chunk = os.read(source, min(size + 1, disk.CHUNK))
+                chunk = source.read(min(size + 1, disk.CHUNK))
             except OSError as error:
                 raise SourceFailed(error) from error
             if not chunk:
