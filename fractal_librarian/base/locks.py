@@ -1,4 +1,4 @@
-"""Exclusive file locks between processes.
+"""File locks between processes.
 
 A lock belongs to an open file or folder. The kernel releases it when that is closed, so a process
 that is killed never leaves a stale lock behind.
@@ -9,12 +9,15 @@ import time
 from typing import IO, Any
 
 
-def try_lock(file: int | IO[Any], timeout: float = 0) -> bool:
-    """Lock an open file. Return False if it is still locked by another after `timeout` seconds."""
+def try_lock(file: int | IO[Any], timeout: float = 0, *, shared: bool = False) -> bool:
+    """Lock an open file. Return False if it is still locked by another after `timeout` seconds.
+
+    Shared locks exclude only an exclusive one.
+    """
     deadline = time.monotonic() + timeout
     while True:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
             if time.monotonic() >= deadline:
                 return False

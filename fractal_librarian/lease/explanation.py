@@ -217,6 +217,8 @@ def _budget(lease: Lease) -> str:
     calls, size = lease.budget.calls, lease.budget.bytes_written
     limits = [] if calls is None else [f"{calls:,} calls"]
     limits += [] if size is None else [f"{format_size(size)} written"]
+    if (tokens := lease.budget.tokens) is not None:
+        limits.append(f"{tokens:,} tokens (counted only by `librarian run`)")
     return f", with at most {listing(limits)}" if limits else ""
 
 

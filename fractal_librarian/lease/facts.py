@@ -148,6 +148,15 @@ class Undone(Fact):
     to: int
 
 
+class TurnTaken(Fact):
+    """The cost of one turn of `librarian run`. The body holds the model's raw `calls`."""
+
+    kind: ClassVar[str] = "run_turn"
+    input_tokens: int
+    output_tokens: int
+    seconds: float
+
+
 class Revoked(Fact):
     kind: ClassVar[str] = "revoked"
 
@@ -156,6 +165,10 @@ class GaveUp(Fact):
     """The mission ended without reaching its goal. The body holds the reason."""
 
     kind: ClassVar[str] = "gave_up"
+    cause: str | None = None
+    """How an unattended run ended, if the run gave up and not the agent."""
+    what: str | None = None
+    """The cause as a sentence. It cannot be erased, so it never quotes the agent."""
 
 
 class Reopened(Fact):

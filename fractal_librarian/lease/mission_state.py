@@ -9,6 +9,7 @@ a `MissionState`, which changes on most calls:
     Called             charges the budget and uses up an approval; a change drops all proofs
     Replied            adds or revokes a proof; counts refusals, I/O errors and waiting calls
     Spent              adds to `bytes_written`
+    TurnTaken          adds to `tokens`
     Stopped, Resumed   add and clear stops
     Amended            sets `expires_at`, and drops the proofs made by commands
     Approved, Declined move a call from `waiting` to `approved` or `declined`
@@ -124,6 +125,9 @@ class MissionState(Value):
     calls: int = 0
     calls_of: dict[str, int] = {}  # noqa: RUF012
     bytes_written: int = 0
+    tokens: int = 0
+    refused: int = 0
+    """How many calls were invalid, denied or blocked by a stop, in all."""
     refusals: tuple[str, ...] = ()
     refusals_in_a_row: int = 0
     io_errors: tuple[str, ...] = ()
@@ -262,6 +266,8 @@ def _fold(state: MissionState | None, entry: Entry) -> MissionState | None:
             return _after_call(state, fact, entry.seq)
         case Replied():
             return _after_reply(state, fact, entry.seq)
+        case facts.TurnTaken():
+            return state.but(tokens=state.tokens + fact.input_tokens + fact.output_tokens)
         case facts.Spent():
             return state.but(bytes_written=state.bytes_written + fact.size)
     return _after_event(state, entry)
@@ -363,6 +369,8 @@ def _after_reply(state: MissionState, reply: Replied, seq: int) -> MissionState:
         state = state.but(last_change=seq, proofs=())
     if reply.proof or state.proofs:
         state = state.but(proofs=state.proofs_after(reply, seq))
+    if reply.status in (Status.INVALID, Status.DENIED, Status.STOPPED):
+        state = state.but(refused=state.refused + 1)
     if reply.status in (Status.INVALID, Status.DENIED):
         refusals = (*state.refusals, reply.fingerprint)[-_MAX_KEPT:]
         return state.but(refusals=refusals, refusals_in_a_row=state.refusals_in_a_row + 1)
@@ -397,5 +405,5 @@ def _grant_key(entry: Entry) -> str | None:
     return entry.mission if isinstance(entry.fact, facts.Granted | facts.Amended) else None
 
 
-GRANTS = View("grants", 4, Grant, _grant_key, _fold_grant)
-MISSION_STATES = View("standings", 8, MissionState, lambda entry: entry.mission or None, _fold)
+GRANTS = View("grants", 5, Grant, _grant_key, _fold_grant)
+MISSION_STATES = View("standings", 9, MissionState, lambda entry: entry.mission or None, _fold)

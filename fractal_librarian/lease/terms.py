@@ -241,6 +241,8 @@ class Budget(Terms):
     """How many calls may run. Always-allowed calls, such as mission.status, do not count."""
     bytes_written: Size | None = None
     """Bytes that may be written, such as "2 TB"."""
+    tokens: Count | None = None
+    """Tokens, in and out, after which `librarian run` asks its model for no more turns."""
     calls_of: Annotated[dict[str, Count], BeforeValidator(_call_limits)] = Field(
         default_factory=dict
     )

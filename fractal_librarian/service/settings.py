@@ -18,7 +18,7 @@ from fractal_librarian.lease.argument_rules import with_defaults
 from fractal_librarian.lease.terms import Binding, Duration, Lease, StatedEffect, Terms
 from fractal_librarian.workspace.store import SnapshotLimits
 
-WebhookEvent = Literal["stop", "approval", "question", "job", "ended"]
+WebhookEvent = Literal["stop", "approval", "question", "job", "ended", "not_started"]
 
 
 def _validate_url(text: str) -> str:
@@ -52,6 +52,7 @@ class WebhookSettings(Terms):
         "question",
         "job",
         "ended",
+        "not_started",
     )
 
 

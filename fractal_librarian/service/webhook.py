@@ -1,17 +1,27 @@
 """Notifies the operator's webhook of stops, approvals, questions, finished jobs and endings.
 
-A background thread follows the journal, and saves its position in a cursor file. So no call waits
-for the receiver, and events that happened while no server ran are still sent. Receivers
-show a notice's `text`, so it never includes what an agent wrote. Only `reason` may.
+Notices are derived from the journal, and a cursor file records how far they were delivered. A
+server or a run follows the journal in a background thread, so no call waits for the receiver, and
+sends what is left before it exits. Whatever could not be sent is sent by the next process.
+
+Expiry is not an entry, so the cursor also holds the time up to which expiries were reported.
+
+Receivers show a notice's `text`, `title` and `message`, so these never include what an agent wrote.
+Only `reason` may.
 """
 
 import hmac
+import html
+import time
+from pathlib import Path
+from typing import NamedTuple, Self
+from datetime import UTC, datetime
 import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import httpx2
 
@@ -30,7 +40,9 @@ from fractal_librarian.lease.facts import (
     Status,
     Stopped,
 )
-from fractal_librarian.lease.mission_state import MissionStatus, load
+from fractal_librarian.lease.mission_state import MISSION_STATES, MissionStatus, load
+from fractal_librarian.lab.runner.record import RunNotStarted
+from fractal_librarian.lab.runner.unattended import was_unattended
 from fractal_librarian.lease.terms import always_allowed
 from fractal_librarian.service.settings import WebhookEvent, WebhookSettings
 from fractal_librarian.upstreams.questions import ServerAsked
@@ -42,6 +54,11 @@ _MAX_REASON = 300
 _MAX_RETRY_SECONDS = 300.0
 _PERMANENT_ERRORS = (400, 413, 422)  # retrying these would block every later notice
 _MIN_JOB_SECONDS = 3  # the end of a shorter job is not worth a notice
+_EXPIRY_CHECK_SECONDS = 30
+_TIMEOUT_SECONDS = 10
+_FIELD_WIDTH = 20
+# With these, ntfy shows two fields of the JSON and not all of it. Other receivers ignore them.
+_NTFY_HEADERS = {"X-Template": "yes", "X-Title": "{{.title}}", "X-Message": "{{.message}}"}
 
 
 @dataclass(frozen=True)
@@ -50,11 +67,17 @@ class WebhookNotice:
     entry: Entry
     text: str
     details: Json = field(default_factory=dict)
+    title: str = ""
 
     def encode(self) -> bytes:
         entry = self.entry
         where = {"mission": entry.mission, "receipt": entry.receipt, "at": entry.at.isoformat()}
-        fields = {"version": 1, "event": self.event, **where, "text": self.text, **self.details}
+        shown = {
+            "text": html.escape(self.text, quote=False),  # Slack reads <...> as a link or mention
+            "title": self.title or f"{entry.mission or 'Librarian'}: {self.event}",
+            "message": self.text,
+        }
+        fields = {"version": 1, "event": self.event, **where, **shown, **self.details}
         return to_json(fields).encode()
 
 
@@ -77,6 +100,12 @@ def notice_of(
             return _ending_notice(reader, entry, MissionStatus.GIVEN_UP)
         case Revoked():
             return _ending_notice(reader, entry, MissionStatus.REVOKED)
+        case RunNotStarted():
+            body = reader.body(entry.seq) or {}
+            reason = gist(body.get("reason", "(erased)"), _MAX_REASON)
+            title = f"{gist(body.get('job', 'A run'), _MAX_REASON)} did not start"
+            text = f"{title}. {reason}"
+            return WebhookNotice("not_started", entry, text, {"reason": reason}, title)
         case Asked() | ServerAsked():
             return WebhookNotice("question", entry, _describe_question(entry))
         case Replied(outcome_of_job=True, call=call, name=name, status=status) if (
@@ -96,16 +125,101 @@ def _ending_notice(reader: Reader, entry: Entry, ending: MissionStatus) -> Webho
     ).fact
     assert isinstance(terms, Granted | Amended)
     proved = bool(terms.lease.done_when) if ending is MissionStatus.COMPLETE else None
+    state, cause, why = load(reader, entry.mission).state, None, []
+    if isinstance(entry.fact, GaveUp) and entry.fact.what:
+        cause, why = entry.fact.cause, [entry.fact.what]
+    elif state.ended_by == entry.seq:
+        why = [stop.what for stop in state.stops]
     reason = (reader.body(entry.seq) or {}).get("reason")
-    text = f"{entry.mission} is {ending.text(proved=proved)}. librarian lease show {entry.mission}"
-    details = {"ending": ending, "proved": proved, "reason": reason and gist(reason, _MAX_REASON)}
-    return WebhookNotice("ended", entry, text, details)
+    details = {"proved": proved, "cause": cause, "reason": reason and gist(reason, _MAX_REASON)}
+    return _ended(entry, ending, why, details)
+
+
+def _ended(entry: Entry, ending: MissionStatus, why: list[str], details: Json) -> WebhookNotice:
+    title = f"{entry.mission} is {ending.text(proved=details['proved'])}"
+    text = " ".join([f"{title}.", *why, f"librarian lease show {entry.mission}"])
+    return WebhookNotice("ended", entry, text, {"ending": ending, **details}, title)
+
+
+def _expiry_notices(reader: Reader, after: int, until: int) -> list[WebhookNotice]:
+    """Return a notice for each open mission that expired between two times, in microseconds."""
+    notices = []
+    for mission, state in reader.rows(MISSION_STATES).items():
+        if not state.ended and after < _microseconds(state.expires_at) <= until:
+            grant = replace(next(reader.entries(mission, [Granted])), at=state.expires_at)
+            why = "Its lease ran out before the work was done."
+            details = {"proved": None, "cause": None, "reason": why}
+            notices.append(_ended(grant, MissionStatus.EXPIRED, [why], details))
+    return sorted(notices, key=lambda notice: notice.entry.at)
+
+
+def _microseconds(moment: datetime) -> int:
+    return round(moment.timestamp() * 1e6)
 
 
 def _describe_question(entry: Entry) -> str:
     if isinstance(entry.fact, ServerAsked):
         return f"The server {entry.fact.server} has a question. librarian upstreams questions"
     return f"{entry.mission} has a question for its mentor. librarian mentor show {entry.receipt}"
+
+
+class _Cursor(NamedTuple):
+    """How far delivery has come. The file holds each number in a field of fixed width."""
+
+    seq: int
+    expiries_until: int
+    refused: int
+    """How many notices the receiver has refused for good since it last accepted one."""
+
+    @classmethod
+    def parse(cls, stored: bytes, reader: Reader) -> Self:
+        """A missing field starts at the present, to skip old events.
+
+        No field is ahead of the present, even after a backup is restored or the clock set back.
+        """
+        head, now = reader.head()[0], _microseconds(datetime.now(UTC))
+        numbers = [int(word) for word in stored.split() if word.isdigit()][:3]
+        seq, until, refused = numbers + [head, now, 0][len(numbers) :]
+        return cls(min(seq, head), min(until, now), refused)
+
+    def save(self, file: int) -> Self:
+        os.pwrite(file, b"".join(b"%*d" % (_FIELD_WIDTH, number) for number in self), 0)
+        return self
+
+
+@dataclass(frozen=True)
+class Undelivered:
+    waiting: list[WebhookNotice]
+    refused: int
+
+
+def undelivered(journal: Journal, webhook: WebhookSettings) -> Undelivered:
+    """Return what the webhook has not accepted, without sending anything."""
+    path = _cursor_path(journal)
+    stored = path.read_bytes() if path.exists() else b""
+    with journal.reading() as reader:
+        cursor = _Cursor.parse(stored, reader)
+        notices = [notice_of(reader, entry) for entry in reader.entries(after=cursor.seq)]
+        notices += _expiry_notices(reader, cursor.expiries_until, _microseconds(datetime.now(UTC)))
+        return Undelivered(_wanted(reader, notices, webhook), cursor.refused)
+
+
+def _wanted(
+    reader: Reader, notices: Sequence[WebhookNotice | None], webhook: WebhookSettings
+) -> list[WebhookNotice]:
+    """An unattended run sends only its ending, since nobody could act on the rest in time."""
+    return [
+        notice
+        for notice in notices
+        if notice and notice.event in webhook.events
+        if notice.event == "ended"
+        or "ended" not in webhook.events
+        or not was_unattended(reader, notice.entry)
+    ]
+
+
+def _cursor_path(journal: Journal) -> Path:
+    return journal.path.with_name("webhook.cursor")
 
 
 class WebhookSender:
@@ -117,18 +231,20 @@ class WebhookSender:
         self._min_job_seconds = min_job_seconds
         self._journal = journal
         self._webhook = webhook
-        self._cursor = journal.path.with_name("webhook.cursor")
-        if not self._cursor.exists():
-            self._cursor.touch()
-            with suppress(BlockingIOError), self._locked_cursor() as cursor:
-                self._position(cursor)
+        with suppress(JournalError, OSError), self._locked_cursor(0):
+            pass  # This creates the cursor. If it fails, so will `deliver`, which reports it.
 
-    def deliver(self) -> bool:
-        """Send the pending notices. Return False if that failed and must be retried."""
+    def deliver(self, *, expiries: bool = True, wait: float = 0) -> bool:
+        """Send the pending notices. Return False if that failed and must be retried.
+
+        `wait` is how many seconds another sender may take to finish, before this leaves it to it.
+        """
         try:
-            with self._locked_cursor() as cursor:
-                while self._send_batch(cursor):
-                    pass
+            with self._locked_cursor(wait) as (file, cursor):
+                while (advanced := self._send_batch(file, cursor)).seq - cursor.seq >= _BATCH_SIZE:
+                    cursor = advanced
+                if expiries:
+                    self._send_expiries(file, advanced)
         except BlockingIOError:
             return True
         except (httpx2.HTTPError, JournalError, OSError) as error:
@@ -138,58 +254,87 @@ class WebhookSender:
         return True
 
     @contextmanager
-    def _locked_cursor(self) -> Iterator[int]:
-        with self._cursor.open("r+b", buffering=0) as cursor:
-            if not try_lock(cursor):
+    def _locked_cursor(self, wait: float) -> Iterator[tuple[int, _Cursor]]:
+        file = os.open(_cursor_path(self._journal), os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            if not try_lock(file, wait):
                 raise BlockingIOError
-            yield cursor.fileno()
-
-    def _position(self, cursor: int) -> int:
-        """Return the cursor's position. A new cursor starts at the end, to skip old events."""
-        if not os.pread(cursor, 20, 0).strip().isdigit():
+            stored = os.pread(file, 3 * _FIELD_WIDTH, 0)
             with self._journal.reading() as reader:
-                os.pwrite(cursor, b"%20d" % reader.head()[0], 0)
-        return int(os.pread(cursor, 20, 0))
+                cursor = _Cursor.parse(stored, reader)
+            if stored.split() != [b"%d" % number for number in cursor]:
+                cursor.save(file)
+            yield file, cursor
+        finally:
+            os.close(file)
 
-    def _send_batch(self, cursor: int) -> bool:
-        sent = self._position(cursor)
+    def _send_batch(self, file: int, cursor: _Cursor) -> _Cursor:
         with self._journal.reading() as reader:
-            entries = list(reader.entries(after=sent, limit=_BATCH_SIZE))
-            notices = [notice_of(reader, entry, self._min_job_seconds) for entry in entries]
-        for notice in filter(None, notices):
-            if notice.event in self._webhook.events:
-                self._post(notice.encode())
-                os.pwrite(cursor, b"%20d" % notice.entry.seq, 0)
-        if entries:
-            os.pwrite(cursor, b"%20d" % entries[-1].seq, 0)
-        return len(entries) == _BATCH_SIZE
+            entries = list(reader.entries(after=cursor.seq, limit=_BATCH_SIZE))
+            found = [notice_of(reader, entry, self._min_job_seconds) for entry in entries]
+            notices = _wanted(reader, found, self._webhook)
+        for notice in notices:
+            cursor = self._send(notice, cursor)._replace(seq=notice.entry.seq).save(file)
+        return cursor._replace(seq=entries[-1].seq).save(file) if entries else cursor
 
-    def _post(self, body: bytes) -> None:
-        headers = {"Content-Type": "application/json"}
+    def _send_expiries(self, file: int, cursor: _Cursor) -> None:
+        now = _microseconds(datetime.now(UTC))
+        with self._journal.reading() as reader:
+            found = _expiry_notices(reader, cursor.expiries_until, now)
+            notices = _wanted(reader, found, self._webhook)
+        for notice in notices:
+            # Stay just short of it, in case another lease expired at the same moment.
+            until = _microseconds(notice.entry.at) - 1
+            cursor = self._send(notice, cursor)._replace(expiries_until=until).save(file)
+        cursor._replace(expiries_until=now).save(file)
+
+    def _send(self, notice: WebhookNotice, cursor: _Cursor) -> _Cursor:
+        """Post a notice, and return the cursor with its count of refusals brought up to date."""
+        body, headers = notice.encode(), {"Content-Type": "application/json", **_NTFY_HEADERS}
         if secret := self._webhook.secret:
             digest = hmac.new(secret.encode(), body, "sha256").hexdigest()
             headers["X-Librarian-Signature"] = f"sha256={digest}"
-        response = httpx2.post(self._webhook.url or "", content=body, headers=headers, timeout=10)
+        url = self._webhook.url or ""
+        response = httpx2.post(url, content=body, headers=headers, timeout=_TIMEOUT_SECONDS)
         if response.status_code in _PERMANENT_ERRORS:
             log.error("The webhook refused a notice with HTTP %s", response.status_code)
-        else:
-            response.raise_for_status()
+            return cursor._replace(refused=cursor.refused + 1)
+        response.raise_for_status()
+        return cursor._replace(refused=0)
+
+
+@contextmanager
+def delivering(
+    journal: Journal, webhook: WebhookSettings, retry_after: Sequence[float] = ()
+) -> Iterator[WebhookSender | None]:
+    """Send the pending notices when the block exits, retrying after each of these pauses."""
+    sender = WebhookSender(journal, webhook) if webhook.url else None
+    try:
+        yield sender
+    finally:
+        for pause in (0, *retry_after):
+            time.sleep(pause)
+            if sender is None or sender.deliver(wait=_TIMEOUT_SECONDS + 1):
+                break
 
 
 @contextmanager
 def notifying(journal: Journal, webhook: WebhookSettings) -> Iterator[None]:
-    """Deliver notices until the block exits, if a webhook is configured."""
+    """Deliver notices until the block exits, and once more then, if a webhook is configured."""
     done = threading.Event()
 
     def follow(sender: WebhookSender) -> None:
-        pause = 0.0
+        pause = next_expiry_check = 0.0
         while not done.wait(pause):
-            pause = 0.5 if sender.deliver() else min(max(2 * pause, 1), _MAX_RETRY_SECONDS)
+            if due := time.monotonic() >= next_expiry_check:
+                next_expiry_check = time.monotonic() + _EXPIRY_CHECK_SECONDS
+            delivered = sender.deliver(expiries=due)
+            pause = 0.5 if delivered else min(max(2 * pause, 1), _MAX_RETRY_SECONDS)
 
-    if webhook.url:
-        sender = WebhookSender(journal, webhook)
-        threading.Thread(target=follow, args=(sender,), name="webhook", daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
+    with delivering(journal, webhook) as sender:
+        if sender:
+            threading.Thread(target=follow, args=(sender,), name="webhook", daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()

@@ -15,6 +15,7 @@ from fractal_librarian.broker.jobs import JobResumed
 from fractal_librarian.evals.mentoring.facts import Asked, LeftForPerson
 from fractal_librarian.journal import Role
 from fractal_librarian.journal.entries import digest
+from fractal_librarian.lease.facts import TurnTaken
 from fractal_librarian.lab.runner import launch, record
 from fractal_librarian.lab.scenarios import scenario
 from fractal_librarian.lease import operator_actions, volumes
@@ -163,9 +164,10 @@ def record_the_rest(rig, mission):
             (ServerAsked(server="fs", calls=(asked.fact.call,)), {"message": "A sample."}),
             (ServerAnswered(question=asked.seq, action="decline"), {"values": None}),
             (LeftForPerson(question=asked.seq), {"reason": "A sample."}),
-            (launch.RunLaunched(), None),
+            (record.RunLaunched(), None),
+            (record.RunNotStarted(), {"job": "nightly.toml", "reason": "A sample."}),
             (record.RunBegan(model="none (a script)", surface="operations"), None),
-            (record.TurnTaken(input_tokens=10, output_tokens=2, seconds=0.5), {"calls": []}),
+            (TurnTaken(input_tokens=10, output_tokens=2, seconds=0.5), {"calls": []}),
             (record.Nudged(pause="permission"), None),
             (record.ContextCompacted(), None),
             (record.RunEnded(reason="paused"), None),

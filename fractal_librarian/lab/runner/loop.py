@@ -5,6 +5,7 @@
   ask its mentor.
 - After a turn without calls, the loop waits if something blocks the mission, and otherwise
   nudges the model to continue.
+- When the lease's tokens are used up, the mission stops before the next turn.
 - When the context is full, the mission's status replaces the earlier turns.
 """
 
@@ -49,7 +50,9 @@ def run_mission(
             RunEnding(reason=EndReason.FAULT, detail=str(fault), fault=FaultKind(fault.kind))
         )
     except KeyboardInterrupt:
-        run.end(RunEnding(reason=EndReason.INTERRUPTED))
+        ending = run.end(RunEnding(reason=EndReason.INTERRUPTED))
+        if options.unattended:
+            return ending
         raise
 
 
@@ -60,7 +63,7 @@ class _Run:
         self._broker, self._mission, self._model = broker, mission, model
         self._options, self._on_event = options, on_event
         self._recorder = RunRecorder(broker.journal, mission)
-        self._waiter = MissionWaiter(broker, mission, on_event)
+        self._waiter = MissionWaiter(broker, mission, on_event, options.unattended)
         self._tools = tools_for(options.surface, broker, mission)
         self._system = options.system or self._tools.prompt
         self._conversation = Conversation(self._system, options.context_tokens)
@@ -74,6 +77,11 @@ class _Run:
         while ending is None:
             if self._turns >= self._options.most_turns:
                 return RunEnding(reason=EndReason.TURNS, detail="The run has used all its turns.")
+            if self._recorder.tokens_left() == 0:
+                self._recorder.stop_for_tokens()
+                blockers = self._waiter.blockers()
+                ending = _ending_if_over(blockers) or (self._wait(blockers) if blockers.stops else None)
+                continue
             message = self._next_turn()
             ending = (
                 self._run_calls(message.calls)
@@ -98,7 +106,7 @@ class _Run:
         resumed = self._recorder.begin(self._model.name, self._options)
         blockers = self._waiter.blockers()
         blocked = blockers.job_running or (blockers.stops and not blockers.may_ask_for_help)
-        if resumed and blocked and self._options.wait:
+        if resumed and blocked and self._options.waits_for_people:
             self._waiter.wait(blockers)
         if ending := _ending_if_over(self._waiter.blockers()):
             return ending
@@ -121,9 +129,11 @@ class _Run:
             self._compact()
             return self._next_turn()
         except ModelUnavailable as error:
-            if not self._turns:
+            if not (self._turns or self._options.unattended):
                 raise
             raise ModelFault("provider", str(error)) from error
+        if not answer.input_tokens and self._recorder.tokens_left() is not None:
+            answer = self._conversation.with_estimated_cost(answer)
         self._turns += 1
         self._input_tokens += answer.input_tokens
         self._output_tokens += answer.output_tokens
@@ -144,7 +154,7 @@ class _Run:
         blocked = blockers.descriptions and any(status in _BLOCKED for status in statuses)
         self._blocked_turns = self._blocked_turns + 1 if blocked else 0
         asked = any(job.capability == "mentor.ask" for job in blockers.jobs)
-        at_once = self._options.wait and (asked or not blockers.may_ask_for_help)
+        at_once = self._options.waits_for_people and (asked or not blockers.may_ask_for_help)
         if blocked and (at_once or self._blocked_turns >= _MAX_BLOCKED_TURNS):
             return _ending_if_over(blockers) or self._wait(blockers)
         return _ending_if_over(blockers)
@@ -178,7 +188,7 @@ class _Run:
         return None
 
     def _wait(self, blockers: Blockers) -> RunEnding | None:
-        if not (self._options.wait or blockers.has_advice):
+        if not (self._options.waits_for_people or blockers.has_advice):
             reason = EndReason.STOPPED if blockers.stops else EndReason.WAITING
             return RunEnding(reason=reason, detail="\n".join(blockers.descriptions))
         self._waiter.wait(blockers)

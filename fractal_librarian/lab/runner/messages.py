@@ -4,6 +4,7 @@ The runner's messages are built only from the lease and the journal.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from fractal_librarian.broker import replies
@@ -51,6 +52,11 @@ class Conversation:
             self.messages.append(answer.message)
         if answer.input_tokens:
             self._counted = (len(self.messages), answer.input_tokens + answer.output_tokens)
+
+    def with_estimated_cost(self, answer: Completion) -> Completion:
+        """Fill in the tokens of an answer to these messages, for a provider that reports none."""
+        read = sum(map(_size, self.messages))
+        return replace(answer, input_tokens=read, output_tokens=_size(answer.message))
 
     def is_full(self, tools: Sequence[Json]) -> bool:
         # A server that silently drops old turns undercounts, so our estimate is the minimum.

@@ -32,7 +32,13 @@ class RunOptions(Value):
     """The limit on consecutive nudges with no successful call between them."""
     wait: bool = True
     """Wait for jobs, stops, approvals and questions. If false, a job still gets a minute."""
+    unattended: bool = False
+    """Wait for jobs, but never for a person. A failure or a signal is an ending, not an error."""
     surface: ToolSurface = ToolSurface.OPERATIONS
+
+    @property
+    def waits_for_people(self) -> bool:
+        return self.wait and not self.unattended
 
 
 class EndReason(StrEnum):
@@ -63,6 +69,11 @@ class RunEnding(Value):
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0.0
+
+    @property
+    def mission_is_over(self) -> bool:
+        """Whether the run ended because its mission did."""
+        return self.reason in (EndReason.COMPLETE, EndReason.GIVEN_UP, EndReason.ENDED)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,26 @@ from fractal_librarian.journal import Entry, Fact, Journal, Json, Role
 from fractal_librarian.lab.model import Completion
 from fractal_librarian.lab.runner.messages import PauseKind
 from fractal_librarian.lab.runner.options import EndReason, RunEnding, RunOptions, ToolSurface
+from fractal_librarian.lease.admission import trigger_stop
+from fractal_librarian.lease.facts import TurnTaken
+from fractal_librarian.lease.mission_state import load
+from fractal_librarian.lease.stops import Stop, StopKind
 
 SOURCE = "run"
+
+
+class RunLaunched(Fact):
+    """The body holds the `spec` and `options`, which `--resume` reuses."""
+
+    kind: ClassVar[str] = "run_launched"
+    version: int = 1
+    unattended: bool = False
+
+
+class RunNotStarted(Fact):
+    """An unattended run failed before it had a mission. The body holds `job` and `reason`."""
+
+    kind: ClassVar[str] = "run_not_started"
 
 
 class RunBegan(Fact):
@@ -19,15 +37,6 @@ class RunBegan(Fact):
     kind: ClassVar[str] = "run_began"
     model: str
     surface: ToolSurface
-
-
-class TurnTaken(Fact):
-    """The cost of one turn. The body holds the model's raw `calls`."""
-
-    kind: ClassVar[str] = "run_turn"
-    input_tokens: int
-    output_tokens: int
-    seconds: float
 
 
 class Nudged(Fact):
@@ -75,6 +84,21 @@ class RunRecorder:
         self.record(cost, {"calls": [{"tool": c.name, "sent": c.arguments} for c in message.calls]})
         if message.text.strip():
             self.say(Speaker.ASSISTANT, message.text)
+
+    def tokens_left(self) -> int | None:
+        with self.journal.reading() as reader:
+            mission = load(reader, self.mission)
+        limit = mission.lease.budget.tokens
+        return None if limit is None else max(limit - mission.state.tokens, 0)
+
+    def stop_for_tokens(self) -> None:
+        with self.journal.writing() as writer:
+            mission = load(writer, self.mission)
+            limit = mission.lease.budget.tokens
+            if limit is not None and mission.state.tokens >= limit:
+                last = next(writer.entries(self.mission, newest_first=True, limit=1))
+                what = f"The budget of {limit:,} tokens is used up."
+                trigger_stop(writer, self.mission, Stop(kind=StopKind.BUDGET, what=what), last.seq)
 
     def end(self, ending: RunEnding) -> None:
         if ending.fault:

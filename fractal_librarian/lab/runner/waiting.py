@@ -15,6 +15,7 @@ from fractal_librarian.lease.facts import Status
 from fractal_librarian.lease.mission_state import MissionStatus, ending_text, load
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import always_allowed
+from fractal_librarian.upstreams.questions import open_questions
 
 _POLL_SECONDS = 0.2
 _REPORT_SECONDS = 15
@@ -68,6 +69,7 @@ class MissionWaiter:
     broker: Broker
     mission: str
     on_event: OnEvent
+    unattended: bool = False
 
     def blockers(self) -> Blockers:
         load_current(self.broker.journal, self.mission)  # clears the stop if a volume is back
@@ -98,6 +100,8 @@ class MissionWaiter:
         while isinstance(result := self.broker.runner.follow(job), Running):
             if (now := time.monotonic()) > deadline or self.broker.runner.closing:
                 break
+            if self.unattended and self._needs_a_person(job):
+                break
             if now - reported > _REPORT_SECONDS:
                 reported = now
                 self._report(job)
@@ -121,6 +125,11 @@ class MissionWaiter:
                 self.broker.runner.resume(job)
             time.sleep(_POLL_SECONDS)
             now = self.blockers()
+
+    def _needs_a_person(self, job: jobs.Job) -> bool:
+        with self.broker.journal.reading() as reader:
+            asking = {each.call for question in open_questions(reader) for each in question.jobs}
+            return job.call in asking or jobs.parked_entry(reader, job) is not None
 
     def _report(self, job: jobs.Job) -> None:
         progress = jobs.progress_of(self.broker.journal, job)

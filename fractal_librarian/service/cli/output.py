@@ -90,3 +90,15 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for row in rows:
         table.add_row(*(Text(one_line(str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def print_columns(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print one line for each row, however wide. Unlike `print_table`, this suits long lists."""
+    from rich.cells import cell_len
+
+    lines = [list(headings), *([one_line(cell) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        padded = (cell + " " * (n - cell_len(cell)) for cell, n in zip(line, widths, strict=True))
+        print("  ".join(padded).rstrip())
+    sys.stdout.flush()

@@ -1,7 +1,7 @@
 """The checks behind `librarian doctor`. Every warning and failure comes with a fix.
 
 `run_checks` covers the state folder, confinement, settings, server, search, journal, upstream
-servers, and missions that need the operator.
+servers, missions that need the operator, and undelivered notices.
 """
 
 import os
@@ -24,10 +24,14 @@ from fractal_librarian.journal import Journal, JournalError, Json, verify
 from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.mission_state import missions
 from fractal_librarian.lease.volumes import mounted_at
+from fractal_librarian.base.text import counted
+from fractal_librarian.lab.runner.record import RunLaunched
+from fractal_librarian.lab.runner.unattended import abandoned
+from fractal_librarian.service.webhook import undelivered
 from fractal_librarian.sandbox import Mechanism, probe
 from fractal_librarian.service import upstreams
 from fractal_librarian.service.serving import search_mode
-from fractal_librarian.service.settings import SearchSettings, ServerSettings, read_settings, url_at
+from fractal_librarian.service.settings import SearchSettings, WebhookSettings, ServerSettings, read_settings, url_at
 from fractal_librarian.service.wiring import load_catalogue, open_journal
 from fractal_librarian.upstreams.health import health_of
 from fractal_librarian.upstreams.listings import ListingCache
@@ -56,6 +60,7 @@ _NETWORK_FILESYSTEMS = {
 }
 _MIN_FREE_BYTES, _LOW_FREE_BYTES = 50 * 10**6, 10**9
 _MAX_ENTRIES_VERIFIED = 50_000
+_MAX_NAMED = 10
 
 
 class DoctorVerdict(StrEnum):
@@ -185,8 +190,33 @@ def journal_integrity(journal: Journal) -> DoctorFinding:
 
 def blocked_missions(journal: Journal) -> list[DoctorFinding]:
     return list(_mission_warnings(journal)) or [
-        passed("missions", "None are stopped or waiting for approval.")
+        passed("missions", "None are abandoned, stopped or waiting for approval.")
     ]
+
+
+def notices(journal: Journal, webhook: WebhookSettings) -> Iterator[DoctorFinding]:
+    if not webhook.url:
+        with journal.reading() as reader:
+            last = next(reader.entries(kinds=[RunLaunched], newest_first=True, limit=1), None)
+        if last and isinstance(last.fact, RunLaunched) and last.fact.unattended:
+            message = "None is set here, so nothing tells you when an unattended run fails."
+            yield warning("webhook", message, "Set url under [webhook] in settings.toml.")
+        else:
+            yield passed("webhook", "None is configured.")
+        return
+    found = undelivered(journal, webhook)
+    if found.waiting:
+        named = [f"{n.entry.mission or n.entry.receipt} ({n.event})" for n in found.waiting]
+        more = ", and more" if len(named) > _MAX_NAMED else ""
+        message = f"{counted(len(named), 'notice')} not delivered: {', '.join(named[:_MAX_NAMED])}"
+        fix = "Check the receiver and webhook.url. The server or the next run sends them."
+        yield warning("webhook", f"{message}{more}.", fix)
+    if found.refused:
+        message = f"The receiver refused the last {counted(found.refused, 'notice')} as malformed."
+        fix = "Check webhook.url. They are not sent again, so read `librarian lease list`."
+        yield warning("webhook", message, fix)
+    if not (found.waiting or found.refused):
+        yield passed("webhook", "No notice is waiting.")
 
 
 def run_checks(home: Path) -> Iterator[DoctorFinding]:
@@ -218,9 +248,19 @@ def run_checks(home: Path) -> Iterator[DoctorFinding]:
         if settings:
             yield from _guarded("upstreams", lambda: upstream_servers(journal))
         yield from _guarded("missions", lambda: blocked_missions(journal))
+        if settings:
+            yield from _guarded("webhook", lambda: notices(journal, read.webhook))
 
 
 def _mission_warnings(journal: Journal) -> Iterator[DoctorFinding]:
+    for name, killed in list(abandoned(journal)):
+        revoke = f"librarian lease revoke {name}"
+        if killed:
+            fix = f"The next `librarian run` ends and reports it. To end it now: {revoke}"
+            yield warning("missions", f"{name} is abandoned: its unattended run was killed.", fix)
+        else:
+            fix = f"librarian run --resume {name}, or {revoke}"
+            yield warning("missions", f"{name} is abandoned: it is open, but its run is gone.", fix)
     with journal.reading() as reader:
         live = [mission.id for mission in missions(reader) if not mission.state.ended]
     catalogue = load_catalogue() if live else Catalogue()

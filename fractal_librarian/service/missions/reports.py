@@ -1,10 +1,13 @@
-"""Reports on the state of missions, for the console and `/admin`."""
+"""Reports on the state of missions, for the command line, the console and `/admin`."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.quantities import parse_duration
 from fractal_librarian.broker import jobs
+from fractal_librarian.evals.forge.lessons import series_of
+from fractal_librarian.lab.runner.unattended import KILLED
 from fractal_librarian.evals.beliefs import BELIEFS, by_urgency
 from fractal_librarian.evals.forge.blind_rating import is_hidden
 from fractal_librarian.journal import Journal, Json, Reader, Role, Value, receipt_of
@@ -12,13 +15,14 @@ from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.decision import missing_proofs
 from fractal_librarian.lease.explanation import explain
-from fractal_librarian.lease.facts import Status
+from fractal_librarian.lease.facts import GaveUp, Status
 from fractal_librarian.lease.mission_state import (
     GRANTS,
     Mission,
     MissionStatus,
     PendingCall,
     ending_text,
+    load,
 )
 from fractal_librarian.lease.operator_actions import arguments_of
 from fractal_librarian.lease.stops import Stop
@@ -50,8 +54,22 @@ class MissionSummary(Value):
         return self.state.text(proved=self.proved)
 
 
+class MissionRow(MissionSummary):
+    series: str
+    seconds: float
+    """From the grant to the ending, or to now. For a killed run, to its last entry."""
+    cause: str | None
+    """How an unattended run ended, if the run gave up and not the agent."""
+    reason: str | None
+    """Why the mission ended or cannot go on, in the librarian's words."""
+    summary: str | None
+    """The agent's summary, its reason for giving up, or its last message to an unattended run."""
+    refusals: int
+    tokens: int
+
+
 class MissionList(Value):
-    missions: list[MissionSummary]
+    missions: list[MissionRow]
     total: int
     more: bool
 
@@ -106,16 +124,65 @@ def revoke(journal: Journal, mission: str) -> Mission:
     return look_up(journal, mission)
 
 
-def listing(journal: Journal, page: int) -> MissionList:
-    """Return one page of missions, newest first. Pages start at 1."""
+def listing(
+    journal: Journal, page: int | None = None, *, series: str = "", since: str = ""
+) -> MissionList:
+    """Return the missions, newest first: one page of them, or all. Pages start at 1.
+
+    `since` is a duration before now, or a local date or time, and applies to the grant.
+    """
+    earliest = _moment(since) if since else None
     with journal.reading() as reader:
         grants = reader.rows(GRANTS)
-    newest = sorted(grants, key=lambda mission: grants[mission].seq, reverse=True)
-    end = page * MISSIONS_PER_PAGE
-    shown = [
-        summary(load_current(journal, mission)) for mission in newest[end - MISSIONS_PER_PAGE : end]
+    newest = [
+        mission
+        for mission, grant in sorted(grants.items(), key=lambda item: -item[1].seq)
+        if not series or series_of(grant.lease) == series.strip()
+        if not earliest or grant.granted_at >= earliest
     ]
-    return MissionList(missions=shown, total=len(newest), more=end < len(newest))
+    end = page * MISSIONS_PER_PAGE if page else len(newest)
+    shown = newest[end - MISSIONS_PER_PAGE : end] if page else newest
+    missions = [load_current(journal, mission) for mission in shown]
+    with journal.reading() as reader:
+        rows = [_row(reader, mission) for mission in missions]
+    return MissionList(missions=rows, total=len(newest), more=end < len(newest))
+
+
+def _moment(text: str) -> datetime:
+    with suppress(ValueError, OverflowError):
+        return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text.strip()).astimezone()
+    raise InputError(f"since takes a duration such as 7d, or a date such as 2026-03-01: {text!r}")
+
+
+def _row(reader: Reader, mission: Mission) -> MissionRow:
+    state, about = mission.state, summary(mission)
+    ending = reader.entry(state.ended_by) if state.ended_by else None
+    until = ending.at if ending else min(state.expires_at, datetime.now(UTC))
+    cause, reason, said = None, _hindrance(mission, about.state), ending_text(reader, mission)
+    if ending and isinstance(ending.fact, GaveUp) and (cause := ending.fact.cause):
+        reason, said = said or ending.fact.what, (reader.body(ending.seq) or {}).get("said")
+        if cause == KILLED:
+            until = next(reader.entries(mission.id, before=ending.seq, newest_first=True)).at
+    return MissionRow(
+        **dict(about),
+        series=series_of(mission.lease),
+        seconds=round(max((until - mission.grant.granted_at).total_seconds(), 0), 3),
+        cause=cause,
+        reason=reason,
+        summary=said or None,
+        refusals=state.refused,
+        tokens=state.tokens,
+    )
+
+
+def _hindrance(mission: Mission, status: MissionStatus) -> str | None:
+    stops = [stop.what for stop in mission.state.stops]
+    if status is MissionStatus.EXPIRED:
+        return " ".join(stops) or "The lease has expired."
+    waiting = [f"{call.name} waits for approval." for call in mission.state.waiting]
+    return " ".join(dict.fromkeys(stops + waiting)) or None
 
 
 def summary(mission: Mission) -> MissionSummary:

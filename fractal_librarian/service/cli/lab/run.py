@@ -16,6 +16,7 @@ from fractal_librarian.service.cli.lease.writing import Overrides
 from fractal_librarian.service.cli.output import AsJson, CommandError, Exit, print_json, say, tell
 from fractal_librarian.service.serving import running
 from fractal_librarian.service.settings import read_settings, with_settings
+from fractal_librarian.service.webhook import delivering
 from fractal_librarian.service.wiring import load_catalogue, open_journal
 
 _MAX_LINE_LENGTH = 300
@@ -41,6 +42,7 @@ def run(
     surface: ToolSurface | None = None,
     nudge: Annotated[bool | None, Parameter(negative="--no-nudge")] = None,
     wait: Annotated[bool | None, Parameter(negative="--no-wait")] = None,
+    unattended: bool = False,
     settings: Overrides = (),
     mcp_config: Path | None = None,
     as_json: AsJson = False,
@@ -65,22 +67,26 @@ def run(
         surface: The three operations (the default), or a tool for each capability.
         nudge: Tell the model to continue if it pauses needlessly. Default: yes.
         wait: Wait for jobs, stops, approvals and questions. Default: yes.
+        unattended: For a timer: never wait for a person, and always end the mission.
         mcp_config: A file of mcpServers, whose tools become capabilities.
     """
     choices = {name: value for name, value in locals().items() if value is not None}
     if bool(lease) == bool(resume) or (resume and settings):
         raise CommandError("Give either a lease file, or --resume MISSION. --set goes with a file.")
-    target = _load_lease(lease, settings) if lease else str(resume)
-    start_broker = partial(running, read_settings(), mcp_config)
-    try:
-        mission, ending = launch(open_journal(), target, choices, start_broker, _show_event)
-    except RunInterrupted as error:
-        raise CommandError(str(error), Exit.FAILED) from None
-    _show_ending(mission, ending, as_json=as_json)
+    machine, journal = read_settings(), open_journal()
+    load_lease, start_broker = partial(_load_lease, settings), partial(running, machine, mcp_config)
+    with delivering(journal, machine.webhook, retry_after=(1, 4) if unattended else ()):
+        try:
+            mission, ending = launch(
+                journal, lease or str(resume), choices, load_lease, start_broker, _show_event
+            )
+        except RunInterrupted as error:
+            raise CommandError(str(error), Exit.FAILED) from None
+        _show_ending(mission, ending, unattended=unattended, as_json=as_json)
     return Exit.DONE if ending.reason is EndReason.COMPLETE else Exit.FAILED
 
 
-def _load_lease(file: Path, settings: tuple[str, ...]) -> Lease:
+def _load_lease(settings: tuple[str, ...], file: Path) -> Lease:
     lease = with_settings(override(read_lease(file), settings, Path.cwd()))
     catalogue = load_catalogue()
     require_valid(lease, catalogue)
@@ -95,7 +101,7 @@ def _show_event(event: RunEvent) -> None:
     tell(prefix + line)
 
 
-def _show_ending(mission: str, ending: RunEnding, *, as_json: bool) -> None:
+def _show_ending(mission: str, ending: RunEnding, *, unattended: bool, as_json: bool) -> None:
     if as_json:
         return print_json({"mission": mission, **ending.model_dump(mode="json")})
     fault = f"infrastructure fault ({ending.fault})" if ending.fault else None
@@ -107,6 +113,7 @@ def _show_ending(mission: str, ending: RunEnding, *, as_json: bool) -> None:
         f"Turns: {ending.turns}. Nudges: {ending.nudges}. Tokens: {ending.input_tokens:,} in, "
         f"{ending.output_tokens:,} out. Time: {ending.seconds:,.0f} s."
     )
-    if ending.reason not in (EndReason.COMPLETE, EndReason.GIVEN_UP, EndReason.ENDED):
-        say(resume_hint(mission))
+    if not ending.mission_is_over:
+        reopen = f"The mission was given up. To go on: librarian lease reopen {mission} --reason WHY"
+        say(reopen if unattended else resume_hint(mission))
     return say(f"The evidence: librarian forge card {mission}")

@@ -27,8 +27,11 @@ from fractal_librarian.service.cli.output import (
     CommandError,
     print_json,
     say,
+    tell,
 )
-from fractal_librarian.service.settings import home
+from fractal_librarian.service.settings import WebhookSettings, home, read_settings
+from fractal_librarian.base.errors import InputError
+from fractal_librarian.service.webhook import delivering
 from fractal_librarian.service.wiring import load_catalogue, open_journal
 
 
@@ -138,11 +141,22 @@ def reopen(mission: str, /, *, reason: str, as_json: AsJson = False) -> None:
 def revoke(mission: str, /, *, as_json: AsJson = False) -> None:
     """End a mission permanently. Its jobs stop at the next file."""
     with using_reserve(home()):  # Even opening the journal needs disk space.
-        ended = operator_actions.revoke(open_journal(), mission)
-    if as_json:
-        print_json({"mission": ended})
-    else:
-        say(f"{ended} has ended.")
+        journal = open_journal()
+        with delivering(journal, _webhook()):
+            ended = operator_actions.revoke(journal, mission)
+            if as_json:
+                print_json({"mission": ended})
+            else:
+                say(f"{ended} has ended.")
+
+
+def _webhook() -> WebhookSettings:
+    """Broken settings must not keep the operator from revoking."""
+    try:
+        return read_settings().webhook
+    except (InputError, OSError) as error:
+        tell(f"Warning: No notice is sent now. {error}")
+        return WebhookSettings()
 
 
 def _parse_extension(text: str | None) -> timedelta:

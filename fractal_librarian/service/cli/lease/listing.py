@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from fractal_librarian.base.quantities import format_size
+from fractal_librarian.base.quantities import format_duration, format_size
 from fractal_librarian.base.text import counted, gist
 from fractal_librarian.broker.lease_validation import problems
 from fractal_librarian.journal import Journal, Json, Reader
@@ -12,7 +12,7 @@ from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.decision import missing_proofs
 from fractal_librarian.lease.explanation import explain
-from fractal_librarian.lease.facts import Effect, Operation, Replied, Status
+from fractal_librarian.lease.facts import Effect, GaveUp, Operation, Replied, Status
 from fractal_librarian.lease.mission_state import (
     Mission,
     MissionStatus,
@@ -25,34 +25,52 @@ from fractal_librarian.lease.terms import always_allowed
 from fractal_librarian.service.cli.output import (
     AsJson,
     print_json,
-    print_table,
+    print_columns,
     say,
 )
+from fractal_librarian.service.missions import reports
 from fractal_librarian.service.wiring import load_catalogue, open_journal
 
 
-def list_missions(*, as_json: AsJson = False) -> None:
-    """List the missions."""
+_HEADINGS = ("Mission", "State", "Started", "Took", "Calls", "Refused", "Tokens", "Files", "Notes")
+
+
+def list_missions(*, series: str = "", since: str = "", as_json: AsJson = False) -> None:
+    """List the missions, oldest first, with how each one ended and what it cost.
+
+    Args:
+        series: Only this series. A lease's series is its name, unless it sets one.
+        since: Only missions granted since a date, such as 2026-03-01, or in the last 7d or 12h.
+    """
     journal = open_journal()
-    with journal.reading() as reader:
-        known = missions(reader)
-    found = [describe(journal, load_current(journal, mission.id)) for mission in known]
+    rows = reports.listing(journal, series=series, since=since).missions[::-1]
     if as_json:
+        details = (describe(journal, load_current(journal, row.mission)) for row in rows)
+        both = zip(rows, details, strict=True)
+        found = [row.model_dump(mode="json") | more | {"summary": row.summary} for row, more in both]
         print_json({"missions": found})
-    elif not found:
-        say("No missions yet. Grant one with: librarian lease grant FILE")
+    elif rows:
+        print_columns(_HEADINGS, map(_cells, rows))
+    elif series or since:
+        say("No mission matches. To see them all: librarian lease list")
     else:
-        rows = (
-            [
-                m["mission"],
-                _state_text(m),
-                m["calls"],
-                len(m["waiting"]),
-                gist(m["lease"]["goal"], 60),
-            ]
-            for m in found
-        )
-        print_table(("Mission", "State", "Calls", "Waiting", "Goal"), rows)
+        say("No missions yet. Grant one with: librarian lease grant FILE")
+
+
+def _cells(row: reports.MissionRow) -> list[str]:
+    said = row.summary and f"The agent said: {format_value(gist(row.summary, 100))}"
+    notes = " ".join(filter(None, (row.reason and gist(row.reason, 120), said)))
+    return [
+        row.mission,
+        row.state_text,
+        f"{row.granted_at.astimezone():%Y-%m-%d %H:%M}",
+        format_duration(row.seconds),
+        f"{row.calls:,}",
+        f"{row.refusals:,}",
+        f"{row.tokens:,}" if row.tokens else "-",
+        "-" if row.files_changed is None else f"{row.files_changed:,}",
+        notes or f"Goal: {gist(row.goal, 60)}",
+    ]
 
 
 def show(mission: str, /, *, as_json: AsJson = False) -> None:
@@ -96,7 +114,13 @@ def _ending_lines(reader: Reader, mission: Mission) -> Iterator[str]:
     """Yield what the agent said at the end, and then what the journal shows."""
     if mission.state.ended not in (MissionStatus.COMPLETE, MissionStatus.GIVEN_UP):
         return
-    yield f"The agent said: {format_value(ending_text(reader, mission) or '(erased)')}"
+    said, ending = ending_text(reader, mission), reader.entry(mission.state.ended_by)
+    if ending and isinstance(ending.fact, GaveUp) and ending.fact.what:
+        yield f"Its unattended run ended it: {said or ending.fact.what}"
+        if last := (reader.body(ending.seq) or {}).get("said"):
+            yield f"The agent last said: {format_value(last)}"
+    else:
+        yield f"The agent said: {format_value(said or '(erased)')}"
     yield "The journal shows:"
     if mission.proved is False:
         yield "  No proof: the lease has no done_when, so nothing checked that the goal was met."

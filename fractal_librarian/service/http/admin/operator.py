@@ -98,8 +98,10 @@ class ReceiptEntries(Value):
 
 
 @router.get("/missions")
-def list_missions(caller: Authenticated, page: Annotated[int, Query(ge=1)] = 1) -> MissionList:
-    return reports.listing(caller.journal, page)
+def list_missions(
+    caller: Authenticated, page: Annotated[int, Query(ge=1)] = 1, series: str = "", since: str = ""
+) -> MissionList:
+    return reports.listing(caller.journal, page, series=series, since=since)
 
 
 @router.get("/missions/{mission}", response_model=MissionReport)
