@@ -99,7 +99,7 @@ def test_seven_nights_give_seven_notices_and_one_table_that_tells_them_apart(
         night(write, complete).status,
         night("Which <!channel> do you mean?").status,
         night(invoke("files.list", path=rig.outside)).status,
-        night(invoke("files.delete", paths=[rig.workspace / "report.txt"])).status,
+        night(invoke("files.delete", path=rig.workspace / "report.txt")).status,
     ]
     with hanging(look) as process:
         process.terminate()
