@@ -61,7 +61,7 @@ class MissionStatus(StrEnum):
         return "complete (unproved)" if proved is False else self.replace("_", " ")
 
 
-_ENDINGS: dict[type[Value], MissionStatus] = {
+ENDINGS: dict[type[Value], MissionStatus] = {
     facts.Revoked: MissionStatus.REVOKED,
     facts.Completed: MissionStatus.COMPLETE,
     facts.GaveUp: MissionStatus.GIVEN_UP,
@@ -316,8 +316,8 @@ def _after_event(state: MissionState, entry: Entry) -> MissionState:
             # Anything may have changed while the mission was over.
             seq = entry.seq
             return state.but(ended=None, ended_by=0, reopened_by=seq, last_change=seq, proofs=())
-        case ending if type(ending) in _ENDINGS:
-            return state.but(ended=_ENDINGS[type(ending)], ended_by=entry.seq, waiting=())
+        case ending if type(ending) in ENDINGS:
+            return state.but(ended=ENDINGS[type(ending)], ended_by=entry.seq, waiting=())
     return state
 
 

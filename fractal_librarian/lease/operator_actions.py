@@ -280,7 +280,11 @@ def _expiry(mission: Mission, new: Lease, extend: timedelta) -> datetime:
 
 
 def _budget_raised(old: Budget, new: Budget) -> bool:
-    limits = ((old.calls, new.calls), (old.bytes_written, new.bytes_written), (old.tokens, new.tokens))
+    limits = (
+        (old.calls, new.calls),
+        (old.bytes_written, new.bytes_written),
+        (old.tokens, new.tokens),
+    )
     return any(was is not None and (now is None or now > was) for was, now in limits)
 
 

@@ -12,16 +12,16 @@ Only `reason` may.
 
 import hmac
 import html
-import time
-from pathlib import Path
-from typing import NamedTuple, Self
-from datetime import UTC, datetime
 import logging
 import os
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import httpx2
 
@@ -30,6 +30,8 @@ from fractal_librarian.base.text import gist
 from fractal_librarian.broker.jobs import name_of
 from fractal_librarian.evals.mentoring.facts import Asked
 from fractal_librarian.journal import Entry, Journal, JournalError, Json, Reader, to_json
+from fractal_librarian.lab.runner.record import RunNotStarted
+from fractal_librarian.lab.runner.unattended import was_unattended
 from fractal_librarian.lease.facts import (
     Amended,
     Completed,
@@ -40,9 +42,7 @@ from fractal_librarian.lease.facts import (
     Status,
     Stopped,
 )
-from fractal_librarian.lease.mission_state import MISSION_STATES, MissionStatus, load
-from fractal_librarian.lab.runner.record import RunNotStarted
-from fractal_librarian.lab.runner.unattended import was_unattended
+from fractal_librarian.lease.mission_state import ENDINGS, MISSION_STATES, MissionStatus, load
 from fractal_librarian.lease.terms import always_allowed
 from fractal_librarian.service.settings import WebhookEvent, WebhookSettings
 from fractal_librarian.upstreams.questions import ServerAsked
@@ -94,12 +94,8 @@ def notice_of(
             if any(w.receipt == entry.receipt for w in load(reader, mission).state.waiting):
                 how = f"librarian lease approve {mission} {entry.receipt}"
                 return WebhookNotice("approval", entry, f"{mission} asks to run {name}. {how}")
-        case Completed():
-            return _ending_notice(reader, entry, MissionStatus.COMPLETE)
-        case GaveUp():
-            return _ending_notice(reader, entry, MissionStatus.GIVEN_UP)
-        case Revoked():
-            return _ending_notice(reader, entry, MissionStatus.REVOKED)
+        case Completed() | GaveUp() | Revoked():
+            return _ending_notice(reader, entry, ENDINGS[type(entry.fact)])
         case RunNotStarted():
             body = reader.body(entry.seq) or {}
             reason = gist(body.get("reason", "(erased)"), _MAX_REASON)

@@ -15,10 +15,10 @@ from fractal_librarian.broker.jobs import JobResumed
 from fractal_librarian.evals.mentoring.facts import Asked, LeftForPerson
 from fractal_librarian.journal import Role
 from fractal_librarian.journal.entries import digest
-from fractal_librarian.lease.facts import TurnTaken
-from fractal_librarian.lab.runner import launch, record
+from fractal_librarian.lab.runner import record
 from fractal_librarian.lab.scenarios import scenario
 from fractal_librarian.lease import operator_actions, volumes
+from fractal_librarian.lease.facts import TurnTaken
 from fractal_librarian.lease.file import read_lease
 from fractal_librarian.service.cli import app
 from fractal_librarian.service.demo.mentoring_story import MentoringStory

@@ -12,9 +12,8 @@ from fractal_librarian.evals.trace.events import TurnReported
 from fractal_librarian.lab.model import ContextFull, ModelFault, ModelUnavailable
 from fractal_librarian.lab.runner import RunOptions, run_mission
 from fractal_librarian.lab.runner.record import ContextCompacted, Nudged, RunEnded
-from fractal_librarian.lease.facts import TurnTaken
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.facts import Called
+from fractal_librarian.lease.facts import Called, TurnTaken
 from tests.lab.scripted import Scripted, call, follow, invoke, last_reply
 
 QUESTION = dict.fromkeys(("goal", "attempted", "observed", "uncertainty", "question"), "Which?")

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from fractal_librarian.lab.runner.unattended import record_not_started
 from fractal_librarian.service.settings import WebhookSettings
 from fractal_librarian.service.webhook import WebhookSender, notifying
 from tests.listener import listening
@@ -68,3 +69,23 @@ def test_each_ending_is_sent_with_the_agents_words_only_in_the_reason(rig, recei
     ]
     assert "complete (unproved)" in notices[0]["text"]
     assert "No log" not in notices[1]["text"]
+
+
+def test_slack_gets_escaped_text_and_ntfy_is_told_which_fields_to_show(rig, receiver):
+    sender = WebhookSender(rig.journal, WebhookSettings(url=receiver.url))
+    record_not_started(rig.journal, "<!channel>.toml", "Q&A is missing.")
+    assert sender.deliver()
+    ((notice, _, headers),) = receiver.got
+    assert notice["text"] == "&lt;!channel&gt;.toml did not start. Q&amp;A is missing."
+    assert headers["X-Template"] == "yes"
+    assert [notice[headers[name].strip("{.}")] for name in ("X-Title", "X-Message")] == [
+        "<!channel>.toml did not start",
+        "<!channel>.toml did not start. Q&A is missing.",
+    ]
+
+
+def test_a_cursor_with_only_an_entry_number_is_continued(rig, receiver, librarian):
+    librarian("lease", "revoke", rig.grant().mission)
+    (rig.home / "webhook.cursor").write_bytes(b"%20d" % 1)
+    assert WebhookSender(rig.journal, WebhookSettings(url=receiver.url)).deliver()
+    assert [notice["ending"] for notice, *_ in receiver.got] == ["revoked"]

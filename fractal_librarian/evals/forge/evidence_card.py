@@ -28,7 +28,7 @@ from fractal_librarian.evals.forge.lessons import series_of
 from fractal_librarian.evals.mentoring import questions
 from fractal_librarian.evals.mentoring.facts import Advised, Asked
 from fractal_librarian.evals.trace.events import Action, ActionOutcome, Speaker, TextTurn
-from fractal_librarian.journal import Entry, Fact, Reader, Role, Value, receipt_of, Role
+from fractal_librarian.journal import Entry, Fact, Reader, Role, Value, receipt_of
 from fractal_librarian.lease import facts, operator_actions
 from fractal_librarian.lease.decision import missing_proofs
 from fractal_librarian.lease.facts import Completed, GaveUp

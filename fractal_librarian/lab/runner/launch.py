@@ -7,19 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from fractal_librarian.base.errors import InputError
-from fractal_librarian.base.locks import try_lock
 from fractal_librarian.base.toml import validate
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.journal import Fact, Journal, Json, Role
-from fractal_librarian.journal.entries import digest
+from fractal_librarian.evals.forge.lessons import series_of
+from fractal_librarian.journal import Journal, Json, Role
 from fractal_librarian.lab.model import Model, ModelUnavailable
 from fractal_librarian.lab.providers import ModelSpec, connect
+from fractal_librarian.lab.runner import unattended
 from fractal_librarian.lab.runner.loop import run_mission
 from fractal_librarian.lab.runner.options import EndReason, OnEvent, RunEnding, RunEvent, RunOptions
-from fractal_librarian.lease import operator_actions
-from fractal_librarian.evals.forge.lessons import series_of
-from fractal_librarian.lab.runner import unattended
 from fractal_librarian.lab.runner.record import RunLaunched
+from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.mission_state import Mission
 from fractal_librarian.lease.terms import Lease
 
@@ -48,7 +46,9 @@ def launch(
             mission = _find(journal, target).id if isinstance(target, str) else ""
             for killed in unattended.end_killed(journal, spare=mission):
                 on_event(RunEvent("start", f"Ended {killed}, whose run was killed."))
-            lease = load_lease(target) if isinstance(target, Path) else _find(journal, mission).lease
+            lease = (
+                load_lease(target) if isinstance(target, Path) else _find(journal, mission).lease
+            )
             spec, options = _resolve_choices(journal, mission, choices)
             lease, model = _with_model(lease, spec), connect(spec)
             journal.secrets.add(spec.key() or "")

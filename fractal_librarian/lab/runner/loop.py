@@ -80,7 +80,9 @@ class _Run:
             if self._recorder.tokens_left() == 0:
                 self._recorder.stop_for_tokens()
                 blockers = self._waiter.blockers()
-                ending = _ending_if_over(blockers) or (self._wait(blockers) if blockers.stops else None)
+                ending = _ending_if_over(blockers) or (
+                    self._wait(blockers) if blockers.stops else None
+                )
                 continue
             message = self._next_turn()
             ending = (

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from fractal_librarian.base.text import counted
 from fractal_librarian.evals.forge.infrastructure_faults import report_fault
 from fractal_librarian.evals.trace.events import Speaker, TurnReported
 from fractal_librarian.journal import Entry, Fact, Journal, Json, Role
@@ -97,7 +98,7 @@ class RunRecorder:
             limit = mission.lease.budget.tokens
             if limit is not None and mission.state.tokens >= limit:
                 last = next(writer.entries(self.mission, newest_first=True, limit=1))
-                what = f"The budget of {limit:,} tokens is used up."
+                what = f"The budget of {counted(limit, 'token')} is used up."
                 trigger_stop(writer, self.mission, Stop(kind=StopKind.BUDGET, what=what), last.seq)
 
     def end(self, ending: RunEnding) -> None:

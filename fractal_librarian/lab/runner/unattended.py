@@ -57,7 +57,9 @@ def series_lock(journal: Journal, series: str, *, unattended: bool) -> Iterator[
         yield
 
 
-def end_mission(journal: Journal, mission: str, cause: str, detail: str = "", said: str = "") -> None:
+def end_mission(
+    journal: Journal, mission: str, cause: str, detail: str = "", said: str = ""
+) -> None:
     """Give up a mission for its run, unless the mission has ended. Hold its lock.
 
     `detail` adds to the reason, and `said` is the model's last message. Both can be erased.

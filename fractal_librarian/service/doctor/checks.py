@@ -17,21 +17,27 @@ import httpx2
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.quantities import format_size
+from fractal_librarian.base.text import counted
 from fractal_librarian.broker import lease_validation
 from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.search import model_files
 from fractal_librarian.journal import Journal, JournalError, Json, verify
+from fractal_librarian.lab.runner.record import RunLaunched
+from fractal_librarian.lab.runner.unattended import abandoned
 from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.mission_state import missions
 from fractal_librarian.lease.volumes import mounted_at
-from fractal_librarian.base.text import counted
-from fractal_librarian.lab.runner.record import RunLaunched
-from fractal_librarian.lab.runner.unattended import abandoned
-from fractal_librarian.service.webhook import undelivered
 from fractal_librarian.sandbox import Mechanism, probe
 from fractal_librarian.service import upstreams
 from fractal_librarian.service.serving import search_mode
-from fractal_librarian.service.settings import SearchSettings, WebhookSettings, ServerSettings, read_settings, url_at
+from fractal_librarian.service.settings import (
+    SearchSettings,
+    ServerSettings,
+    WebhookSettings,
+    read_settings,
+    url_at,
+)
+from fractal_librarian.service.webhook import undelivered
 from fractal_librarian.service.wiring import load_catalogue, open_journal
 from fractal_librarian.upstreams.health import health_of
 from fractal_librarian.upstreams.listings import ListingCache

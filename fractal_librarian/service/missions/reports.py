@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.quantities import parse_duration
 from fractal_librarian.broker import jobs
-from fractal_librarian.evals.forge.lessons import series_of
-from fractal_librarian.lab.runner.unattended import KILLED
 from fractal_librarian.evals.beliefs import BELIEFS, by_urgency
 from fractal_librarian.evals.forge.blind_rating import is_hidden
+from fractal_librarian.evals.forge.lessons import series_of
 from fractal_librarian.journal import Journal, Json, Reader, Role, Value, receipt_of
+from fractal_librarian.lab.runner.unattended import KILLED
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.decision import missing_proofs
@@ -22,7 +22,6 @@ from fractal_librarian.lease.mission_state import (
     MissionStatus,
     PendingCall,
     ending_text,
-    load,
 )
 from fractal_librarian.lease.operator_actions import arguments_of
 from fractal_librarian.lease.stops import Stop
@@ -66,6 +65,7 @@ class MissionRow(MissionSummary):
     """The agent's summary, its reason for giving up, or its last message to an unattended run."""
     refusals: int
     tokens: int
+    files_changed: int | None = None
 
 
 class MissionList(Value):

@@ -131,10 +131,10 @@ def test_seven_nights_give_seven_notices_and_one_table_that_tells_them_apart(
         "files.delete needed approval",
         "signal",
         "killed",
-        "budget of 1 tokens",
+        "budget of 1 token",
     ]
     assert all(word in line for word, line in zip(telling, table, strict=True))
-    assert len({n["message"].split(". ", 1)[1] for n in receiver.got}) == 7
+    assert len({n["message"].replace(n["mission"], "") for n in receiver.got}) == 7
     assert librarian("journal", "verify").status == 0
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.quantities import parse_duration
 from fractal_librarian.broker.lease_validation import lease_warnings, require_valid
 from fractal_librarian.journal.reserve import using_reserve
@@ -30,7 +31,6 @@ from fractal_librarian.service.cli.output import (
     tell,
 )
 from fractal_librarian.service.settings import WebhookSettings, home, read_settings
-from fractal_librarian.base.errors import InputError
 from fractal_librarian.service.webhook import delivering
 from fractal_librarian.service.wiring import load_catalogue, open_journal
 

@@ -18,19 +18,17 @@ from fractal_librarian.lease.mission_state import (
     MissionStatus,
     PendingCall,
     ending_text,
-    missions,
 )
 from fractal_librarian.lease.operator_actions import arguments_of
 from fractal_librarian.lease.terms import always_allowed
 from fractal_librarian.service.cli.output import (
     AsJson,
-    print_json,
     print_columns,
+    print_json,
     say,
 )
 from fractal_librarian.service.missions import reports
 from fractal_librarian.service.wiring import load_catalogue, open_journal
-
 
 _HEADINGS = ("Mission", "State", "Started", "Took", "Calls", "Refused", "Tokens", "Files", "Notes")
 
@@ -47,7 +45,9 @@ def list_missions(*, series: str = "", since: str = "", as_json: AsJson = False)
     if as_json:
         details = (describe(journal, load_current(journal, row.mission)) for row in rows)
         both = zip(rows, details, strict=True)
-        found = [row.model_dump(mode="json") | more | {"summary": row.summary} for row, more in both]
+        found = [
+            row.model_dump(mode="json") | more | {"summary": row.summary} for row, more in both
+        ]
         print_json({"missions": found})
     elif rows:
         print_columns(_HEADINGS, map(_cells, rows))
