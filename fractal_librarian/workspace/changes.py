@@ -22,6 +22,7 @@ from fractal_librarian.lease.protection import Protection, protection_of
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.workspace.scan import Stamp, WorkspaceScan
 from fractal_librarian.workspace.store import (
+    SAVED_COUNT,
     SMALL_FILE,
     Edit,
     MissionStore,
@@ -228,6 +229,25 @@ def own_changes(snapshots: Snapshots, mission: Mission, most: int) -> ChangeSumm
     """Summarise a mission's changes for its agent, without waiting for a snapshot in progress."""
     with suppress(OSError, SnapshotError), recorded(snapshots, mission, give_up_waiting) as tracker:
         return summarise(visible_history(tracker), most) if tracker else None
+    return None
+
+
+def count_changes(snapshots: Snapshots, mission: Mission) -> int | None:
+    """Count the changed paths without waiting, or return None if they are not known."""
+    if not (mission.lease.workspaces or snapshots.has(mission.id)):
+        return None
+    # The count depends on the lease, since an amendment can hide paths.
+    saved, prefix = snapshots.folder / mission.id / SAVED_COUNT, f"{mission.grant.digest} "
+    with suppress(OSError, ValueError):
+        if (text := saved.read_text()).startswith(prefix):
+            return int(text.removeprefix(prefix))
+    with suppress(OSError, SnapshotError), recorded(snapshots, mission, give_up_waiting) as tracker:
+        found = summarise(visible_history(tracker), 0) if tracker else None
+        count = found.count if found else 0
+        if tracker and not tracker.store.open_steps():
+            with suppress(OSError):
+                saved.write_text(f"{prefix}{count}")
+        return count
     return None
 
 

@@ -35,6 +35,9 @@ from fractal_librarian.base.paths import folders_above
 from fractal_librarian.lease.terms import Duration, Size, Terms
 
 FORMAT_VERSION = 1
+SAVED_COUNT = "count"
+"""A file that caches the number of changes until the next step opens."""
+
 SMALL_FILE = 256 * 1024
 """Contents up to this size go in the database, which is much faster than a file for each."""
 
@@ -320,6 +323,7 @@ class MissionStore:
         stored = {each.name: getattr(step, each.name) for each in fields(step)}
         self._db.execute("REPLACE INTO steps VALUES (?, 1, ?)", (step.seq, json.dumps(stored)))
         (self.folder / "compacted").unlink(missing_ok=True)
+        (self.folder / SAVED_COUNT).unlink(missing_ok=True)
         (self.folder / "last-change").touch(0o600)
 
     def close_step(self, seq: int) -> None:

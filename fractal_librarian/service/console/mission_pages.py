@@ -23,7 +23,8 @@ router = APIRouter()
 @router.get("/")
 @router.get("/missions")
 def missions(visit: LoggedIn, page: Annotated[int, Query(ge=1)] = 1) -> Response:
-    return visit.render("missions.html", listing=reports.listing(visit.journal, page), page=page)
+    listing = reports.listing(visit.journal, visit.broker.snapshots, page)
+    return visit.render("missions.html", listing=listing, page=page)
 
 
 @router.get("/missions/{mission}")

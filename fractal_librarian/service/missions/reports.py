@@ -26,6 +26,8 @@ from fractal_librarian.lease.mission_state import (
 from fractal_librarian.lease.operator_actions import arguments_of
 from fractal_librarian.lease.stops import Stop
 from fractal_librarian.lease.terms import Lease
+from fractal_librarian.workspace.changes import count_changes
+from fractal_librarian.workspace.store import Snapshots
 
 MISSIONS_PER_PAGE = 25
 _FINISHED_JOBS = 5
@@ -65,7 +67,8 @@ class MissionRow(MissionSummary):
     """The agent's summary, its reason for giving up, or its last message to an unattended run."""
     refusals: int
     tokens: int
-    files_changed: int | None = None
+    files_changed: int | None
+    """In the workspaces. None if there are none, or their snapshot is deleted or in use."""
 
 
 class MissionList(Value):
@@ -125,7 +128,7 @@ def revoke(journal: Journal, mission: str) -> Mission:
 
 
 def listing(
-    journal: Journal, page: int | None = None, *, series: str = "", since: str = ""
+    journal: Journal, snapshots: Snapshots, page: int | None = None, *, series: str = "", since: str = ""
 ) -> MissionList:
     """Return the missions, newest first: one page of them, or all. Pages start at 1.
 
@@ -143,8 +146,9 @@ def listing(
     end = page * MISSIONS_PER_PAGE if page else len(newest)
     shown = newest[end - MISSIONS_PER_PAGE : end] if page else newest
     missions = [load_current(journal, mission) for mission in shown]
+    changed = {mission.id: count_changes(snapshots, mission) for mission in missions}
     with journal.reading() as reader:
-        rows = [_row(reader, mission) for mission in missions]
+        rows = [_row(reader, mission, changed[mission.id]) for mission in missions]
     return MissionList(missions=rows, total=len(newest), more=end < len(newest))
 
 
@@ -156,7 +160,7 @@ def _moment(text: str) -> datetime:
     raise InputError(f"since takes a duration such as 7d, or a date such as 2026-03-01: {text!r}")
 
 
-def _row(reader: Reader, mission: Mission) -> MissionRow:
+def _row(reader: Reader, mission: Mission, files_changed: int | None) -> MissionRow:
     state, about = mission.state, summary(mission)
     ending = reader.entry(state.ended_by) if state.ended_by else None
     until = ending.at if ending else min(state.expires_at, datetime.now(UTC))
@@ -174,6 +178,7 @@ def _row(reader: Reader, mission: Mission) -> MissionRow:
         summary=said or None,
         refusals=state.refused,
         tokens=state.tokens,
+        files_changed=files_changed,
     )
 
 

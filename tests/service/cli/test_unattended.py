@@ -210,6 +210,16 @@ def test_revoking_sends_its_notice_without_a_server(rig, receiver, librarian):
     assert [(n["title"], n["ending"]) for n in receiver.got] == [("test-1 is revoked", "revoked")]
 
 
+def test_the_files_column_follows_later_changes_and_an_undo(rig, librarian):
+    agent, counts = rig.grant(), []
+    for name in ("a", "b"):
+        agent.invoke("files.write", path=rig.workspace / name, text=name)
+        counts += [rows(librarian)[0]["files_changed"] for _ in range(2)]
+    librarian("lease", "revoke", agent.mission)
+    assert librarian("lease", "undo", agent.mission).status == 0
+    assert [*counts, rows(librarian)[0]["files_changed"]] == [1, 1, 2, 2, 0]
+
+
 def test_since_takes_a_duration_or_a_date(rig, librarian):
     rig.grant()
     counts = [len(rows(librarian, "--since", when)) for when in ("1h", "2001-01-01", "2999-01-01")]

@@ -29,6 +29,7 @@ from fractal_librarian.service.cli.output import (
 )
 from fractal_librarian.service.missions import reports
 from fractal_librarian.service.wiring import load_catalogue, open_journal
+from fractal_librarian.workspace.store import Snapshots
 
 _HEADINGS = ("Mission", "State", "Started", "Took", "Calls", "Refused", "Tokens", "Files", "Notes")
 
@@ -41,7 +42,7 @@ def list_missions(*, series: str = "", since: str = "", as_json: AsJson = False)
         since: Only missions granted since a date, such as 2026-03-01, or in the last 7d or 12h.
     """
     journal = open_journal()
-    rows = reports.listing(journal, series=series, since=since).missions[::-1]
+    rows = reports.listing(journal, Snapshots.at(journal.path.parent), series=series, since=since).missions[::-1]
     if as_json:
         details = (describe(journal, load_current(journal, row.mission)) for row in rows)
         both = zip(rows, details, strict=True)
