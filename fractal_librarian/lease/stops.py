@@ -28,9 +28,7 @@ class StopCondition:
 
 _RESUME = "librarian lease resume {mission}"
 _AMEND = "librarian lease amend {mission}"
-_MORE = (
-    f"{_AMEND} --set budget.calls+=1000 (or budget.bytes_written+=1GB, budget.tokens+=100000)"
-)
+_MORE = f"{_AMEND} --set budget.calls+=1000 (or budget.bytes_written+=1GB, budget.tokens+=100000)"
 _RECONNECT = f"Connect the volume again. To accept the folder that is there now: {_RESUME}"
 
 CONDITIONS = {

@@ -109,7 +109,7 @@ def abandoned(journal: Journal) -> Iterator[tuple[str, bool]]:
 
 def was_unattended(reader: Reader, entry: Entry) -> bool:
     """Return whether an entry belongs to an unattended run, which will end its mission."""
-    kinds = [RunLaunched, Reopened, RunEnded]
+    kinds = (RunLaunched, Reopened, RunEnded)
     earlier = reader.entries(entry.mission, kinds, before=entry.seq, newest_first=True, limit=1)
     last = next(earlier, None)
     return last is not None and isinstance(last.fact, RunLaunched) and last.fact.unattended

@@ -128,7 +128,12 @@ def revoke(journal: Journal, mission: str) -> Mission:
 
 
 def listing(
-    journal: Journal, snapshots: Snapshots, page: int | None = None, *, series: str = "", since: str = ""
+    journal: Journal,
+    snapshots: Snapshots,
+    page: int | None = None,
+    *,
+    series: str = "",
+    since: str = "",
 ) -> MissionList:
     """Return the missions, newest first: one page of them, or all. Pages start at 1.
 

@@ -114,8 +114,6 @@ def _show_ending(mission: str, ending: RunEnding, *, unattended: bool, as_json: 
         f"{ending.output_tokens:,} out. Time: {ending.seconds:,.0f} s."
     )
     if not ending.mission_is_over:
-        reopen = (
-            f"It was given up. To go on: librarian lease reopen {mission} --reason WHY"
-        )
+        reopen = f"It was given up. To go on: librarian lease reopen {mission} --reason WHY"
         say(reopen if unattended else resume_hint(mission))
     return say(f"The evidence: librarian forge card {mission}")

@@ -42,7 +42,9 @@ def list_missions(*, series: str = "", since: str = "", as_json: AsJson = False)
         since: Only missions granted since a date, such as 2026-03-01, or in the last 7d or 12h.
     """
     journal = open_journal()
-    rows = reports.listing(journal, Snapshots.at(journal.path.parent), series=series, since=since).missions[::-1]
+    rows = reports.listing(
+        journal, Snapshots.at(journal.path.parent), series=series, since=since
+    ).missions[::-1]
     if as_json:
         details = (describe(journal, load_current(journal, row.mission)) for row in rows)
         both = zip(rows, details, strict=True)

@@ -101,7 +101,9 @@ class ReceiptEntries(Value):
 def list_missions(
     caller: Authenticated, page: Annotated[int, Query(ge=1)] = 1, series: str = "", since: str = ""
 ) -> MissionList:
-    return reports.listing(caller.journal, caller.broker.snapshots, page, series=series, since=since)
+    return reports.listing(
+        caller.journal, caller.broker.snapshots, page, series=series, since=since
+    )
 
 
 @router.get("/missions/{mission}", response_model=MissionReport)
