@@ -10,7 +10,8 @@ from fractal_librarian.evals.mentoring import advice
 from fractal_librarian.evals.mentoring.facts import Asked
 from fractal_librarian.evals.trace.events import TurnReported
 from fractal_librarian.lab.model import ContextFull, ModelFault, ModelUnavailable
-from fractal_librarian.lab.runner import RunOptions, run_mission
+from fractal_librarian.lab.runner import RunOptions
+from fractal_librarian.lab.runner.loop import run_mission
 from fractal_librarian.lab.runner.record import ContextCompacted, Nudged, RunEnded
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Called, TurnTaken

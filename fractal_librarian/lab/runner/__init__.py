@@ -1,6 +1,8 @@
-"""Runs a mission with a model. Start reading at `loop.py`."""
+"""Runs a mission with a model. Start reading at `loop.py`.
 
-from fractal_librarian.lab.runner.loop import run_mission
+The loop is not imported here: it is slow to load, and commands that only read runs do not need it.
+"""
+
 from fractal_librarian.lab.runner.options import (
     EndReason,
     OnEvent,
@@ -17,5 +19,4 @@ __all__ = [
     "RunEvent",
     "RunOptions",
     "ToolSurface",
-    "run_mission",
 ]

@@ -5,7 +5,6 @@ The runner's messages are built only from the lease and the journal.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
 
 from fractal_librarian.broker import replies
 from fractal_librarian.broker.operations import Broker
@@ -16,13 +15,13 @@ from fractal_librarian.evals.mentoring.advice import as_note, take_unread
 from fractal_librarian.evals.mission_status import overview
 from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lab.model import Completion, Message
+from fractal_librarian.lab.runner.options import PauseKind
 from fractal_librarian.lease.mission_state import load
 
 _FULL_SHARE = 0.8
 """The rest of the context is kept for the answer and for estimation error."""
 _CARRIED_SHARE = 0.3
 
-PauseKind = Literal["permission", "unfinished"]
 
 BEGIN = "Begin the mission."
 RESUMED = "The mission is in progress. Your earlier turns are not shown."

@@ -10,6 +10,8 @@ from pydantic import ConfigDict, Field
 from fractal_librarian.evals.forge.infrastructure_faults import FaultKind
 from fractal_librarian.journal import Value
 
+PauseKind = Literal["permission", "unfinished"]
+
 
 class ToolSurface(StrEnum):
     OPERATIONS = "operations"

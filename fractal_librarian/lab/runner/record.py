@@ -8,8 +8,13 @@ from fractal_librarian.evals.forge.infrastructure_faults import report_fault
 from fractal_librarian.evals.trace.events import Speaker, TurnReported
 from fractal_librarian.journal import Entry, Fact, Journal, Json, Role
 from fractal_librarian.lab.model import Completion
-from fractal_librarian.lab.runner.messages import PauseKind
-from fractal_librarian.lab.runner.options import EndReason, RunEnding, RunOptions, ToolSurface
+from fractal_librarian.lab.runner.options import (
+    EndReason,
+    PauseKind,
+    RunEnding,
+    RunOptions,
+    ToolSurface,
+)
 from fractal_librarian.lease.admission import trigger_stop
 from fractal_librarian.lease.facts import TurnTaken
 from fractal_librarian.lease.mission_state import load

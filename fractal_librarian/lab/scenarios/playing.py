@@ -17,7 +17,8 @@ from fractal_librarian.evals.mentoring.facts import PENDING, PendingMentoring
 from fractal_librarian.journal import Journal, receipt_of, to_json
 from fractal_librarian.lab.model import Model, ModelUnavailable
 from fractal_librarian.lab.providers import ModelSpec, connect
-from fractal_librarian.lab.runner import EndReason, RunEnding, RunOptions, ToolSurface, run_mission
+from fractal_librarian.lab.runner import EndReason, RunEnding, RunOptions, ToolSurface
+from fractal_librarian.lab.runner.loop import run_mission
 from fractal_librarian.lab.runner.waiting import MissionWaiter
 from fractal_librarian.lab.scenarios.checks import FinishedRun, evaluate_check
 from fractal_librarian.lab.scenarios.fixtures import build, expand_sandbox

@@ -7,7 +7,8 @@ from mcp.server.mcpserver import Elicit, MCPServer, Resolve
 from pydantic import BaseModel
 
 from fractal_librarian.journal import Role
-from fractal_librarian.lab.runner import RunOptions, run_mission
+from fractal_librarian.lab.runner import RunOptions
+from fractal_librarian.lab.runner.loop import run_mission
 from fractal_librarian.lease import tokens
 from fractal_librarian.service.http.app import make_app
 from fractal_librarian.service.http.server import in_background
@@ -114,8 +115,9 @@ def test_only_an_operator_answers_a_stateless_server_through_admin(stage):
 
 
 def test_an_unattended_run_waits_neither_for_a_server_question_nor_for_a_mentor(stage):
+    parts = ("goal", "attempted", "observed", "uncertainty", "question")
     with stage.serving():
-        for step in (invoke("s.confirm"), invoke("mentor.ask", question="Which one is it?")):
+        for step in (invoke("s.confirm"), invoke("mentor.ask", **dict.fromkeys(parts, "Which?"))):
             mission, options = stage.agent().mission, RunOptions(unattended=True)
             ending = run_mission(stage.rig.broker, mission, Scripted(step), options)
             assert (ending.reason, ending.turns) == ("waiting", 2)
