@@ -11,10 +11,11 @@ from fractal_librarian.broker.replies import Done, Invalid, Step
 from fractal_librarian.capabilities.mission import Receipts
 from fractal_librarian.evals import lesson_selection
 from fractal_librarian.evals.forge import attempts, lessons, ratings
+from fractal_librarian.evals.forge.attempt_index import AttemptIndex, select
 from fractal_librarian.evals.forge.attempts import Attempt
 from fractal_librarian.evals.forge.facts import AgentAccount
 from fractal_librarian.evals.forge.ledger_records import LONGEST_TEXT
-from fractal_librarian.evals.forge.ratings import Cell, Side, Viewer
+from fractal_librarian.evals.forge.ratings import AGENT, Cell, Side
 from fractal_librarian.evals.rating_scale import DimensionName, Quarter, coordinate_of
 from fractal_librarian.journal import Json, Role
 from fractal_librarian.lease.facts import Effect
@@ -93,11 +94,11 @@ def history(call: Call) -> Done[Json]:
     """See your ratings, stars and trends in the latest comparable attempts."""
     pupil, series = call.lease.pupil, lessons.series_of(call.lease)
     with call.journal.reading() as reader:
-        found = attempts.grids(reader, Viewer.AGENT, pupil=pupil, series=series)
-    grid = next(grid for grid in found if grid.pupil == pupil)
+        known = select(AttemptIndex().current(reader), pupil=pupil or "", series=series)
+        grid = attempts.grids_of(reader, AGENT, known, known[-_ATTEMPTS_SHOWN:])[-1]
     trends = (t for t in grid.trends if t.direction is not attempts.Direction.TOO_FEW)
     result = {
-        "attempts": [_summarise(attempt) for attempt in grid.attempts[-_ATTEMPTS_SHOWN:]],
+        "attempts": [_summarise(attempt) for attempt in grid.attempts],
         "trends": {trend.dimension: trend.direction for trend in trends},
     }
     return Done(result, Step("For your lesson", "forge.lesson", {}))
@@ -129,4 +130,4 @@ def _self_and_mentor(cell: Cell) -> Json:
     return {
         "self": str(cell.agent.current or "not rated"),
         "mentor": str(cell.mentor.current or placeholder),
-    }
+    } | ({"other_mentors": list(map(str, cell.others))} if cell.others else {})

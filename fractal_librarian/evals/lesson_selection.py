@@ -1,16 +1,18 @@
 """Choose the one lesson that a mission is shown, and add it to the first reply."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
+from fractal_librarian.evals.forge.attempt_index import IndexedAttempt
 from fractal_librarian.evals.forge.facts import LessonShown, Transfer
 from fractal_librarian.evals.forge.ledger_records import ERASED
-from fractal_librarian.evals.forge.lessons import Lesson, series_of
+from fractal_librarian.evals.forge.lessons import Lesson, series_of, shown_to
 from fractal_librarian.evals.review import claims
 from fractal_librarian.evals.review.scales import WORKING, ClaimStage
 from fractal_librarian.journal import Reader, Role, Writer
 from fractal_librarian.lease.facts import Operation, Replied, Status
-from fractal_librarian.lease.mission_state import Mission
+from fractal_librarian.lease.mission_state import Mission, load
 from fractal_librarian.lease.terms import Lease
 
 INVITATION = "You may now rate this attempt: inspect forge.account, then forge.rate."
@@ -40,15 +42,29 @@ def rank(
         return lesson.pupil == lease.pupil, maturity, _PRIORITY[last], shared, lesson.at
 
     comparable = (lesson for lesson in candidates if lesson.series == series_of(lease))
-    live = (lesson for lesson in comparable if not lesson.retired and _may_show(lesson, stages))
+    live = (lesson for lesson in comparable if _may_show(lesson, stages))
     return sorted(live, key=relevance, reverse=True)
+
+
+def next_lessons(
+    reader: Reader, attempts: Iterable[IndexedAttempt], known: Sequence[Lesson]
+) -> dict[str, list[str | None]]:
+    """Return, by lesson id, the pupils who will be shown it if their last lease is granted again."""
+    taught, stages = {lesson.series for lesson in known}, claims.human_stages(reader)
+    latest = {(a.pupil, a.series): a.mission for a in attempts if a.series in taught}
+    coming = defaultdict(list)
+    for (pupil, _), mission in latest.items():
+        for lesson in rank(known, load(reader, mission).lease, stages)[:1]:
+            coming[lesson.id].append(pupil)
+    return dict(coming)
 
 
 def lesson_for(writer: Writer, mission: Mission) -> Lesson | None:
     """Return the mission's lesson. The first call chooses it and records that it was shown."""
     known, stages = _reviewed(writer, mission.lease)
+    shown = shown_to(writer, mission.id)
     for lesson in known:
-        if any(showing.mission == mission.id for showing in lesson.showings):
+        if lesson.id == shown:
             return lesson if _may_show(lesson, stages) else None
     others = (lesson for lesson in known if lesson.mission != mission.id)
     ranked = rank(others, mission.lease, stages)
@@ -86,7 +102,7 @@ class LessonNotes:
 
 def _reviewed(reader: Reader, lease: Lease) -> tuple[list[Lesson], Mapping[str, ClaimStage]]:
     """Return the series' lessons with their latest text, and the stages that people gave them."""
-    known = list(claims.current_lessons(reader, series_of(lease)))
+    known = list(claims.current_lessons(reader, series_of(lease), brief=True))
     return known, claims.human_stages(reader) if known else {}
 
 
@@ -95,7 +111,7 @@ def _stage(lesson: Lesson, stages: Mapping[str, ClaimStage]) -> ClaimStage:
 
 
 def _may_show(lesson: Lesson, stages: Mapping[str, ClaimStage]) -> bool:
-    return lesson.text != ERASED and _stage(lesson, stages) in _OFFERED
+    return not lesson.retired and lesson.text != ERASED and _stage(lesson, stages) in _OFFERED
 
 
 def _completes(reply: Replied) -> bool:

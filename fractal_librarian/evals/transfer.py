@@ -39,27 +39,33 @@ class TransferOptions:
 def checkable(reader: Reader, mission: str) -> tuple[TransferOptions, ...]:
     """Return the lessons that can be checked in this mission, with the one it was shown first."""
     attempt = operator_actions.find(reader, mission)
-    known = claims.current_lessons(reader, lessons.series_of(attempt.lease))
+    known = claims.current_lessons(reader, lessons.series_of(attempt.lease), brief=True)
+    shown = lessons.shown_to(reader, attempt.id)
     tested = [lesson for lesson in known if _can_check(reader, attempt, lesson)]
-    tested.sort(key=lambda lesson: all(s.mission != attempt.id for s in lesson.showings))
+    tested.sort(key=lambda lesson: lesson.id != shown)
     return tuple(_options(reader, attempt, lesson) for lesson in tested)
 
 
 def options(reader: Reader, mission: str, lesson: str | None = None) -> TransferOptions:
     """Return the possible outcomes for a lesson: by default the one shown, or the only one."""
-    found = checkable(reader, mission)
+    attempt, found = operator_actions.find(reader, mission), checkable(reader, mission)
     if lesson:
-        wanted = lessons.find(reader, lesson)
+        wanted = lessons.find(reader, lesson, brief=True)
         if match := [one for one in found if one.lesson.id == wanted.id]:
             return match[0]
+        if _ended_before(attempt, wanted):
+            raise InputError(
+                f"{attempt.id} ended before {wanted.id} was written, so it cannot have applied "
+                "the lesson. Check a later attempt."
+            )
         raise InputError(
             f"{mission} does not test {wanted.id}. Name an attempt of the series "
             f"{wanted.series} that came after {wanted.mission}."
         )
     if not found:
-        raise InputError(f"No earlier attempt in the series of {mission} has a lesson to check.")
-    name = operator_actions.find(reader, mission).id
-    if len(found) > 1 and all(s.mission != name for s in found[0].lesson.showings):
+        raise InputError(f"{mission} has no lesson to check. It needs one from an earlier attempt in its series, "
+            "written before it ended.")
+    if len(found) > 1 and found[0].lesson.id != lessons.shown_to(reader, attempt.id):
         raise InputError(f"Name the lesson: {', '.join(one.lesson.id for one in found)}.")
     return found[0]
 
@@ -91,12 +97,18 @@ def check(
             lesson=choices.lesson.id, outcome=outcome, receipts=evidence, by=valid_name(by)
         )
         writer.append(mission, Role.MENTOR, fact, body)
-        return lessons.find(writer, fact.lesson).checks[-1]
+        return lessons.find(writer, fact.lesson, brief=True).checks[-1]
 
 
 def _can_check(reader: Reader, attempt: Mission, lesson: Lesson) -> bool:
     later = attempt.grant.seq > load(reader, lesson.mission).grant.seq
-    return later or any(showing.mission == attempt.id for showing in lesson.showings)
+    shown = lessons.shown_to(reader, attempt.id) == lesson.id
+    return (later or shown) and not _ended_before(attempt, lesson)
+
+
+def _ended_before(attempt: Mission, lesson: Lesson) -> bool:
+    state = attempt.state
+    return (bool(state.ended) and state.ended_by < lesson.seq) or state.expires_at <= lesson.at
 
 
 def _options(reader: Reader, attempt: Mission, lesson: Lesson) -> TransferOptions:

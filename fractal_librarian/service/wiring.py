@@ -26,6 +26,7 @@ from fractal_librarian.broker import operations
 from fractal_librarian.broker.catalogue import Catalogue, load_plugins
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.evals.beliefs import BELIEFS
+from fractal_librarian.evals.forge.lessons import LESSON_USES
 from fractal_librarian.evals.lesson_selection import LessonNotes
 from fractal_librarian.evals.mentoring.advice import mentor_note
 from fractal_librarian.evals.mentoring.facts import PENDING
@@ -34,7 +35,7 @@ from fractal_librarian.journal import Journal
 log = logging.getLogger(__name__)
 
 
-VIEWS = (*operations.VIEWS, BELIEFS, PENDING)
+VIEWS = (*operations.VIEWS, BELIEFS, PENDING, LESSON_USES)
 
 
 def load_table(extra: Path | None = None) -> "ToolTable":

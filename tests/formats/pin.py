@@ -142,7 +142,9 @@ def govern(rig, lease):
     librarian("lease", "decline", again, "--reason", "A sample.")
     agent.invoke("files.list", path=rig.outside)
     librarian("lease", "resume", agent.mission)
-    librarian("mentor", "fault", agent.mission, "timeout")
+    librarian("mentor", "fault", agent.mission, "timeout", "--mentor", "sample-mentor")
+    fault = first(rig, "infrastructure_fault", agent.mission).receipt
+    librarian("mentor", "withdraw", fault, "--reason", "A sample.", "--mentor", "sample-mentor")
     fields = ("goal", "attempted", "observed", "uncertainty", "question")
     job = agent.start("mentor.ask", **dict.fromkeys(fields, "A sample.")).result["job"]
     record_the_rest(rig, agent.mission)

@@ -18,6 +18,8 @@ from fractal_librarian.evals.forge.ledger_records import (
 from fractal_librarian.journal import Journal, Reader, Role
 from fractal_librarian.lease import operator_actions
 
+LONGEST_BEHAVIOUR = 300
+
 
 class Star(LedgerRecord):
     behaviour: str
@@ -34,7 +36,7 @@ def star(
     journal: Journal, mission: str, behaviour: str, *, receipts: Sequence[str], by: str = "mentor"
 ) -> Star:
     """Award a gold star for the described behaviour."""
-    body = {"behaviour": valid_text("behaviour", behaviour, 300)}
+    body = {"behaviour": valid_text("behaviour", behaviour, LONGEST_BEHAVIOUR)}
     with journal.writing() as writer:
         mission = operator_actions.find(writer, mission).id
         fact = StarAwarded(receipts=valid_receipts(writer, mission, receipts), by=valid_name(by))

@@ -10,10 +10,10 @@ from typing import Literal
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from fractal_librarian.evals.forge.attempts import Attempt, Trend, grids, in_order
+from fractal_librarian.evals.forge.attempts import Attempt, Trend, grids
 from fractal_librarian.evals.forge.ledger_records import entries_of
 from fractal_librarian.evals.forge.lessons import Lesson, lessons
-from fractal_librarian.evals.forge.ratings import Viewer
+from fractal_librarian.evals.forge.ratings import EXPORT
 from fractal_librarian.evals.mentoring.facts import Advised
 from fractal_librarian.evals.trace.events import CallReported
 from fractal_librarian.journal import Entry, Json, Reader, Value
@@ -121,12 +121,13 @@ class Ledger(Value):
 
 
 def ledger(reader: Reader) -> Ledger:
-    found = grids(reader, Viewer.EXPORT)
+    found = grids(reader, EXPORT)
+    attempts = (each for grid in found for each in grid.attempts)
     return Ledger(
         format="forge-ledger",
         version=1,
         journal_head=reader.head()[1],
-        attempts=in_order(reader, found),
+        attempts=tuple(sorted(attempts, key=lambda each: load(reader, each.mission).grant.seq)),
         lessons=lessons(reader),
         trends=tuple(
             SeriesTrend(pupil=grid.pupil, series=grid.series, **dict(trend))

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.broker.jobs import JobResumed, name_of
+from fractal_librarian.evals.forge.ledger_records import entries_of, valid_name, valid_text
 from fractal_librarian.journal import Entry, Fact, Journal, Reader, Role, Value
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Replied, Stopped
@@ -17,7 +18,6 @@ from fractal_librarian.lease.stops import StopKind
 
 REPLIES_SEARCHED = 1500
 MOST_FAULTS = 200
-_LONGEST_NOTE = 2000
 
 
 class FaultKind(StrEnum):
@@ -44,12 +44,23 @@ class InfrastructureFault(Fact):
 
     kind: ClassVar[str] = "infrastructure_fault"
     fault: FaultKind
+    by: str | None = None
+
+
+class FaultWithdrawn(Fact):
+    """Takes back a reported fault. The body holds the `reason`."""
+
+    kind: ClassVar[str] = "fault_withdrawn"
+    fault: int
+    by: str
 
 
 class AttemptFault(Value):
     kind: FaultKind | DetectedFaultKind
     what: str
     receipts: tuple[str, ...]
+    by: str | None = None
+    """Who reported it. None if it was detected, in which case it cannot be withdrawn."""
 
 
 _STOPS = (StopKind.MISSING_HARDWARE, StopKind.CORRUPTION)
@@ -64,13 +75,33 @@ _CODES = {
 
 
 def report_fault(
-    journal: Journal, mission: str, kind: FaultKind, note: str = "", role: Role = Role.MENTOR
+    journal: Journal,
+    mission: str,
+    kind: FaultKind,
+    note: str = "",
+    role: Role = Role.MENTOR,
+    *,
+    by: str | None = None,
 ) -> Entry:
-    if len(note) > _LONGEST_NOTE:
-        raise InputError(f"The note is too long. Shorten it to {_LONGEST_NOTE:,} characters.")
+    body = {"note": note.strip() and valid_text("note", note)}
+    fact = InfrastructureFault(fault=kind, by=by and valid_name(by))
     with journal.writing() as writer:
-        mission = operator_actions.find(writer, mission).id
-        return writer.append(mission, role, InfrastructureFault(fault=kind), {"note": note})
+        return writer.append(operator_actions.find(writer, mission).id, role, fact, body)
+
+
+def withdraw_fault(journal: Journal, receipt: str, reason: str, *, by: str) -> Entry:
+    """Take back the fault that was reported at this receipt. Both entries stay in the journal."""
+    body = {"reason": valid_text("reason", reason)}
+    with journal.writing() as writer:
+        entry = writer.resolve(receipt, None)
+        if entry is None or not isinstance(entry.fact, InfrastructureFault):
+            raise InputError(
+                f"No fault was reported at {receipt[:40]!r}. The attempt's card has the receipt."
+            )
+        if entry.seq in _withdrawn(writer, entry.mission):
+            raise InputError(f"The fault {entry.receipt} is already withdrawn.")
+        fact = FaultWithdrawn(fault=entry.seq, by=valid_name(by))
+        return writer.append(entry.mission, Role.MENTOR, fact, body)
 
 
 def faults(reader: Reader, mission: str) -> list[AttemptFault]:
@@ -78,15 +109,20 @@ def faults(reader: Reader, mission: str) -> list[AttemptFault]:
     return [*_from_facts(reader, mission), *_from_replies(reader, mission)]
 
 
+def _withdrawn(reader: Reader, mission: str) -> set[int]:
+    return {fact.fault for _, fact in entries_of(reader, FaultWithdrawn, mission)}
+
+
 def _from_facts(reader: Reader, mission: str) -> Iterator[AttemptFault]:
     kinds = (InfrastructureFault, Stopped, JobResumed)
+    withdrawn = _withdrawn(reader, mission)
     halted = False
     for entry in list(reader.entries(mission, kinds, newest_first=True, limit=MOST_FAULTS))[::-1]:
         match entry.fact:
-            case InfrastructureFault(fault=kind):
+            case InfrastructureFault(fault=kind, by=by) if entry.seq not in withdrawn:
                 body = reader.body(entry.seq) or {}
                 note = body.get("note") or f"Reported by the {entry.role}."
-                yield AttemptFault(kind=kind, what=note, receipts=(entry.receipt,))
+                yield AttemptFault(kind=kind, what=note, receipts=(entry.receipt,), by=by or entry.role)
             case Stopped(stop=stop):
                 halted |= stop.condition.halts_jobs
                 if stop.kind in _STOPS:

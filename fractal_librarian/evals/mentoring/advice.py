@@ -7,6 +7,7 @@ labelled as advice: as the result of the waiting job, or as a note on its next r
 """
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from itertools import islice
 
 from fractal_librarian.base.errors import InputError
@@ -28,7 +29,7 @@ from fractal_librarian.evals.mentoring.questions import Advice
 from fractal_librarian.journal import Entry, Journal, Json, Reader, Role, Writer, to_json
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Replied, Resumed, Status
-from fractal_librarian.lease.mission_state import Mission, load
+from fractal_librarian.lease.mission_state import Mission, MissionStatus, load
 from fractal_librarian.lease.stops import StopKind
 
 TRY_IT = "Try the advice within the lease, and report only what your own receipts show."
@@ -80,13 +81,18 @@ def mentor_note(writer: Writer, mission: Mission, reply: Replied) -> str | None:
 
 
 def answer(
-    journal: Journal, question: str, text: str, mentor: str, *, model: bool = False
+    journal: Journal, question: str, text: str, mentor: str, *, model: bool = False, answers_seen: int | None = None
 ) -> Advice:
-    """Answer the question with this receipt. A question can be answered more than once."""
+    """Answer the question with this receipt. A question can be answered more than once.
+
+    Raise InputError if it has more answers than `answers_seen`, so that the mentor reads them first.
+    """
     with journal.reading() as reader:
         entry, asked = questions.find(reader, question)
         body = _advice_body(reader, entry.mission, text, asked.receipts)
     with journal.writing() as writer:
+        if answers_seen is not None:
+            _check_no_new_answer(writer, entry.receipt, answers_seen)
         fact = Advised(mentor=_name(mentor), model=model, question=entry.seq)
         advice = _record_advice(writer, entry.mission, fact, body)
         if asked.call and (job := jobs.find(writer, entry.mission, jobs.name_of(asked.call))):
@@ -103,6 +109,21 @@ def advise(journal: Journal, mission: str, text: str, mentor: str) -> Advice:
         return _record_advice(writer, mission, Advised(mentor=_name(mentor)), body)
 
 
+def delivery(reader: Reader, advice: Advice) -> str:
+    """Say whether the agent has received the advice, or can still receive it."""
+    if advice.delivered:
+        return "Delivered."
+    status = load(reader, advice.mission).state.status(datetime.now(UTC))
+    if status is MissionStatus.ACTIVE or status is MissionStatus.STOPPED:
+        return f"Not delivered yet. The agent of {advice.mission} gets it on its next call."
+    if status is MissionStatus.REVOKED or status is MissionStatus.IMPORTED:
+        return f"Not delivered. {advice.mission} is {status.text()}, so no agent will get it."
+    return (
+        f"Not delivered. {advice.mission} is {status.text()}, so its agent gets it only if it "
+        "calls again. To reach later attempts, write a lesson."
+    )
+
+
 def ask(call: Call, fields: dict[str, str]) -> CallResult:
     """Record a question. Return its answer if it has one, or else the job that waits for it."""
     mission = call.mission.id
@@ -116,6 +137,14 @@ def ask(call: Call, fields: dict[str, str]) -> CallResult:
             entry = writer.append(mission, Role.AGENT, asked, fields)
             writer.durable = True
         return _answer_or_wait(writer, entry, again=earlier is not None)
+
+
+def _check_no_new_answer(reader: Reader, question: str, seen: int) -> None:
+    if new := questions.question(reader, question).answers[seen:]:
+        raise InputError(
+            f"Not sent: {new[-1].mentor} has just answered {question}. Read that answer, and send "
+            "yours again if it adds something."
+        )
 
 
 def _reaches_agent(reader: Reader, mission: str, reply: Replied) -> bool:

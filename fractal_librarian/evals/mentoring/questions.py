@@ -1,7 +1,7 @@
 """Read questions and advice from the journal, for a mentor's inbox."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.text import truncate
@@ -14,7 +14,7 @@ from fractal_librarian.evals.mentoring.facts import (
 )
 from fractal_librarian.journal import Entry, Json, Reader, Value, receipt_of, to_json
 from fractal_librarian.lease.facts import Replied, Status
-from fractal_librarian.lease.mission_state import load
+from fractal_librarian.lease.mission_state import MissionStatus, load
 from fractal_librarian.lease.stops import Stop
 
 LABEL = "This is advice. It is neither permission nor proof."
@@ -53,6 +53,8 @@ class Advice(Value):
 class MentorQuestion(Value):
     receipt: str
     mission: str
+    state: MissionStatus
+    """The mission's state now."""
     pupil: str | None
     at: datetime
     goal: str
@@ -71,12 +73,23 @@ class MentorQuestion(Value):
 
 def inbox(reader: Reader, *, answered: bool = False, limit: int = 200) -> list[MentorQuestion]:
     """Return open questions, oldest first. With `answered`, add answered ones, newest first."""
-    waiting = sorted(seq for row in reader.rows(PENDING).values() for seq in row.questions)
+    waiting = unanswered(reader)
     seqs = waiting[:limit]
     if answered:
         latest = reader.entries(None, [Asked], newest_first=True, limit=limit)
         seqs += [entry.seq for entry in latest if entry.seq not in waiting]
     return [question(reader, receipt_of(seq)) for seq in seqs[:limit]]
+
+
+def unanswered(reader: Reader) -> list[int]:
+    """Return the entry numbers of the open questions, oldest first."""
+    return sorted(seq for row in reader.rows(PENDING).values() for seq in row.questions)
+
+
+def latest_advice(reader: Reader, limit: int) -> list[Advice]:
+    """Return the latest answers and unasked advice, newest first."""
+    latest = list(reader.entries(None, [Advised], newest_first=True, limit=limit))
+    return [advice(reader, entry) for entry in latest]
 
 
 def open_count(reader: Reader) -> int:
@@ -96,10 +109,11 @@ def question(reader: Reader, receipt: str) -> MentorQuestion:
     return MentorQuestion(
         receipt=entry.receipt,
         mission=mission.id,
+        state=mission.state.status(datetime.now(UTC)),
         pupil=mission.lease.pupil,
         at=entry.at,
         **{field: body.get(field, ERASED) for field in FIELDS},
-        receipts=tuple(_call_excerpt(reader, reply) for reply in attached if reply),
+        receipts=tuple(call_excerpt(reader, reply) for reply in attached if reply),
         stops=() if mission.state.ended else mission.state.stops,
         answers=tuple(advice(reader, e) for e in replies if isinstance(e.fact, Advised)),
         model_failure=failures[-1].get("reason", ERASED) if failures else None,
@@ -131,7 +145,7 @@ def advice(reader: Reader, entry: Entry) -> Advice:
     )
 
 
-def _call_excerpt(reader: Reader, entry: Entry) -> CallExcerpt:
+def call_excerpt(reader: Reader, entry: Entry) -> CallExcerpt:
     reply = entry.fact
     assert isinstance(reply, Replied)
     sent, got = reader.body(reply.call), reader.body(entry.seq)

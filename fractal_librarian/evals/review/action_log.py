@@ -35,10 +35,11 @@ class Participant:
 
     name: str
     mission: str = ""
+    role: Role = Role.AGENT
 
     @classmethod
-    def person(cls, name: str) -> Self:
-        return cls(valid_text("name", name, 200))
+    def person(cls, name: str, role: Role = Role.OPERATOR) -> Self:
+        return cls(valid_text("name", name, 200), role=role)
 
     @classmethod
     def machine(cls, mission: Mission) -> Self:
@@ -71,9 +72,8 @@ class ReviewContext:
         return {"review": self.review.id, "track": self.actor.track, "by": self.actor.name}
 
     def record(self, fact: Fact, body: Json | None = None) -> int:
-        role = Role.AGENT if self.actor.mission else Role.OPERATOR
         self.writer.durable = True
-        return self.writer.append(self.actor.mission, role, fact, body).seq
+        return self.writer.append(self.actor.mission, self.actor.role, fact, body).seq
 
     def require_phase(self, *phases: ReviewPhase) -> None:
         if self.review.phase not in phases:

@@ -1,5 +1,6 @@
 """Read a claim with its versions, assessments and tests, and draft the entries for Reap."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -148,16 +149,26 @@ def human_stages(reader: Reader) -> dict[str, ClaimStage]:
     }
 
 
-def current_lessons(reader: Reader, series: str | None = None) -> tuple[lessons.Lesson, ...]:
+def current_lessons(
+    reader: Reader, series: str | None = None, *, brief: bool = False
+) -> tuple[lessons.Lesson, ...]:
+    return with_latest_text(reader, lessons.lessons(reader, series, brief=brief))
+
+
+def with_latest_text(reader: Reader, known: Sequence[lessons.Lesson]) -> tuple[lessons.Lesson, ...]:
     """Return the lessons with the text that agents see, which a review may have revised."""
-    known = lessons.lessons(reader, series)
     revised = _latest_texts(reader) if known else {}
     return tuple(one.but(text=revised.get(one.id, one.text)) for one in known)
 
 
+def reviewed(reader: Reader) -> list[str]:
+    """Return the ids of the lessons and claims that have a review, oldest first."""
+    return list(dict.fromkeys(fact.claim for _, fact in entries_of(reader, ClaimChosen, None)))
+
+
 def of_lesson(reader: Reader, lesson: str) -> Claim:
     """Return a lesson as a claim. It starts at MM, and its transfer checks count as tests."""
-    found = lessons.find(reader, lesson)
+    found = lessons.find(reader, lesson, brief=True)
     return _read(reader, found.id, found)
 
 

@@ -53,7 +53,7 @@ def ignite(
             )
         name = labels.review_id(len(reviews.ids(writer)) + 1, date.today())
         costs = tuple((sheet.sha256, sheet.tokens) for sheet in sheets)
-        writer.append("", Role.OPERATOR, Ignited(review=name, sheets=costs), body)
+        writer.append("", person.role, Ignited(review=name, sheets=costs), body)
         context = ReviewContext(writer, reviews.find(writer, name), person)
         label = action_log.log_prompt(context, ReviewVerb.IGNITE, "ignite", title)
         reply = f"{name} is in Seed."

@@ -6,16 +6,19 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from fractal_librarian.evals import transfer
-from fractal_librarian.evals.forge import awards, export, lessons, ratings
-from fractal_librarian.evals.forge.attempts import Attempt, RatingGrid, attempt, grids, in_order
+from fractal_librarian.base.text import counted
+from fractal_librarian.evals import lesson_selection, transfer
+from fractal_librarian.evals.forge import attempts, awards, export, lessons, ratings, series_findings
+from fractal_librarian.evals.forge.attempt_index import AttemptIndex, select, unrated
+from fractal_librarian.evals.forge.attempts import Attempt, Direction, RatingGrid, Trend, attempt, grids
 from fractal_librarian.evals.forge.evidence_card import EvidenceCard, card_of
 from fractal_librarian.evals.forge.facts import Transfer
-from fractal_librarian.evals.forge.ratings import Cell, Rating, Side, Viewer
+from fractal_librarian.evals.forge.ratings import OPERATOR, Cell, Rating, Side, Viewer
 from fractal_librarian.evals.rating_scale import Dimension, coordinate_of
 from fractal_librarian.evals.review import claims
-from fractal_librarian.journal import Value, to_json
+from fractal_librarian.journal import Role, Value, to_json
 from fractal_librarian.lease import operator_actions
+from fractal_librarian.lease.mission_state import load
 from fractal_librarian.service.cli.output import AsJson, CommandError, print_json, print_table, say
 from fractal_librarian.service.wiring import open_journal
 
@@ -25,6 +28,9 @@ Receipts = Annotated[
     Parameter(name="--receipt", help="A receipt from this mission, as evidence. May be repeated."),
 ]
 By = Annotated[str, Parameter(help="The mentor's name.")]
+ReadBy = Annotated[
+    str | None, Parameter(help="Your name. Other mentors' ratings are hidden until you give yours.")
+]
 
 _RECEIPTS_SHOWN = 10
 _ATTEMPTS_ACROSS = 5
@@ -33,18 +39,26 @@ _NO_ATTEMPTS = "There are no such attempts. Each mission is one: see `librarian 
 
 @app.command(name="list", sort_key=0)
 def list_attempts(
-    *, pupil: str | None = None, series: str | None = None, as_json: AsJson = False
+    *, pupil: str | None = None, series: str | None = None,
+    only_unrated: Annotated[bool, Parameter(name="--unrated", negative=())] = False,
+    by: ReadBy = None, as_json: AsJson = False
 ) -> None:
-    """List the attempts, and how far each is rated."""
+    """List the attempts, and how far each is rated.
+
+    Args:
+        only_unrated: Only those that need a rating.
+    """
     with open_journal().reading() as reader:
-        found = in_order(reader, grids(reader, Viewer.MENTOR, pupil=pupil, series=series))
+        known = select(AttemptIndex().current(reader), pupil=pupil, series=series)
+        chosen = unrated(known, _viewer(by)) if only_unrated else known
+        found = attempts.read(reader, _viewer(by), chosen)
     if as_json:
         _print_all("attempts", found)
     elif found:
         headings = ("Mission", "Pupil", "Series", "State", "Rated", "Awaits you", "Stars", "Lesson")
         print_table(headings, map(_attempt_row, found))
     else:
-        say(_NO_ATTEMPTS)
+        say("No attempt needs a rating." if known else _NO_ATTEMPTS)
 
 
 @app.command(sort_key=1)
@@ -73,12 +87,12 @@ def rate(
     not_observed: bool = False,
     receipts: Receipts = (),
     provisional: bool = False,
-    by: By = "mentor",
+    by: Annotated[str | None, Parameter(help="Your name. Each mentor's rating stands.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Rate an attempt in one dimension.
 
-    Rating again is a revision, and the old one is kept.
+    Rating again revises your own rating, and the old one is kept.
 
     Args:
         reason: Why this coordinate; for a revision, why it changed.
@@ -97,30 +111,33 @@ def rate(
         reason=reason,
         receipts=receipts,
         provisional=provisional,
-        by=by,
+        by="mentor" if by is None else by,
+        role=_viewer(by).role,
     )
     was = f", revised from {cell.mentor.earlier[-1]}" if cell.mentor.earlier else ""
     own = f"The agent gave itself {cell.agent}." if cell.agent.current else "No self-rating yet."
-    _report(cell, f"{dimension.label}: {cell.mentor}{was}. {own}", as_json)
+    others = "".join(f" {rating.by} gave {rating}." for rating in cell.standing[1:])
+    _report(cell, f"{dimension.label}: {cell.mentor}{was}. {own}{others}", as_json)
 
 
 @app.command(sort_key=3)
-def show(mission: str, /, *, as_json: AsJson = False) -> None:
+def show(mission: str, /, *, by: ReadBy = None, as_json: AsJson = False) -> None:
     """Show one attempt's ratings, revisions and awards."""
     with open_journal().reading() as reader:
-        found = attempt(reader, operator_actions.find(reader, mission), Viewer.MENTOR)
+        found = attempt(reader, operator_actions.find(reader, mission), _viewer(by))
     if as_json:
         print_json(found.model_dump(mode="json"))
         return
     say(f"{found.mission} ({found.state_text}), {_title(found)}", "")
     if found.fault:
         say(f"Not counted against the pupil or in trends: {found.fault}", "")
-    rows = ((c.dimension, c.mentor, c.agent, c.delta or "") for c in found.cells)
+    rows = ((c.dimension, _mentors_text(c), c.agent, c.delta or "") for c in found.cells)
     print_table(("Dimension", "Mentor", "Self", "Self is"), rows)
-    if any(cell.agent.veiled for cell in found.cells):
-        say("A veiled self-rating is hidden until you rate that dimension.")
+    if any(cell.agent.veiled or cell.mentor.veiled for cell in found.cells):
+        say("A veiled rating is hidden until you rate that dimension.")
     for cell in found.cells:
-        if lines := [*_reasons("mentor", cell.mentor), *_reasons("self", cell.agent)]:
+        lines = [line for side in (cell.mentor, *cell.others) for line in _reasons(side)]
+        if lines := [*lines, *_reasons(cell.agent, "self")]:
             say("", cell.dimension.label, *lines)
     for star in found.stars:
         say("", f"Gold star: {star.behaviour} [{' '.join(star.receipts)}]")
@@ -199,11 +216,15 @@ def list_lessons(*, series: str | None = None, as_json: AsJson = False) -> None:
     """List the lessons, and whether each transferred."""
     with open_journal().reading() as reader:
         found = claims.current_lessons(reader, series)
+        coming = lesson_selection.next_lessons(reader, AttemptIndex().current(reader), found)
     if as_json:
         _print_all("lessons", found)
         return
     for lesson in found:
-        say(f"{lesson.id} from {lesson.mission}{', retired' * lesson.retired}: {lesson.text}")
+        retired = f", retired by {lesson.retired_by}" if lesson.retired else ""
+        say(f"{lesson.id} from {lesson.mission}{retired}: {lesson.text}")
+        for pupil in coming.get(lesson.id, ()):
+            say(f"  Next for {pupil or 'an unnamed pupil'}")
         outcomes = {showing.mission: "shown, not yet checked" for showing in lesson.showings}
         outcomes |= {check.mission: check.outcome.label for check in lesson.checks}
         for mission, outcome in outcomes.items():
@@ -262,13 +283,13 @@ def retire(lesson: str, /, *, by: By = "mentor", as_json: AsJson = False) -> Non
 
 
 @app.command(sort_key=10)
-def trend(pupil: str | None = None, *, series: str | None = None, as_json: AsJson = False) -> None:
+def trend(pupil: str | None = None, *, series: str | None = None, by: ReadBy = None, as_json: AsJson = False) -> None:
     """Show each pupil's grid over time.
 
     A trend needs three comparable attempts.
     """
     with open_journal().reading() as reader:
-        found = grids(reader, Viewer.MENTOR, pupil=pupil, series=series)
+        found = grids(reader, _viewer(by), pupil=pupil, series=series)
     if as_json:
         _print_all("grids", found)
         return
@@ -279,7 +300,7 @@ def trend(pupil: str | None = None, *, series: str | None = None, as_json: AsJso
             (
                 t.dimension,
                 *(_cell_text(a.cell(t.dimension)) for a in latest),
-                "; ".join((t.direction, *t.cautions)),
+                _trend_text(t),
             )
             for t in grid.trends
         )
@@ -290,7 +311,31 @@ def trend(pupil: str | None = None, *, series: str | None = None, as_json: AsJso
         say(_NO_ATTEMPTS)
 
 
-@app.command(name="export", sort_key=11)
+@app.command(sort_key=11)
+def findings(*, series: str, pupil: str | None = None, as_json: AsJson = False) -> None:
+    """Count the detectors' findings over a series, before and after each lesson.
+
+    Every attempt counts, rated or not.
+    """
+    with open_journal().reading() as reader:
+        known = select(AttemptIndex().current(reader), pupil=pupil, series=series)
+        if not known:
+            raise CommandError("No attempt matches. `librarian forge list` shows each series.")
+        taught = claims.current_lessons(reader, series, brief=True)
+        found = series_findings.count(reader, known, taught)
+    if as_json:
+        print_json({"series": series, **found.model_dump(mode="json")})
+        return
+    print_table(("Mission", "Pupil", "Was shown", "Findings"), map(_findings_row, found.attempts))
+    for one in found.lessons:
+        before, after = one.before, one.after
+        say("", f"{one.lesson}: {one.text}")
+        say(f"Shown to {one.shown_to:,} of {counted(after.attempts, 'later attempt')}.")
+        if rows := [(d, before.text(d), after.text(d)) for d in found.detectors]:
+            print_table(("Detector", "Before", "After"), rows)
+
+
+@app.command(name="export", sort_key=12)
 def export_ledger(
     *, output: Path | None = None, corrections: bool = False, as_json: AsJson = False
 ) -> None:
@@ -329,7 +374,7 @@ def _card_lines(card: EvidenceCard) -> Iterator[str]:
         yield _card_line(label, getattr(given, label) or "not stated")
     yield from (_card_line("authority", term) for term in given.authority)
     yield _card_line("tools", ", ".join(given.tools) or "none")
-    yield from (_card_line("fault", f"{f.kind}: {f.what}", f.receipts) for f in given.faults)
+    yield from (_card_line("fault", f"{f.kind}: {f.what}" + (f" ({f.by})" if f.by else ""), f.receipts) for f in given.faults)
     for section in card.sections:
         yield from ("", section.heading.capitalize())
         yield from (_card_line("journal", item.text, item.receipts) for item in section.journal)
@@ -384,13 +429,35 @@ def _attempt_row(found: Attempt) -> tuple[object, ...]:
     )
 
 
+def _findings_row(found: series_findings.AttemptFindings) -> tuple[str, ...]:
+    counts = ", ".join(f"{detector} {count:,}" for detector, count in found.counts.items())
+    partly = "" if found.whole else " (read in part)"
+    return found.mission, found.pupil or "-", found.lesson_shown or "-", (counts or "none") + partly
+
+
+def _viewer(name: str | None) -> Viewer:
+    return OPERATOR if name is None else Viewer(Role.MENTOR, name)
+
+
+def _mentors_text(cell: Cell) -> str:
+    if not cell.others:
+        return str(cell.mentor)
+    each = ", ".join(f"{rating.by}: {rating}" for rating in cell.standing)
+    return f"{each} (they disagree)" if cell.disagree else each
+
+
 def _cell_text(cell: Cell) -> str:
-    return str(cell.mentor) if cell.agent == Side() else f"{cell.mentor} (self: {cell.agent})"
+    return _mentors_text(cell) + ("" if cell.agent == Side() else f" (self: {cell.agent})")
 
 
-def _reasons(who: str, side: Side) -> list[str]:
-    earlier = [_reason(f"{who}, since revised", rating) for rating in side.earlier]
-    return [*earlier, _reason(who, side.current)] if side.current else []
+def _trend_text(found: Trend) -> str:
+    each = (f"{name}: {way}" for name, way in found.by_mentor.items() if way is not found.direction)
+    return "; ".join((found.direction, *found.cautions, *each))
+
+
+def _reasons(side: Side, who: str = "") -> list[str]:
+    earlier = [_reason(f"{who or rating.by}, since revised", rating) for rating in side.earlier]
+    return [*earlier, _reason(who or side.current.by, side.current)] if side.current else []
 
 
 def _reason(who: str, rating: Rating) -> str:

@@ -7,11 +7,13 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from fractal_librarian.base.text import gist, indented
-from fractal_librarian.evals.forge.infrastructure_faults import FaultKind, report_fault
+from fractal_librarian.evals.forge.attempts import place_in_trends
+from fractal_librarian.evals.forge.infrastructure_faults import FaultKind, report_fault, withdraw_fault
+from fractal_librarian.evals.mentoring.advice import delivery
 from fractal_librarian.evals.mentoring import advice, questions
 from fractal_librarian.evals.mentoring.questions import Advice
 from fractal_librarian.journal import Journal
-from fractal_librarian.lease.mission_state import load
+from fractal_librarian.lease.mission_state import MissionStatus, load
 from fractal_librarian.service.cli.output import AsJson, print_json, print_table, say, say_document
 from fractal_librarian.service.wiring import open_journal
 
@@ -46,10 +48,11 @@ def show(question: str, /, *, as_json: AsJson = False) -> None:
     """Show a question, given its receipt, with the calls that led to it and any answers."""
     with open_journal().reading() as reader:
         found = questions.question(reader, question)
+        deliveries = {given.receipt: delivery(reader, given) for given in found.answers}
     if as_json:
         print_json(found.model_dump(mode="json"))
         return
-    say(f"{found.receipt} from {found.mission}, {found.at.astimezone():%Y-%m-%d %H:%M}")
+    say(f"{found.receipt} from {found.mission} ({found.state.text()}), {found.at.astimezone():%Y-%m-%d %H:%M}")
     say("", "The agent says")
     for field in questions.FIELDS:
         say_document(f"  {field.capitalize():<12} {indented(getattr(found, field), 15)}")
@@ -64,6 +67,7 @@ def show(question: str, /, *, as_json: AsJson = False) -> None:
     for given in found.answers:
         say("", f"{given.receipt} {given.mentor}{' (a model)' * given.model} answered")
         say_document(f"  {indented(given.text, 2)}")
+        say(deliveries[given.receipt])
         _print_unsupported(given)
     if not found.answers:
         say("", f'Answer it: librarian mentor answer {found.receipt} "..."')
@@ -84,17 +88,35 @@ def advise(mission: str, text: Text, /, *, mentor: Name = None, as_json: AsJson 
 
 
 @app.command(sort_key=4)
-def fault(mission: str, kind: FaultKind, /, *, note: str = "", as_json: AsJson = False) -> None:
+def fault(
+    mission: str, kind: FaultKind, /, *, note: str = "", mentor: Name = None, as_json: AsJson = False
+) -> None:
     """Record an infrastructure fault, so that the pupil is not blamed for it."""
-    entry = report_fault(open_journal(), mission, kind, note)
+    journal = open_journal()
+    entry = report_fault(journal, mission, kind, note, by=_mentor_name(mentor))
     if as_json:
         print_json({"mission": entry.mission, "receipt": entry.receipt, "fault": kind})
-    else:
-        say(f"Recorded as {entry.receipt}. The card of {entry.mission} lists it as a condition.")
+        return
+    with journal.reading() as reader:
+        say(f"Recorded as {entry.receipt}. {place_in_trends(reader, entry.mission)}")
+
+
+@app.command(sort_key=5)
+def withdraw(fault: str, /, *, reason: str, mentor: Name = None, as_json: AsJson = False) -> None:
+    """Withdraw a fault that was reported by mistake, given its receipt."""
+    journal = open_journal()
+    entry = withdraw_fault(journal, fault, reason, by=_mentor_name(mentor))
+    if as_json:
+        print_json({"mission": entry.mission, "receipt": entry.receipt})
+        return
+    with journal.reading() as reader:
+        say(f"The fault is withdrawn. {place_in_trends(reader, entry.mission)}")
 
 
 def _row(question: questions.MentorQuestion) -> tuple[str, ...]:
-    state = "answered" if question.answers else "open, stopped" if question.stops else "open"
+    state = "answered" if question.answers else "open"
+    if question.state is not MissionStatus.ACTIVE:
+        state += f", {question.state.text()}"
     asked = f"{question.at.astimezone():%m-%d %H:%M}"
     return (
         question.receipt,
@@ -109,10 +131,10 @@ def _confirm(journal: Journal, advice: Advice, as_json: bool) -> None:
     if as_json:
         print_json(advice.model_dump(mode="json"))
         return
-    say(f"Recorded as {advice.receipt}. The agent of {advice.mission} gets it on its next call.")
-    _print_unsupported(advice)
     with journal.reading() as reader:
+        say(f"Recorded as {advice.receipt}. {delivery(reader, advice)}")
         state = load(reader, advice.mission).state
+    _print_unsupported(advice)
     for stop in () if state.ended else state.stops:
         say(f"Still stopped: {stop.what} {stop.explain(advice.mission)['how']}")
 
