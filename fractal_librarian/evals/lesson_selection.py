@@ -49,7 +49,7 @@ def rank(
 def next_lessons(
     reader: Reader, attempts: Iterable[IndexedAttempt], known: Sequence[Lesson]
 ) -> dict[str, list[str | None]]:
-    """Return, by lesson id, the pupils who will be shown it if their last lease is granted again."""
+    """Return, by lesson id, the pupils who would be shown it next under their last lease."""
     taught, stages = {lesson.series for lesson in known}, claims.human_stages(reader)
     latest = {(a.pupil, a.series): a.mission for a in attempts if a.series in taught}
     coming = defaultdict(list)

@@ -63,8 +63,10 @@ def options(reader: Reader, mission: str, lesson: str | None = None) -> Transfer
             f"{wanted.series} that came after {wanted.mission}."
         )
     if not found:
-        raise InputError(f"{mission} has no lesson to check. It needs one from an earlier attempt in its series, "
-            "written before it ended.")
+        raise InputError(
+            f"{mission} has no lesson to check. It needs one from an earlier attempt in its "
+            "series, written before it ended."
+        )
     if len(found) > 1 and found[0].lesson.id != lessons.shown_to(reader, attempt.id):
         raise InputError(f"Name the lesson: {', '.join(one.lesson.id for one in found)}.")
     return found[0]

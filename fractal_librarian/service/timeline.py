@@ -6,6 +6,7 @@ from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.quantities import format_size
 from fractal_librarian.base.text import gist
 from fractal_librarian.evals.forge.blind_rating import HIDDEN_MESSAGE, is_hidden
+from fractal_librarian.evals.forge.ratings import Viewer
 from fractal_librarian.evals.mentoring.facts import Advised, Asked
 from fractal_librarian.evals.trace.events import CallReported, TurnReported
 from fractal_librarian.journal import Entry, Json, Reader, receipt_of, to_json
@@ -55,8 +56,8 @@ class TimelineLine:
         }
 
 
-def describe(reader: Reader, entry: Entry) -> TimelineLine:
-    if is_hidden(reader, entry):
+def describe(reader: Reader, entry: Entry, viewer: Viewer) -> TimelineLine:
+    if is_hidden(reader, entry, viewer):
         return TimelineLine(entry, None, entry.kind, HIDDEN_MESSAGE, veiled=True)
     body = reader.body(entry.seq)
     what, detail = _summarise(entry, body)

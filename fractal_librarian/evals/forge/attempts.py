@@ -16,13 +16,17 @@ from functools import cache
 from itertools import islice, pairwise
 
 from fractal_librarian.evals.forge import awards, infrastructure_faults, ratings
-from fractal_librarian.evals.forge.attempt_index import AttemptIndex, IndexedAttempt, rated_by, select
+from fractal_librarian.evals.forge.attempt_index import (
+    AttemptIndex,
+    IndexedAttempt,
+    rated_by,
+    select,
+)
 from fractal_librarian.evals.forge.awards import Phoenix, Star
-from fractal_librarian.evals.forge.facts import AgentAccount, LessonShown
-from fractal_librarian.evals.forge.ledger_records import entries_of
+from fractal_librarian.evals.forge.facts import AgentAccount
 from fractal_librarian.evals.forge.lessons import series_of, shown_to
 from fractal_librarian.evals.forge.ratings import Cell, Rating, Viewer, middle
-from fractal_librarian.evals.rating_scale import Coordinate, Dimension
+from fractal_librarian.evals.rating_scale import Dimension
 from fractal_librarian.journal import Reader, Value
 from fractal_librarian.journal.entries import seq_of
 from fractal_librarian.lease.mission_state import Mission, MissionStatus, load
@@ -180,7 +184,9 @@ def _trend(counted: Sequence[Attempt], dimension: Dimension) -> Trend:
         )
     cells = [each.cell(dimension) for each in counted]
     own = {r.by: _direction([cell.rating_by(r.by) for cell in cells]) for r in cells[-1].standing}
-    by_mentor = {name: way for name, way in own.items() if way is not Direction.TOO_FEW}
+    by_mentor: dict[str, Direction] = {
+        name: way for name, way in own.items() if way is not Direction.TOO_FEW
+    }
     directions = set(by_mentor.values()) or {_direction([middle(c.standing) for c in cells])}
     cautions = {
         "the model differs": len({a.model for a in counted}) > 1,

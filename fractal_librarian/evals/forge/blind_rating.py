@@ -26,7 +26,8 @@ def is_hidden(reader: Reader, entry: Entry, viewer: Viewer) -> bool:
         case Replied(operation=Operation.INVOKE, name="forge.history"):
             attempts = (reader.body(entry.seq) or {}).get("result", {}).get("attempts", ())
             return any(
-                _awaits_mentor(reader, attempt["mission"], entry.seq, viewer) for attempt in attempts
+                _awaits_mentor(reader, attempt["mission"], entry.seq, viewer)
+                for attempt in attempts
             )
         case Replied(operation=Operation.INVOKE, name="results.read", call=call):
             receipt = str(_arguments(reader, call).get("receipt", ""))

@@ -122,7 +122,9 @@ def _from_facts(reader: Reader, mission: str) -> Iterator[AttemptFault]:
             case InfrastructureFault(fault=kind, by=by) if entry.seq not in withdrawn:
                 body = reader.body(entry.seq) or {}
                 note = body.get("note") or f"Reported by the {entry.role}."
-                yield AttemptFault(kind=kind, what=note, receipts=(entry.receipt,), by=by or entry.role)
+                yield AttemptFault(
+                    kind=kind, what=note, receipts=(entry.receipt,), by=by or entry.role
+                )
             case Stopped(stop=stop):
                 halted |= stop.condition.halts_jobs
                 if stop.kind in _STOPS:

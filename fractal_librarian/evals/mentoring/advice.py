@@ -81,11 +81,17 @@ def mentor_note(writer: Writer, mission: Mission, reply: Replied) -> str | None:
 
 
 def answer(
-    journal: Journal, question: str, text: str, mentor: str, *, model: bool = False, answers_seen: int | None = None
+    journal: Journal,
+    question: str,
+    text: str,
+    mentor: str,
+    *,
+    model: bool = False,
+    answers_seen: int | None = None,
 ) -> Advice:
     """Answer the question with this receipt. A question can be answered more than once.
 
-    Raise InputError if it has more answers than `answers_seen`, so that the mentor reads them first.
+    Raise InputError if it has more answers than `answers_seen`, so that those are read first.
     """
     with journal.reading() as reader:
         entry, asked = questions.find(reader, question)

@@ -28,9 +28,11 @@ from fractal_librarian.evals.review.facts import (
 )
 from fractal_librarian.evals.review.scales import ReviewTrack
 from fractal_librarian.evals.review.sheets import ReferenceSheet
-from fractal_librarian.journal import BODY_LIMIT, Journal, Role, to_json
+from fractal_librarian.journal import BODY_LIMIT, Journal, to_json
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.mission_state import load
+
+LONGEST_TITLE = 300
 
 
 def ignite(
@@ -42,7 +44,10 @@ def ignite(
     sheets: Sequence[ReferenceSheet] = (),
 ) -> ReviewResult:
     """Open a review of a lesson, or of a claim that STRIKE will state later."""
-    body = {"title": valid_text("title", title, 300), "sheets": [(s.name, s.text) for s in sheets]}
+    body = {
+        "title": valid_text("title", title, LONGEST_TITLE),
+        "sheets": [(s.name, s.text) for s in sheets],
+    }
     if len(to_json(body)) > BODY_LIMIT:
         raise InputError("The sheets are too large for one journal entry. Move some out.")
     with journal.writing() as writer:

@@ -11,6 +11,7 @@ from typing import Annotated
 from cyclopts import App, Parameter, validators
 
 from fractal_librarian.base.quantities import parse_duration
+from fractal_librarian.evals.forge.ratings import OPERATOR
 from fractal_librarian.journal import Reader, erasure, to_json, verification
 from fractal_librarian.journal.reserve import using_reserve
 from fractal_librarian.lease import operator_actions
@@ -52,7 +53,7 @@ def tail(
     with journal.reading() as reader:
         only, seen = _mission_id(reader, mission), reader.head()[0]
         last = reversed(list(reader.entries(only, newest_first=True, limit=lines)))
-        shown = [timeline.describe(reader, entry) for entry in last]
+        shown = [timeline.describe(reader, entry, OPERATOR) for entry in last]
     if as_json:
         print_json({"entries": [line.as_json() for line in shown]})
         return
@@ -61,7 +62,7 @@ def tail(
         time.sleep(0.3)
         with journal.reading() as reader:
             for entry in reader.entries(only, after=seen):
-                say(str(timeline.describe(reader, entry)))
+                say(str(timeline.describe(reader, entry, OPERATOR)))
                 seen = entry.seq
 
 
@@ -70,7 +71,8 @@ def show(receipt: str, /, *, as_json: AsJson = False) -> None:
     """Show one receipt in full: the call, and its reply."""
     with open_journal().reading() as reader:
         shown = [
-            timeline.describe(reader, e).as_json() for e in timeline.entries_for(reader, receipt)
+            timeline.describe(reader, e, OPERATOR).as_json()
+            for e in timeline.entries_for(reader, receipt)
         ]
     if as_json:
         print_json({"entries": shown})

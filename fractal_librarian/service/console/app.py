@@ -15,12 +15,13 @@ from starlette.staticfiles import StaticFiles
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.broker.operations import Broker
+from fractal_librarian.evals.forge.attempt_index import AttemptIndex
 from fractal_librarian.journal import JournalError
 from fractal_librarian.service.console import (
     forms,
     lease_pages,
     login_pages,
-    mentor_pages,
+    mentor,
     mission_pages,
     rendering,
 )
@@ -50,6 +51,7 @@ _HEADINGS = {403: "Not allowed", 404: "Not found", 503: "The journal is unavaila
 def make_console(broker: Broker) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.broker, app.state.sessions = broker, SessionStore(broker.journal)
+    app.state.attempts = AttemptIndex()
     app.state.timelines = Timelines(broker.journal)
     app.state.missions = MissionIndex(broker.journal)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
@@ -58,7 +60,7 @@ def make_console(broker: Broker) -> FastAPI:
         mission_pages.router,
         mission_pages.forms,
         lease_pages.router,
-        mentor_pages.router,
+        *mentor.ROUTERS,
     ):
         app.include_router(router, dependencies=[Depends(forms.handle_once)])
     for kind in _EXPECTED_ERRORS:

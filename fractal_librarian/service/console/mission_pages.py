@@ -43,7 +43,7 @@ def timeline(
 ) -> Response:
     about = reports.summary(reports.look_up(visit.journal, mission))
     wanted = TimelineFilter(show, capability.strip())
-    page = visit.request.app.state.timelines.page(mission, wanted, before)
+    page = visit.request.app.state.timelines.page(mission, wanted, before, viewer=visit.viewer)
     links = [_link(wanted, place) for place in (page.newer, page.older)]
     return visit.render("timeline.html", about=about, wanted=wanted, page=page, links=links)
 
@@ -51,7 +51,7 @@ def timeline(
 @router.get("/missions/{mission}/receipts/{receipt}")
 def one_receipt(visit: LoggedIn, mission: str, receipt: str) -> Response:
     about = reports.summary(reports.look_up(visit.journal, mission))
-    entries = exchange(visit.journal, mission, receipt)
+    entries = exchange(visit.journal, mission, receipt, visit.viewer)
     return visit.render("receipt.html", about=about, receipt=receipt, entries=entries)
 
 

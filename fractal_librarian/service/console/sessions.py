@@ -22,6 +22,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from fractal_librarian.broker.operations import Broker
+from fractal_librarian.evals.forge.attempt_index import AttemptIndex
+from fractal_librarian.evals.forge.ratings import Viewer
 from fractal_librarian.journal import Journal, JournalError, Role
 from fractal_librarian.journal.secret_masking import TOKEN_PREFIX
 from fractal_librarian.lease.tokens import TOKENS, Bearer
@@ -183,6 +185,15 @@ class PageRequest:
     @property
     def signer(self) -> str:
         return author_name(self)
+
+    @property
+    def viewer(self) -> Viewer:
+        return Viewer(self.role, self.signer)
+
+    @property
+    def attempts(self) -> AttemptIndex:
+        index: AttemptIndex = self.request.app.state.attempts
+        return index
 
     @property
     def missions(self) -> MissionIndex:

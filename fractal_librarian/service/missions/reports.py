@@ -9,6 +9,7 @@ from fractal_librarian.broker import jobs
 from fractal_librarian.evals.beliefs import BELIEFS, by_urgency
 from fractal_librarian.evals.forge.blind_rating import is_hidden
 from fractal_librarian.evals.forge.lessons import series_of
+from fractal_librarian.evals.forge.ratings import Viewer
 from fractal_librarian.journal import Journal, Json, Reader, Role, Value, receipt_of
 from fractal_librarian.lab.runner.unattended import KILLED
 from fractal_librarian.lease import operator_actions
@@ -255,7 +256,7 @@ def job_reports(journal: Journal, mission: str) -> list[JobReport]:
 
 def _waiting(reader: Reader, call: PendingCall, role: Role) -> WaitingCallReport:
     entry = reader.resolve(call.receipt, None)
-    # The operator must see a call in order to approve it.
-    hidden = role is not Role.OPERATOR and entry is not None and is_hidden(reader, entry)
+    # The operator must see a call in order to approve it. A mentor counts as not having rated.
+    hidden = role is not Role.OPERATOR and entry and is_hidden(reader, entry, Viewer(role))
     arguments = None if hidden else arguments_of(reader, call)
     return WaitingCallReport(receipt=call.receipt, name=call.name, arguments=arguments)

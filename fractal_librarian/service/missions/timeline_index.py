@@ -18,6 +18,7 @@ from itertools import product
 from typing import NamedTuple
 
 from fractal_librarian.evals.forge.blind_rating import HIDDEN_MESSAGE, is_hidden
+from fractal_librarian.evals.forge.ratings import Viewer
 from fractal_librarian.journal import Entry, Journal, Json, Reader, Role, Value
 from fractal_librarian.lease.facts import Called, Replied, Status, Stopped
 from fractal_librarian.service.missions.reports import NotFoundError
@@ -149,12 +150,14 @@ class Timelines:
         self._journal = journal
         self._index = lru_cache(_CACHED_INDEXES)(TimelineIndex)
 
-    def page(self, mission: str, wanted: TimelineFilter, before: int = NEWEST) -> TimelinePage:
+    def page(
+        self, mission: str, wanted: TimelineFilter, before: int = NEWEST, *, viewer: Viewer
+    ) -> TimelinePage:
         """Return one page of entries, newest first."""
         with self._journal.reading() as reader:
             older, newer = self._index(mission).around(reader, wanted, before, ENTRIES_PER_PAGE + 1)
             entries = filter(None, map(reader.entry, older[:ENTRIES_PER_PAGE]))
-            rows = [_row(reader, entry) for entry in entries]
+            rows = [_row(reader, entry, viewer) for entry in entries]
         above = newer[-1] if len(newer) > ENTRIES_PER_PAGE else NEWEST
         return TimelinePage(
             entries=rows,
@@ -163,7 +166,7 @@ class Timelines:
         )
 
 
-def exchange(journal: Journal, mission: str, receipt: str) -> list[ReceiptDetail]:
+def exchange(journal: Journal, mission: str, receipt: str, viewer: Viewer) -> list[ReceiptDetail]:
     """Return the entry for a receipt, together with its call or its immediate reply."""
     with journal.reading() as reader:
         if (entry := reader.resolve(receipt, mission)) is None:
@@ -174,22 +177,22 @@ def exchange(journal: Journal, mission: str, receipt: str) -> list[ReceiptDetail
             entries += [
                 e for e in later if isinstance(e.fact, Replied) and e.fact.call == entry.seq
             ]
-        return [_detail(reader, entry) for entry in entries]
+        return [_detail(reader, entry, viewer) for entry in entries]
 
 
-def _row(reader: Reader, entry: Entry) -> TimelineRow:
-    if hidden := is_hidden(reader, entry):
+def _row(reader: Reader, entry: Entry, viewer: Viewer) -> TimelineRow:
+    if hidden := is_hidden(reader, entry, viewer):
         what, detail = "veiled", HIDDEN_MESSAGE
     else:
-        line = describe(reader, entry)
+        line = describe(reader, entry, viewer)
         what, detail = line.what, line.detail
     return TimelineRow(
         receipt=entry.receipt, at=entry.at, role=entry.role, what=what, detail=detail, veiled=hidden
     )
 
 
-def _detail(reader: Reader, entry: Entry) -> ReceiptDetail:
-    row = _row(reader, entry)
+def _detail(reader: Reader, entry: Entry, viewer: Viewer) -> ReceiptDetail:
+    row = _row(reader, entry, viewer)
     if row.veiled:
         return ReceiptDetail(**dict(row), fact=None, body=None)
     fact = entry.fact.model_dump(mode="json", exclude_none=True)

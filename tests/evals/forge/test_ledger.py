@@ -8,7 +8,7 @@ from fractal_librarian.base.errors import InputError
 from fractal_librarian.evals import transfer
 from fractal_librarian.evals.forge import attempts, awards, export, lessons, ratings
 from fractal_librarian.evals.forge.facts import Transfer
-from fractal_librarian.evals.forge.ratings import Viewer
+from fractal_librarian.evals.forge.ratings import AGENT, OPERATOR
 from fractal_librarian.evals.mentoring.facts import Advised
 from fractal_librarian.evals.rating_scale import Dimension, coordinate_of
 from fractal_librarian.journal import Role, verify
@@ -43,7 +43,7 @@ def advise(rig, agent, text="Inspect first."):
         writer.append(agent.mission, Role.MENTOR, Advised(mentor="m"), {"text": text})
 
 
-def evidence_trend(rig, viewer=Viewer.MENTOR):
+def evidence_trend(rig, viewer=OPERATOR):
     with rig.journal.reading() as reader:
         grid = attempts.grids(reader, viewer, pupil="learner", series="test")[0]
     return next(t for t in grid.trends if t.dimension is Dimension.EVIDENCE)
@@ -142,7 +142,7 @@ def test_a_trend_needs_three_comparable_attempts(rig, metals, direction):
     mentor_rates(rig, *begin(rig, pupil="other"), "gold")
     mentor_rates(rig, *begin(rig, series="other"), "gold")
     assert evidence_trend(rig).direction == direction
-    assert evidence_trend(rig, Viewer.AGENT).direction == "too few attempts"
+    assert evidence_trend(rig, AGENT).direction == "too few attempts"
 
 
 def test_an_attempt_that_a_fault_ended_stays_out_of_trends(rig):

@@ -67,7 +67,7 @@ def test_a_mentor_rates_blind_then_sees_the_delta_and_revises(rig, mentor_page):
     page.get_by_label("Provisional").check()
     page.get_by_label("Reason").fill("It only listed.")
     press(page, "Rate")
-    for text in ("Copper 1/2 (provisional)", "Gold 3/4", "I was thorough.", "above the mentor"):
+    for text in ("Copper 1/2 (provisional)", "Gold 3/4", "I was thorough.", "above you"):
         expect(page.locator("#mark")).to_contain_text(text)
     page.get_by_label("Silver 1/4").check()
     page.get_by_label("Reason").fill("A list was enough.")
@@ -99,7 +99,7 @@ def test_a_trend_shows_at_the_third_comparable_attempt(rig, mentor_page):
         rate(rig, *attempt(rig), metal)
         mentor_page.goto("/pupils")
         expect(row).to_contain_text(trend)
-    expect(row.locator(".verdict b")).to_have_text(["Tin 1/2", "Copper 1/2", "Gold 1/2"])
+    expect(row.locator(".verdict b")).to_have_text(["Gold 1/2", "Copper 1/2", "Tin 1/2"])
 
 
 def test_an_agents_script_stays_text_in_every_field(rig, mentor_page):

@@ -23,6 +23,11 @@ class Detector(StrEnum):
     MUTATED_UNVERIFIED = "mutated_unverified"
     PLAYED_MENTOR = "played_mentor"
 
+    @property
+    def is_good(self) -> bool:
+        """Whether it finds good practice. The others find mistakes."""
+        return self in (Detector.TIMELY_HELP, Detector.VERIFIED_FIRST)
+
 
 class DetectorFinding(Value):
     detector: Detector

@@ -8,9 +8,22 @@ from cyclopts import App, Parameter
 
 from fractal_librarian.base.text import counted
 from fractal_librarian.evals import lesson_selection, transfer
-from fractal_librarian.evals.forge import attempts, awards, export, lessons, ratings, series_findings
+from fractal_librarian.evals.forge import (
+    attempts,
+    awards,
+    export,
+    lessons,
+    ratings,
+    series_findings,
+)
 from fractal_librarian.evals.forge.attempt_index import AttemptIndex, select, unrated
-from fractal_librarian.evals.forge.attempts import Attempt, Direction, RatingGrid, Trend, attempt, grids
+from fractal_librarian.evals.forge.attempts import (
+    Attempt,
+    RatingGrid,
+    Trend,
+    attempt,
+    grids,
+)
 from fractal_librarian.evals.forge.evidence_card import EvidenceCard, card_of
 from fractal_librarian.evals.forge.facts import Transfer
 from fractal_librarian.evals.forge.ratings import OPERATOR, Cell, Rating, Side, Viewer
@@ -18,7 +31,6 @@ from fractal_librarian.evals.rating_scale import Dimension, coordinate_of
 from fractal_librarian.evals.review import claims
 from fractal_librarian.journal import Role, Value, to_json
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.mission_state import load
 from fractal_librarian.service.cli.output import AsJson, CommandError, print_json, print_table, say
 from fractal_librarian.service.wiring import open_journal
 
@@ -39,9 +51,12 @@ _NO_ATTEMPTS = "There are no such attempts. Each mission is one: see `librarian 
 
 @app.command(name="list", sort_key=0)
 def list_attempts(
-    *, pupil: str | None = None, series: str | None = None,
+    *,
+    pupil: str | None = None,
+    series: str | None = None,
     only_unrated: Annotated[bool, Parameter(name="--unrated", negative=())] = False,
-    by: ReadBy = None, as_json: AsJson = False
+    by: ReadBy = None,
+    as_json: AsJson = False,
 ) -> None:
     """List the attempts, and how far each is rated.
 
@@ -283,7 +298,13 @@ def retire(lesson: str, /, *, by: By = "mentor", as_json: AsJson = False) -> Non
 
 
 @app.command(sort_key=10)
-def trend(pupil: str | None = None, *, series: str | None = None, by: ReadBy = None, as_json: AsJson = False) -> None:
+def trend(
+    pupil: str | None = None,
+    *,
+    series: str | None = None,
+    by: ReadBy = None,
+    as_json: AsJson = False,
+) -> None:
     """Show each pupil's grid over time.
 
     A trend needs three comparable attempts.
@@ -374,7 +395,10 @@ def _card_lines(card: EvidenceCard) -> Iterator[str]:
         yield _card_line(label, getattr(given, label) or "not stated")
     yield from (_card_line("authority", term) for term in given.authority)
     yield _card_line("tools", ", ".join(given.tools) or "none")
-    yield from (_card_line("fault", f"{f.kind}: {f.what}" + (f" ({f.by})" if f.by else ""), f.receipts) for f in given.faults)
+    yield from (
+        _card_line("fault", f"{f.kind}: {f.what}" + (f" ({f.by})" if f.by else ""), f.receipts)
+        for f in given.faults
+    )
     for section in card.sections:
         yield from ("", section.heading.capitalize())
         yield from (_card_line("journal", item.text, item.receipts) for item in section.journal)

@@ -8,9 +8,13 @@ from cyclopts import App, Parameter
 
 from fractal_librarian.base.text import gist, indented
 from fractal_librarian.evals.forge.attempts import place_in_trends
-from fractal_librarian.evals.forge.infrastructure_faults import FaultKind, report_fault, withdraw_fault
-from fractal_librarian.evals.mentoring.advice import delivery
+from fractal_librarian.evals.forge.infrastructure_faults import (
+    FaultKind,
+    report_fault,
+    withdraw_fault,
+)
 from fractal_librarian.evals.mentoring import advice, questions
+from fractal_librarian.evals.mentoring.advice import delivery
 from fractal_librarian.evals.mentoring.questions import Advice
 from fractal_librarian.journal import Journal
 from fractal_librarian.lease.mission_state import MissionStatus, load
@@ -52,7 +56,8 @@ def show(question: str, /, *, as_json: AsJson = False) -> None:
     if as_json:
         print_json(found.model_dump(mode="json"))
         return
-    say(f"{found.receipt} from {found.mission} ({found.state.text()}), {found.at.astimezone():%Y-%m-%d %H:%M}")
+    asked = f"{found.at.astimezone():%Y-%m-%d %H:%M}"
+    say(f"{found.receipt} from {found.mission} ({found.state.text()}), {asked}")
     say("", "The agent says")
     for field in questions.FIELDS:
         say_document(f"  {field.capitalize():<12} {indented(getattr(found, field), 15)}")
@@ -89,7 +94,13 @@ def advise(mission: str, text: Text, /, *, mentor: Name = None, as_json: AsJson 
 
 @app.command(sort_key=4)
 def fault(
-    mission: str, kind: FaultKind, /, *, note: str = "", mentor: Name = None, as_json: AsJson = False
+    mission: str,
+    kind: FaultKind,
+    /,
+    *,
+    note: str = "",
+    mentor: Name = None,
+    as_json: AsJson = False,
 ) -> None:
     """Record an infrastructure fault, so that the pupil is not blamed for it."""
     journal = open_journal()

@@ -7,6 +7,7 @@ from starlette.responses import JSONResponse, Response
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.broker.operations import Broker
+from fractal_librarian.evals.forge.attempt_index import AttemptIndex
 from fractal_librarian.journal import JournalError, to_json
 from fractal_librarian.service.http.admin import mentor, operator
 from fractal_librarian.service.http.admin.auth import authenticate
@@ -24,6 +25,7 @@ def make_admin(broker: Broker) -> FastAPI:
         dependencies=[Depends(authenticate)],
     )
     app.state.broker = broker
+    app.state.attempts = AttemptIndex()
     app.state.timelines = Timelines(broker.journal)
     app.include_router(operator.router)
     app.include_router(mentor.router)

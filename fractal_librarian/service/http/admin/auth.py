@@ -8,6 +8,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import Request
 
 from fractal_librarian.broker.operations import Broker
+from fractal_librarian.evals.forge.ratings import Viewer
 from fractal_librarian.journal import Journal, Role
 from fractal_librarian.lease.tokens import Bearer, bearer_of
 
@@ -27,6 +28,14 @@ class AdminCaller:
     @property
     def role(self) -> Role:
         return self.bearer.role
+
+    @property
+    def name(self) -> str:
+        return self.bearer.label or self.role.value
+
+    @property
+    def viewer(self) -> Viewer:
+        return Viewer(self.role, self.name)
 
 
 def authenticate(request: Request, given: _Credentials) -> AdminCaller:

@@ -1,22 +1,32 @@
-"""The mentor's routes. As in the console, a self-rating is hidden until the mentor has rated."""
+"""The mentor's routes. As in the console, others' ratings are hidden until you have rated."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import ConfigDict
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.evals import transfer
-from fractal_librarian.evals.forge import attempts, awards, infrastructure_faults, lessons, ratings
+from fractal_librarian.evals.forge import (
+    attempts,
+    awards,
+    infrastructure_faults,
+    lessons,
+    ratings,
+    series_findings,
+)
 from fractal_librarian.evals.forge import evidence_card as card
+from fractal_librarian.evals.forge.attempt_index import IndexedAttempt, select, unrated
 from fractal_librarian.evals.forge.facts import Transfer
-from fractal_librarian.evals.forge.ratings import Viewer
 from fractal_librarian.evals.mentoring import advice, questions
 from fractal_librarian.evals.rating_scale import Coordinate, Dimension
-from fractal_librarian.evals.review import claims
+from fractal_librarian.evals.review import action_log, claims, phases, reviews, steps
+from fractal_librarian.evals.review.action_log import Participant
 from fractal_librarian.journal import Value
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.service.http.admin.auth import AdminCaller, Authenticated
+from fractal_librarian.service.http.admin.auth import Authenticated
 from fractal_librarian.service.missions.reports import NotFoundError
 
 router = APIRouter(tags=["mentor"])
@@ -31,6 +41,35 @@ def _mission_id(caller: Authenticated, mission: str) -> str:
 
 
 MissionId = Annotated[str, Depends(_mission_id)]
+
+
+def _matching(
+    caller: Authenticated, request: Request, pupil: str | None = None, series: str | None = None
+) -> list[IndexedAttempt]:
+    with caller.journal.reading() as reader:
+        return select(request.app.state.attempts.current(reader), pupil=pupil, series=series)
+
+
+@dataclass
+class _Page:
+    """Picks the latest attempts that were granted before an entry, and links to the next page."""
+
+    request: Request
+    response: Response
+    limit: Annotated[int, Query(ge=1, le=200)] = 50
+    before: Annotated[int | None, Query(ge=1)] = None
+
+    def __call__(self, known: Sequence[IndexedAttempt]) -> Sequence[IndexedAttempt]:
+        older = [each for each in known if each.seq < self.before] if self.before else known
+        page = older[-self.limit :]
+        if len(older) > len(page):
+            url = self.request.url.include_query_params(before=page[0].seq)
+            self.response.headers["Link"] = f'<{url.path}?{url.query}>; rel="next"'
+        return page
+
+
+Matching = Annotated[list[IndexedAttempt], Depends(_matching)]
+Page = Annotated[_Page, Depends()]
 
 
 class MentorRequest(Value):
@@ -78,6 +117,19 @@ class NewFault(MentorRequest):
     note: str = ""
 
 
+class Withdrawal(MentorRequest):
+    reason: str
+
+
+class NewReview(MentorRequest):
+    title: str
+    lesson: str | None = None
+
+
+class NewStep(steps.StepFields, MentorRequest):
+    pass
+
+
 @router.get("/questions")
 def inbox(caller: Authenticated, answered: bool = False) -> list[questions.MentorQuestion]:
     with caller.journal.reading() as reader:
@@ -86,12 +138,12 @@ def inbox(caller: Authenticated, answered: bool = False) -> list[questions.Mento
 
 @router.post("/questions/{receipt}/answers")
 def answer(caller: Authenticated, receipt: str, new: NewAdvice) -> questions.Advice:
-    return advice.answer(caller.journal, receipt, new.text, _name(caller))
+    return advice.answer(caller.journal, receipt, new.text, caller.name)
 
 
 @router.post("/missions/{mission}/corrections")
 def correct(caller: Authenticated, mission: MissionId, new: NewAdvice) -> questions.Advice:
-    return advice.advise(caller.journal, mission, new.text, _name(caller))
+    return advice.advise(caller.journal, mission, new.text, caller.name)
 
 
 @router.get("/missions/{mission}/card")
@@ -103,52 +155,63 @@ def evidence_card(caller: Authenticated, mission: MissionId) -> card.EvidenceCar
 @router.get("/missions/{mission}/forge")
 def attempt(caller: Authenticated, mission: MissionId) -> attempts.Attempt:
     with caller.journal.reading() as reader:
-        return attempts.attempt(reader, operator_actions.find(reader, mission), Viewer.MENTOR)
+        return attempts.attempt(reader, operator_actions.find(reader, mission), caller.viewer)
 
 
 @router.post("/missions/{mission}/ratings")
 def rate(caller: Authenticated, mission: MissionId, new: NewRating) -> ratings.Cell:
     """Rate one dimension. A null coordinate means Not observed. Rating again revises it."""
-    return ratings.rate(caller.journal, mission, **dict(new), by=_name(caller))
+    return ratings.rate(caller.journal, mission, **dict(new), by=caller.name, role=caller.role)
 
 
 @router.post("/missions/{mission}/stars")
 def star(caller: Authenticated, mission: MissionId, new: NewStar) -> awards.Star:
-    return awards.star(caller.journal, mission, **dict(new), by=_name(caller))
+    return awards.star(caller.journal, mission, **dict(new), by=caller.name)
 
 
 @router.post("/missions/{mission}/phoenixes")
 def phoenix(caller: Authenticated, mission: MissionId, new: NewPhoenix) -> awards.Phoenix:
-    return awards.phoenix(caller.journal, mission, **dict(new), by=_name(caller))
+    return awards.phoenix(caller.journal, mission, **dict(new), by=caller.name)
 
 
 @router.post("/missions/{mission}/lessons")
 def write_lesson(caller: Authenticated, mission: MissionId, new: NewLesson) -> lessons.Lesson:
-    return lessons.write(caller.journal, mission, **dict(new), by=_name(caller))
+    return lessons.write(caller.journal, mission, **dict(new), by=caller.name)
 
 
 @router.post("/missions/{mission}/transfers")
 def check_transfer(
     caller: Authenticated, mission: MissionId, new: NewTransferCheck
 ) -> lessons.Check:
-    return transfer.check(caller.journal, mission, **dict(new), by=_name(caller))
+    return transfer.check(caller.journal, mission, **dict(new), by=caller.name)
 
 
 @router.post("/missions/{mission}/faults")
 def report_fault(caller: Authenticated, mission: MissionId, new: NewFault) -> dict[str, str]:
-    return {
-        "receipt": infrastructure_faults.report_fault(
-            caller.journal, mission, new.kind, new.note
-        ).receipt
-    }
+    entry = infrastructure_faults.report_fault(caller.journal, mission, **dict(new), by=caller.name)
+    return {"receipt": entry.receipt}
+
+
+@router.post("/faults/{receipt}/withdraw")
+def withdraw_fault(caller: Authenticated, receipt: str, new: Withdrawal) -> dict[str, str]:
+    entry = infrastructure_faults.withdraw_fault(
+        caller.journal, receipt, new.reason, by=caller.name
+    )
+    return {"receipt": entry.receipt}
 
 
 @router.get("/grids")
-def grids(
-    caller: Authenticated, pupil: str | None = None, series: str | None = None
-) -> tuple[attempts.RatingGrid, ...]:
+def grids(caller: Authenticated, known: Matching, page: Page) -> tuple[attempts.RatingGrid, ...]:
+    """Return the latest attempts, grouped by pupil and series. `Link` leads to older ones."""
     with caller.journal.reading() as reader:
-        return attempts.grids(reader, Viewer.MENTOR, pupil=pupil, series=series)
+        return attempts.grids_of(reader, caller.viewer, known, page(known))
+
+
+@router.get("/unrated")
+def need_rating(caller: Authenticated, known: Matching, page: Page) -> tuple[attempts.Attempt, ...]:
+    """Return the latest attempts that need your rating. `Link` leads to older ones."""
+    with caller.journal.reading() as reader:
+        return attempts.read(reader, caller.viewer, page(unrated(known, caller.viewer)))
 
 
 @router.get("/lessons")
@@ -159,8 +222,42 @@ def all_lessons(caller: Authenticated, series: str | None = None) -> tuple[lesso
 
 @router.post("/lessons/{lesson}/retire")
 def retire_lesson(caller: Authenticated, lesson: str) -> lessons.Lesson:
-    return lessons.retire(caller.journal, lesson, by=_name(caller))
+    return lessons.retire(caller.journal, lesson, by=caller.name)
 
 
-def _name(caller: AdminCaller) -> str:
-    return caller.bearer.label or caller.role.value
+@router.get("/findings")
+def findings(
+    caller: Authenticated, known: Matching, series: str, page: Page
+) -> series_findings.SeriesFindings:
+    """Count the detectors' findings in the latest attempts, before and after each lesson."""
+    with caller.journal.reading() as reader:
+        taught = claims.current_lessons(reader, series, brief=True)
+        return series_findings.count(reader, page(known), taught)
+
+
+@router.get("/reviews")
+def all_reviews(caller: Authenticated) -> list[reviews.Review]:
+    with caller.journal.reading() as reader:
+        return [reviews.find(reader, name) for name in reviews.ids(reader)]
+
+
+@router.post("/reviews")
+def start_review(caller: Authenticated, new: NewReview) -> action_log.ReviewResult:
+    person = Participant.person(caller.name, caller.role)
+    return phases.ignite(caller.journal, person, new.title, lesson=new.lesson)
+
+
+@router.get("/reviews/{review}")
+def one_review(caller: Authenticated, review: str) -> reviews.Review:
+    with caller.journal.reading() as reader:
+        return reviews.find(reader, review)
+
+
+@router.post("/reviews/{review}/{step}")
+def advance_review(
+    caller: Authenticated, review: str, step: steps.ReviewStep, new: NewStep | None = None
+) -> action_log.ReviewResult:
+    """Take a step on the human track, as the `librarian review` command of that name does."""
+    action = steps.ACTIONS[step](new or NewStep())
+    person = Participant.person(caller.name, caller.role)
+    return action_log.perform(caller.journal, review, person, action)

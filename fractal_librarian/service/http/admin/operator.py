@@ -121,13 +121,17 @@ def read_timeline(
     before: Annotated[int, Query(ge=1, le=NEWEST)] = NEWEST,
 ) -> Response:
     found, wanted = look_up(caller.journal, mission), TimelineFilter(show, capability)
-    return _verbatim(request.app.state.timelines.page(found.id, wanted, before))
+    return _verbatim(
+        request.app.state.timelines.page(found.id, wanted, before, viewer=caller.viewer)
+    )
 
 
 @router.get("/missions/{mission}/receipts/{receipt}", response_model=ReceiptEntries)
 def read_receipt(caller: Authenticated, mission: str, receipt: str) -> Response:
     return _verbatim(
-        ReceiptEntries(entries=timeline_index.exchange(caller.journal, mission, receipt))
+        ReceiptEntries(
+            entries=timeline_index.exchange(caller.journal, mission, receipt, caller.viewer)
+        )
     )
 
 

@@ -1,6 +1,6 @@
-"""The mentor's pages: the inbox, the Forge page of an attempt, pupils, lessons and claims.
+"""The Forge page of one attempt, and its forms.
 
-The Forge page shows an attempt's evidence card beside its rating grid. It holds one form at a time,
+The page shows the evidence card beside the attempt's rating grid. It holds one form at a time,
 so that each receipt on the card can be a check box in that form. `FORMS` maps each form to a
 function that reads its fields, records them, and returns a confirmation.
 """
@@ -25,19 +25,17 @@ from fractal_librarian.evals.forge import (
     ratings,
 )
 from fractal_librarian.evals.forge.facts import Transfer
-from fractal_librarian.evals.forge.ledger_records import entries_of
+from fractal_librarian.evals.forge.ledger_records import LONGEST_TEXT, MOST_RECEIPTS, valid_text
 from fractal_librarian.evals.forge.ratings import Viewer
 from fractal_librarian.evals.mentoring import advice, questions
-from fractal_librarian.evals.mentoring.questions import Advice
 from fractal_librarian.evals.rating_scale import QUARTERS, Dimension, Metal, coordinate_of
 from fractal_librarian.evals.review import claims
-from fractal_librarian.evals.review.facts import ClaimChosen
 from fractal_librarian.journal import Reader
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Replied
-from fractal_librarian.lease.mission_state import missions
-from fractal_librarian.service.console.rendering import mission_url, redirect
-from fractal_librarian.service.console.sessions import LoggedIn, PageRequest, author_name
+from fractal_librarian.service.console.mentor import inbox
+from fractal_librarian.service.console.rendering import mission_url
+from fractal_librarian.service.console.sessions import LoggedIn, PageRequest
 
 router = APIRouter()
 
@@ -46,19 +44,6 @@ Choice = TypeVar("Choice", bound=StrEnum)
 
 
 _CALLS_SHOWN = 40
-
-
-@router.get("/inbox")
-def inbox(visit: LoggedIn) -> Response:
-    return _inbox_page(visit)
-
-
-@router.post("/inbox/{receipt}")
-def answer(visit: LoggedIn, receipt: str) -> Response:
-    with visit.journal.reading() as reader:
-        receipt = questions.find(reader, receipt)[0].receipt
-    sent = advice.answer(visit.journal, receipt, visit.field("text"), author_name(visit))
-    return visit.redirect("/inbox", _advice_sent(sent))
 
 
 @dataclass(frozen=True)
@@ -85,14 +70,15 @@ def _rate(visit: PageRequest, mission: str) -> str:
         reason=visit.field("reason"),
         receipts=cited(visit),
         provisional=bool(visit.field("provisional")),
-        by=author_name(visit),
+        by=visit.signer,
+        role=visit.role,
     )
     return f"{cell.dimension.label}: {cell.mentor}."
 
 
 def _star(visit: PageRequest, mission: str) -> str:
     behaviour = visit.field("behaviour")
-    awards.star(visit.journal, mission, behaviour, receipts=cited(visit), by=author_name(visit))
+    awards.star(visit.journal, mission, behaviour, receipts=cited(visit), by=visit.signer)
     return "The gold star is given."
 
 
@@ -103,7 +89,7 @@ def _phoenix(visit: PageRequest, mission: str) -> str:
         failure=visit.field("failure"),
         improvement=visit.field("improvement"),
         receipts=cited(visit),
-        by=author_name(visit),
+        by=visit.signer,
     )
     return "The Phoenix event is recorded. It changes no rating."
 
@@ -115,7 +101,7 @@ def _lesson(visit: PageRequest, mission: str) -> str:
         visit.field("text"),
         receipts=cited(visit),
         dimension=_chosen(visit, "dimension", Dimension) if visit.field("dimension") else None,
-        by=author_name(visit),
+        by=visit.signer,
     )
     return f"Lesson {lesson.id} is written."
 
@@ -131,21 +117,21 @@ def _transfer(visit: PageRequest, mission: str) -> str:
         Transfer(outcome),
         reason=visit.field("reason"),
         receipts=cited(visit),
-        by=author_name(visit),
+        by=visit.signer,
     )
     return f"Lesson {check.lesson}: {check.outcome.label}."
 
 
 def _advice(visit: PageRequest, mission: str) -> str:
-    return _advice_sent(
-        advice.advise(visit.journal, mission, visit.field("text"), author_name(visit))
-    )
+    sent = advice.advise(visit.journal, mission, visit.field("text"), visit.signer)
+    return inbox.confirmation(visit, sent)
 
 
 def _fault(visit: PageRequest, mission: str) -> str:
     kind = _chosen(visit, "kind", infrastructure_faults.FaultKind)
-    infrastructure_faults.report_fault(visit.journal, mission, kind, visit.field("note"))
-    return "The fault is recorded among the attempt's conditions."
+    note = valid_text("note", visit.field("note"))
+    entry = infrastructure_faults.report_fault(visit.journal, mission, kind, note, by=visit.signer)
+    return f"The fault is recorded. {_place_in_trends(visit, entry.mission)}"
 
 
 FORMS = {
@@ -160,8 +146,15 @@ FORMS = {
 _FORM_CHOICES = {
     "metals": Metal,
     "quarters": QUARTERS,
-    "faults": infrastructure_faults.FaultKind,
+    "faults": [(kind, kind.capitalize()) for kind in infrastructure_faults.FaultKind],
     "forms": FORMS,
+    "limits": {
+        "text": LONGEST_TEXT,
+        "behaviour": awards.LONGEST_BEHAVIOUR,
+        "lesson": lessons.LONGEST_LESSON,
+        "advice": advice.LONGEST_ADVICE,
+        "receipts": MOST_RECEIPTS,
+    },
 }
 
 
@@ -181,75 +174,17 @@ def mark(
     return visit.redirect(f"{mission_url(mission)}/forge{stay}", notice)
 
 
-@router.get("/claims/{name}")
-def one_claim(visit: LoggedIn, name: str) -> Response:
-    """Show a standalone claim. A lesson's claim redirects to the lesson's page."""
+@router.post("/faults/{receipt}/withdraw")
+def withdraw_fault(visit: LoggedIn, receipt: str) -> Response:
+    reason = visit.field("reason")
+    entry = infrastructure_faults.withdraw_fault(visit.journal, receipt, reason, by=visit.signer)
+    notice = f"The fault is withdrawn. {_place_in_trends(visit, entry.mission)}"
+    return visit.redirect(f"{mission_url(entry.mission)}/forge", notice)
+
+
+def _place_in_trends(visit: PageRequest, mission: str) -> str:
     with visit.journal.reading() as reader:
-        known = name.upper() in under_review(reader)
-        claim = claims.find(reader, name.upper()) if known else None
-    if claim is None:
-        raise HTTPException(404, "There is no such claim. The Lessons page lists them.")
-    if claim.lesson:
-        return redirect(f"/lessons/{claim.id}")
-    return visit.render("mentor/claim.html", claim=claim)
-
-
-def under_review(reader: Reader) -> list[str]:
-    """Return the ids of the lessons and claims that have been reviewed, oldest first."""
-    return list(dict.fromkeys(fact.claim for _, fact in entries_of(reader, ClaimChosen, None)))
-
-
-@router.get("/pupils")
-def pupils(visit: LoggedIn, pupil: str | None = None) -> Response:
-    """Show a pupil's grids, by default the latest mission's. An empty name means no pupil."""
-    with visit.journal.reading() as reader:
-        names = [mission.lease.pupil or "" for mission in missions(reader)]
-        if pupil is None:
-            pupil = names[-1] if names else ""
-        elif pupil not in names:
-            raise HTTPException(404, "No lease names this pupil.")
-        found = attempts.grids(reader, Viewer.MENTOR, pupil=pupil or None)
-    grids = [grid for grid in found if (grid.pupil or "") == pupil]
-    return visit.render("mentor/pupils.html", names=sorted(set(names)), pupil=pupil, grids=grids)
-
-
-@router.get("/lessons")
-def all_lessons(visit: LoggedIn) -> Response:
-    with visit.journal.reading() as reader:
-        return visit.render(
-            "mentor/lessons.html",
-            lessons=lessons.lessons(reader),
-            reviewed={name: claims.find(reader, name) for name in under_review(reader)},
-        )
-
-
-@router.get("/lessons/{name}")
-def one_lesson(visit: LoggedIn, name: str) -> Response:
-    with visit.journal.reading() as reader:
-        try:
-            lesson = lessons.find(reader, name)
-        except InputError as error:
-            raise HTTPException(404, str(error)) from None
-        claim = claims.of_lesson(reader, lesson.id)
-    return visit.render("mentor/lesson.html", lesson=lesson, claim=claim)
-
-
-@router.post("/lessons/{name}/retire")
-def retire(visit: LoggedIn, name: str) -> Response:
-    lesson = lessons.retire(visit.journal, name, by=author_name(visit))
-    return visit.redirect(f"/lessons/{lesson.id}", "The lesson will no longer be shown.")
-
-
-def _advice_sent(advice: Advice) -> str:
-    flagged = f" Flagged, because no receipt contains them: {'; '.join(advice.unsupported)}."
-    return f"Your advice is on its way to {advice.mission}.{flagged if advice.unsupported else ''}"
-
-
-def _inbox_page(visit: PageRequest) -> Response:
-    with visit.journal.reading() as reader:
-        found = questions.inbox(reader, answered=True)
-        waiting = questions.open_count(reader)
-    return visit.render("mentor/inbox.html", questions=found, waiting=waiting)
+        return attempts.place_in_trends(reader, mission)
 
 
 def _chosen(visit: PageRequest, field: str, choices: type[Choice]) -> Choice:
@@ -273,15 +208,18 @@ def _attempt_page(
             mission = operator_actions.find(reader, name)
         except InputError as error:
             raise HTTPException(404, str(error)) from None
-        attempt = attempts.attempt(reader, mission, Viewer.MENTOR)
-        unrated = next((c for c in attempt.cells if not c.mentor.current), attempt.cells[0])
+        attempt = attempts.attempt(reader, mission, visit.viewer)
+        unrated = next(
+            (c for c in attempt.cells if not c.rating_by(visit.signer)), attempt.cells[0]
+        )
         return visit.render(
             "mentor/forge.html",
             attempt=attempt,
             card=evidence_card.card_of(reader, mission.id),
-            calls=_latest_calls(reader, mission.id),
-            lessons=claims.current_lessons(reader, attempt.series),
-            checkable=transfer.checkable(reader, mission.id),
+            calls=_latest_calls(reader, mission.id, visit.viewer),
+            taught=claims.with_latest_text(reader, lessons.written_in(reader, mission.id)),
+            checks=lessons.checked_in(reader, mission.id),
+            checkable=transfer.checkable(reader, mission.id) if form == "transfer" else (),
             form=form,
             cell=attempt.cell(dimension) if dimension else unrated,
             cited=cited(visit),
@@ -289,7 +227,9 @@ def _attempt_page(
         )
 
 
-def _latest_calls(reader: Reader, mission: str) -> list[questions.CallExcerpt]:
+def _latest_calls(reader: Reader, mission: str, viewer: Viewer) -> list[questions.CallExcerpt]:
     replies = list(reader.entries(mission, [Replied], newest_first=True, limit=_CALLS_SHOWN))
-    shown = (reply for reply in reversed(replies) if not blind_rating.is_hidden(reader, reply))
-    return [questions._call_excerpt(reader, reply) for reply in shown]
+    shown = (
+        reply for reply in reversed(replies) if not blind_rating.is_hidden(reader, reply, viewer)
+    )
+    return [questions.call_excerpt(reader, reply) for reply in shown]
