@@ -9,10 +9,10 @@ from urllib.parse import quote, urlencode, urljoin
 
 import httpx2
 import pytest
-from fractal_librarian.service.console.mentor.attempt import FORMS
 
 from fractal_librarian.journal import Role
 from fractal_librarian.lease import operator_actions
+from fractal_librarian.service.console.mentor.attempt import FORMS
 from tests.stress import samples
 from tests.stress.mutations import ODD, spoil
 
