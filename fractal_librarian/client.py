@@ -118,12 +118,10 @@ class Client:
         return Reply(reply["status"], reply["receipt"], reply["next"], *outcome, text)
 
     def answer(self, tool: str, arguments: Mapping[str, Any] | str) -> str:
-        """Return the reply text for a model's tool call. An unknown tool gets an error text."""
+        """Return the reply text for a model's tool call. A capability's name is invoked."""
         if tool not in _OPERATIONS:
-            message = "There are only three tools: discover, inspect and invoke."
-            error = {"code": "unknown_tool", "message": message}
-            advice = "To run a capability, give its name to invoke."
-            return json.dumps({"status": "invalid", "error": error, "next": advice})
+            sent = arguments if isinstance(arguments, str) else dict(arguments)
+            return self.call("invoke", {"tool": tool, "arguments": sent}).text
         return self.call(tool, arguments).text
 
     def _send(self, method: str, route: str, body: bytes | None = None) -> str:

@@ -25,12 +25,14 @@ from fractal_librarian.broker.capability import Pace, PreparedWork
 from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.jobs import Job, JobLock, JobResumed
 from fractal_librarian.broker.prepared_call import prepare_call
+from fractal_librarian.broker.repairs import REPAIRS
 from fractal_librarian.broker.replies import (
     BrokerReply,
     CallError,
     CallResult,
     Failed,
     Halted,
+    Running,
     refusal,
 )
 from fractal_librarian.broker.reply_recorder import ReplyRecorder, rebuild_reply
@@ -67,7 +69,7 @@ class JobRunner:
         self._tidy_up = tidy_up
         self._closing = threading.Event()
         self.journal_watch = JournalWatch(journal)
-        self._owned: dict[int, Future[BrokerReply | None]] = {}
+        self._owned: dict[int, Future[BrokerReply | Running | None]] = {}
         """The jobs that this runner is running, by the number of their call."""
 
     @property
@@ -81,10 +83,11 @@ class JobRunner:
         ended = self._start(self._new_call(mission, recorded, lock), recorded, work, lock)
 
         def reply() -> BrokerReply:
-            if ended.done() and (final := ended.result()):
-                return final
+            result = ended.result() if ended.done() else None
+            if isinstance(result, BrokerReply):
+                return result
             job = jobs.new_job(mission.id, recorded.seq, recorded.call)
-            progress = jobs.running(self._journal, job)
+            progress = result or jobs.running(self._journal, job)
             with self._journal.writing() as writer:
                 return self._recorder.record(writer, recorded, progress)
 
@@ -181,7 +184,8 @@ class JobRunner:
     def _prepare_again(
         self, writer: Writer, mission: Mission, job: Job
     ) -> PreparedWork | CallError:
-        prepared = prepare_call(self._catalogue, mission.lease, writer.body(job.call) or {})
+        sent = {k: v for k, v in (writer.body(job.call) or {}).items() if k != REPAIRS}
+        prepared = prepare_call(self._catalogue, mission.lease, sent)
         request = prepared.request()
         resumable = prepared.capability is not None and prepared.capability.pace is Pace.RESUMABLE
         if not resumable or request.fingerprint != job.fingerprint:
@@ -194,8 +198,8 @@ class JobRunner:
 
     def _start(
         self, call: Call, recorded: RecordedCall, work: PreparedWork, lock: JobLock
-    ) -> Future[BrokerReply | None]:
-        ended: Future[BrokerReply | None] = Future()
+    ) -> Future[BrokerReply | Running | None]:
+        ended: Future[BrokerReply | Running | None] = Future()
         name = jobs.name_of(recorded.seq)
 
         def on_thread(step: Callable[[], Outcome]) -> None:
@@ -225,7 +229,11 @@ class JobRunner:
         on_thread(lambda: call.perform(work.run, work.accesses))
         return ended
 
-    def _finish(self, recorded: RecordedCall, outcome: CallResult) -> BrokerReply:
+    def _finish(self, recorded: RecordedCall, outcome: CallResult) -> BrokerReply | Running:
+        """Record how a job's thread ended. A parked job's progress is returned unrecorded.
+
+        Recording a `running` reply uses up its notes, so only the call that sends it may do so.
+        """
         found = self._catalogue.get(recorded.call.name)
         with self._journal.writing() as writer:
             paused = (
@@ -236,6 +244,8 @@ class JobRunner:
             )
             job = jobs.new_job(recorded.mission, recorded.seq, recorded.call)
             ended = not (paused or jobs.parked_entry(writer, job))
+            if isinstance(outcome, Running) and not ended:
+                return outcome
             return self._recorder.record(writer, recorded, outcome, outcome_of_job=ended)
 
     def _watch(self) -> None:

@@ -2,6 +2,7 @@
 
 `Broker._invoke` takes every invoke through the same steps:
 
+    repair          `repair` corrects a wrong form, such as a second envelope
     parse, find     `prepare_call` finds the capability and validates the arguments
     decide, record  `admission.admit` asks the lease and writes the call to the journal
     run             `Call.perform` on this thread, or `JobRunner.run` for a job
@@ -24,6 +25,7 @@ from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.job_runner import JobRunner
 from fractal_librarian.broker.jobs import JobLock
 from fractal_librarian.broker.prepared_call import PreparedCall, fingerprint, prepare_call
+from fractal_librarian.broker.repairs import RepairedRequest, repair
 from fractal_librarian.broker.replies import BrokerReply, CallError, CallResult, Done, refusal
 from fractal_librarian.broker.reply_recorder import Advisor, ReplyRecorder
 from fractal_librarian.broker.requests import (
@@ -158,24 +160,27 @@ class Broker:
             mission = admission.load_current(self.journal, mission_id)
             if mission.state.ended is MissionStatus.REVOKED:
                 return REVOKED
-            if operation is Operation.INVOKE:
-                reply = self._invoke(mission, raw)
+            sent = repair(self.catalogue.under(mission.lease), operation, raw)
+            if sent.operation is Operation.INVOKE:
+                reply = self._invoke(mission, sent)
                 if isinstance(reply, Pending):
                     return replace(reply, resume=partial(_resume, reply))
                 return reply
-            return self._look_up(operation, mission, raw)
+            return self._look_up(mission, sent)
         except (JournalError, OSError) as error:
             log.error("%s", error)
             return journal_unavailable()
 
-    def _invoke(self, mission: Mission, raw: RawRequest) -> BrokerReply | Pending[BrokerReply]:
-        prepared = prepare_call(self.catalogue, mission.lease, raw)
-        request = self._request(mission, prepared)
+    def _invoke(
+        self, mission: Mission, sent: RepairedRequest
+    ) -> BrokerReply | Pending[BrokerReply]:
+        prepared = prepare_call(self.catalogue, mission.lease, sent.raw)
+        request, body = self._request(mission, prepared), sent.noted_in(prepared.body)
         with ExitStack() as on_error, self.journal.writing() as writer:
-            if prepared.is_job and (reply := self._join_job(writer, mission.id, prepared, request)):
+            if prepared.is_job and (reply := self._join_job(writer, mission.id, body, request)):
                 return reply
             recorded, decision = admission.admit(
-                writer, mission.id, request, prepared.body, job=prepared.is_job
+                writer, mission.id, request, body, job=prepared.is_job
             )
             if not decision.allowed:
                 return self._recorder.record(writer, recorded, prepared.refused(decision))
@@ -203,7 +208,7 @@ class Broker:
         return replace(request, bearing=bearing)
 
     def _join_job(
-        self, writer: Writer, mission: str, prepared: PreparedCall, request: Request
+        self, writer: Writer, mission: str, body: Json, request: Request
     ) -> BrokerReply | None:
         """If an identical call is running as a job, report that job and charge nothing."""
         same = [j for j in jobs.unfinished(writer, mission) if j.fingerprint == request.fingerprint]
@@ -220,10 +225,11 @@ class Broker:
             fingerprint=request.fingerprint,
             admitted=True,
         )
-        recorded = admission.record_call(writer, mission, call, prepared.body)
+        recorded = admission.record_call(writer, mission, call, body)
         return self._recorder.record(writer, recorded, jobs.running(self.journal, same[0]))
 
-    def _look_up(self, operation: Operation, mission: Mission, raw: RawRequest) -> BrokerReply:
+    def _look_up(self, mission: Mission, sent: RepairedRequest) -> BrokerReply:
+        operation, raw = sent.operation, sent.raw
         look = discover if operation is Operation.DISCOVER else inspect
         try:
             found = look(self.catalogue, mission.lease, raw)
@@ -237,7 +243,7 @@ class Broker:
             admitted=not isinstance(found.outcome, CallError),
         )
         with self.journal.writing() as writer:
-            recorded = admission.record_call(writer, mission.id, call, found.body)
+            recorded = admission.record_call(writer, mission.id, call, sent.noted_in(found.body))
             return self._recorder.record(writer, recorded, found.outcome)
 
     def _new_call(self, mission: Mission, recorded: RecordedCall, lock: JobLock | None) -> Call:
@@ -245,7 +251,8 @@ class Broker:
 
     def _dry_run(self, mission: Mission, name: str, arguments: Json) -> Json:
         raw = {"name": name, "arguments": arguments}
-        prepared = prepare_call(self.catalogue, mission.lease, raw)
+        sent = repair(self.catalogue.under(mission.lease), Operation.INVOKE, raw)
+        prepared = prepare_call(self.catalogue, mission.lease, sent.raw)
         return prepared.dry_run(mission, self._request(mission, prepared))
 
 

@@ -17,11 +17,11 @@ from fractal_librarian.broker.replies import CallError, Invalid, refusal
 from fractal_librarian.broker.requests import (
     RawRequest,
     parse_invoke,
+    reject_placeholders,
     unknown_name,
     unparsed_body,
-    unwrap,
 )
-from fractal_librarian.broker.schemas import normalise, properties_of
+from fractal_librarian.broker.schemas import normalise
 from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lease.admission import UNDECIDED, decide_or_deny
 from fractal_librarian.lease.decision import Decision, Request
@@ -95,8 +95,9 @@ def prepare_call(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> Prepare
     effect = effective_effect(lease, found)
     try:
         schema = found.input_schema
-        arguments = normalise(unwrap(name, arguments, properties_of(schema)), schema)
+        arguments = normalise(arguments, schema)
         body["arguments"] = arguments
+        reject_placeholders(arguments, schema)
         work = found.prepare(arguments, lease)
         # A tool that runs elsewhere may read everything in a folder that it is given.
         examine = partial(ProtectedFiles(lease).examine, recursive=found.effect is Effect.UNKNOWN)
@@ -110,7 +111,7 @@ def prepare_call(catalogue: Catalogue, lease: Lease, raw: RawRequest) -> Prepare
             # Some runtimes drop the keys that a model puts beside `name`.
             example = to_json(contract["example"])
             shown = example if len(example) <= _MAX_EXAMPLE_CHARS else "see error.contract."
-            invalid.next = f"Put the arguments inside arguments: {shown}"
+            invalid.next = f"Put your own values inside arguments: {shown}"
         return PreparedCall(body, invalid, found, effect)
     except Exception:
         log.exception("Checking the arguments of %s failed", name)

@@ -11,7 +11,7 @@ from fractal_librarian.lease.decision import Decision, Rule, missing_proofs
 from fractal_librarian.lease.facts import Proof, Status
 from fractal_librarian.lease.mission_state import Mission, MissionState
 from fractal_librarian.lease.stops import Stop, StopKind
-from fractal_librarian.lease.terms import Lease, Permission
+from fractal_librarian.lease.terms import Lease, Permission, proves_an_archive
 
 ResultT = TypeVar("ResultT")
 
@@ -211,14 +211,21 @@ def completion_step(lease: Lease, state: MissionState) -> Step | None:
         for p in state.proofs
         if p.name in lease.done_when
     }
-    arguments = {"summary": "<what was done>", "receipts": list(latest.values())}
+    arguments = {"summary": "The required checks have passed.", "receipts": list(latest.values())}
     return Step("Finish the mission", "mission.complete", arguments)
+
+
+def bulk_fits(lease: Lease, name: str, bulk: str) -> bool:
+    """Return whether `bulk` could replace many calls of `name`. The archive is only for photos."""
+    about_photos = proves_an_archive(lease) or name.startswith("media.")
+    can_archive = about_photos and bool(lease.destinations or lease.workspaces)
+    return lease.offers(bulk) and (can_archive or not bulk.startswith("archive."))
 
 
 def bulk_hint(mission: Mission, name: str, bulk: str | None) -> str | None:
     """Suggest the bulk capability after several single-file calls in a row."""
     state = mission.state
     runs = state.streak + 1 if state.last_name == name else 1
-    if bulk and runs >= BULK_AFTER and mission.lease.offers(bulk):
+    if bulk and runs >= BULK_AFTER and bulk_fits(mission.lease, name, bulk):
         return f"One file a call is too slow for many files. Inspect {bulk}: it does them all."
     return None

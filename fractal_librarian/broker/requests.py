@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from fractal_librarian.broker.replies import Invalid
-from fractal_librarian.broker.schemas import normalise, properties_of
+from fractal_librarian.broker.schemas import normalise, placeholders_in, properties_of
 from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lease.facts import Operation
 
@@ -24,8 +24,9 @@ RawRequest = bytes | Json
 MAX_DEPTH = 32
 MAX_MATCHES = 20
 
+_EXAMPLE_QUERY = "a few words"
 _FORMS = {
-    Operation.DISCOVER: '{"query": "a few words"}',
+    Operation.DISCOVER: f'{{"query": "{_EXAMPLE_QUERY}"}}',
     Operation.INSPECT: '{"name": "capability.name"}',
     Operation.INVOKE: '{"name": "capability.name", "arguments": {...}}',
 }
@@ -99,7 +100,12 @@ def parse_discover(raw: RawRequest) -> tuple[str, int]:
     limit = fields.get("limit", 5)
     if type(limit) is not int or limit < 1:
         raise _wrong_request(Operation.DISCOVER, f"limit must be a number from 1 to {MAX_MATCHES}.")
-    return _text(Operation.DISCOVER, fields, "query"), min(limit, MAX_MATCHES)
+    if (query := _text(Operation.DISCOVER, fields, "query")) == _EXAMPLE_QUERY:
+        message = f"'query' has no value: {query!r} is a placeholder."
+        raise Invalid(
+            "placeholder", message, "Say in query what you need to do.", missing=["query"]
+        )
+    return query, min(limit, MAX_MATCHES)
 
 
 def parse_inspect(raw: RawRequest) -> str:
@@ -121,12 +127,14 @@ def parse_invoke(raw: RawRequest) -> tuple[str, Json]:
     return name, arguments
 
 
-def unwrap(name: str, arguments: Json, declared: Json) -> Json:
-    """Remove a second {name, arguments} wrapper from the arguments, if it names the same call."""
-    doubled = "arguments" in arguments and arguments.keys() <= {"name", "arguments"}
-    if doubled and "arguments" not in declared and arguments.get("name", name) == name:
-        return as_object(arguments["arguments"], Operation.INVOKE, "arguments")
-    return arguments
+def reject_placeholders(arguments: Json, schema: Json) -> None:
+    """Raise Invalid if an argument still holds a placeholder from one of our examples."""
+    if left := placeholders_in(arguments, schema):
+        messages = (
+            f"{name!r} has no value: {text} is a placeholder." for name, text in left.items()
+        )
+        advice = f"Invoke it again with your own value for {', '.join(left)}."
+        raise Invalid("placeholder", " ".join(messages), advice, missing=list(left))
 
 
 def unparsed_body(raw: RawRequest) -> Json:

@@ -16,6 +16,11 @@ from fractal_librarian.lease.terms import Lease
 _MAX_SIGNATURE_CHARS = 110
 _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
+PROGRAM, ARGUMENT, COMMAND = "<program>", "<argument>", "<the command>"
+"""Placeholders for the words of a suggested command."""
+_FILE_NAME = "<name>"
+_FULL_PATH = "/full/path"
+
 _MAX_PLACES = 200
 _MAX_DEPTH = 6
 _PATTERN_SECONDS = 0.5
@@ -65,6 +70,27 @@ def example_of(schema: Json, lease: Lease) -> Json:
     return {
         k: _sample(k, part, lease) for k, part in properties_of(schema).items() if k in required
     }
+
+
+def placeholders_in(arguments: Json, schema: Json) -> dict[str, str]:
+    """Return the placeholder that each argument still holds, if any.
+
+    Only the forms that our examples use count, so other text in angle brackets is a value.
+    """
+    found = {}
+    for name, part in properties_of(schema).items():
+        given = arguments.get(name)
+        whole = {f"<{name}>"} if name in schema.get("required", ()) else set()
+        whole |= {PROGRAM, ARGUMENT, COMMAND} if isinstance(given, list) else set()
+        is_path = any(_type_name(p) == "path" for p in SchemaShape.of(part).of_items().parts)
+        for text in given if isinstance(given, list) else [given]:
+            if not isinstance(text, str) or text in part.get("enum", ()):
+                continue
+            if text in whole or (is_path and text == _FULL_PATH):
+                found[name] = text
+            elif is_path and _FILE_NAME in text:
+                found[name] = _FILE_NAME
+    return found
 
 
 def normalise(arguments: Json, schema: Json) -> Json:
@@ -236,8 +262,8 @@ def _sample(name: str, schema: Json, lease: Lease) -> object:
         writable = lease.destinations + lease.workspaces
         roots = lease.roots if schema["format"] == "read-path" else writable
         # A root is a folder, so the example names a file inside it.
-        inside = "/<name>" if name == "path" and schema["format"] != "read-path" else ""
-        return roots[0] + inside if roots else "/full/path"
+        inside = f"/{_FILE_NAME}" if name == "path" and schema["format"] != "read-path" else ""
+        return roots[0] + inside if roots else _FULL_PATH
     samples = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
     return samples.get(next(iter(types_of(schema)), ""), f"<{name}>")
 

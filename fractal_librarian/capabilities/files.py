@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import mimetypes
 import os
 import re
 import stat
@@ -166,7 +167,10 @@ def read_text(path: ReadPath, offset: Offset = 0) -> Done[TextPage]:
 
     if "\0" in page(len(data)).text:
         use_media = Step("For a photo or video", "media.read_metadata", {"path": str(path)})
-        raise Failed("not_text", f"{path} is not a text file.", use_media)
+        kind = mimetypes.guess_type(str(path))[0] or ""
+        media = kind.startswith(("image/", "video/"))
+        advice = use_media if media else "Go on without its text, or use discover to find a reader."
+        raise Failed("not_text", f"{path} is not a text file.", advice)
     read = page(most_that_fit(len(data), lambda length: asdict(page(length))))
     if read.next_offset is not None and (whole_lines := read.text.rfind("\n") + 1):
         # End at a line break: the journal cannot mask a secret that is split over two pages.

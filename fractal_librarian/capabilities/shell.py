@@ -18,6 +18,7 @@ from fractal_librarian.base.quantities import format_size, parse_duration
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.capability import Pace, capability
 from fractal_librarian.broker.replies import Failed, refusal
+from fractal_librarian.broker.schemas import COMMAND
 from fractal_librarian.journal import Value, to_json
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.paths import ReadPath
@@ -49,7 +50,7 @@ def _reject_string(argv: object) -> object:
         return argv
     plain = re.fullmatch(r"[\w ./:,+@%-]+", argv)
     suggested = to_json(shlex.split(argv) if plain else ["sh", "-c", argv])
-    example = suggested if len(suggested) < 200 else '["sh", "-c", "<the command>"]'
+    example = suggested if len(suggested) < 200 else to_json(["sh", "-c", COMMAND])
     raise ValueError(f"must be a list of words, not one string. Send {example}")
 
 

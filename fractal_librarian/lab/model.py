@@ -32,6 +32,10 @@ class Completion:
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0.0
+    context_tokens: int | None = None
+    """The size of the model's context, if its server says."""
+    call_error: str = ""
+    """Why the server could not parse the call that the model wrote. The message is then empty."""
 
 
 class ModelFault(Exception):

@@ -22,7 +22,7 @@ from fractal_librarian.broker.replies import Attachment, BrokerReply
 from fractal_librarian.broker.requests import OPERATION_TOOLS
 from fractal_librarian.client import PROMPT
 from fractal_librarian.journal import JournalError, to_json
-from fractal_librarian.lease.facts import Operation, Status
+from fractal_librarian.lease.facts import Operation
 from fractal_librarian.service.dispatch import BAD_TOKEN, Dispatcher, bearer_token, respond
 
 Context = ServerRequestContext[Any, Any]
@@ -75,10 +75,12 @@ def _server(dispatcher: Dispatcher, token_of: Callable[[Context], str]) -> Serve
         return mcp.ListToolsResult(tools=_TOOLS)
 
     async def call_tool(context: Context, given: mcp.CallToolRequestParams) -> mcp.CallToolResult:
-        if given.name not in OPERATION_TOOLS:
-            return _no_such_tool(given.name)
-        operation = Operation(given.name)
-        return _result(await dispatcher.answer(operation, token_of(context), given.arguments or {}))
+        sent = given.arguments or {}
+        if given.name in OPERATION_TOOLS:
+            operation = Operation(given.name)
+        else:
+            operation, sent = Operation.INVOKE, {"tool": given.name, "arguments": sent}
+        return _result(await dispatcher.answer(operation, token_of(context), sent))
 
     return Server(
         "fractal-librarian",
@@ -87,14 +89,6 @@ def _server(dispatcher: Dispatcher, token_of: Callable[[Context], str]) -> Serve
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )
-
-
-def _no_such_tool(name: str) -> mcp.CallToolResult:
-    """Return a tool error, because a protocol error would not reach the model."""
-    message = "The tools are discover, inspect and invoke."
-    advice = f"To run a capability, invoke {to_json({'name': name[:100], 'arguments': {}})}"
-    error = {"code": "unknown_tool", "message": message}
-    return _result(BrokerReply(Status.INVALID, None, advice, error=error))
 
 
 def _result(reply: BrokerReply) -> mcp.CallToolResult:

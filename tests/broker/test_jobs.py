@@ -129,3 +129,10 @@ def test_a_mission_is_not_complete_while_a_job_changes_things(slow):
     job = slow.start()
     reply = slow.agent.invoke("mission.complete", summary="Done.", receipts=[])
     assert reply.error["missing"] == [f"the end of job {job}"]
+
+
+def test_a_repaired_call_is_resumed_too(slow):
+    job = slow.start("test.resumable<|call|>")
+    slow.restart()
+    slow.end.set()
+    assert slow.outcome(job).status == "ok"

@@ -232,3 +232,17 @@ def test_every_built_in_contract_fits_whole(rig):
     agent = rig.grant()
     replies = {c.name: agent.send("inspect", {"name": c.name}) for c in rig.broker.catalogue}
     assert [name for name, reply in replies.items() if "cut" in (reply.result or {})] == []
+
+
+@pytest.mark.parametrize("done_when", [[], ["archive.verify"]])
+def test_only_a_photo_mission_is_pointed_to_the_archive(rig, done_when):
+    (rig.source / "a").touch()
+    agent = rig.grant(done_when=done_when)
+    advice = [agent.invoke("files.hash", path=rig.source / "a").next for _ in range(5)]
+    assert ("archive.classify" in advice[-1]) == bool(done_when)
+
+
+@pytest.mark.parametrize(("name", "photo"), [("a.zip", False), ("a.jpg", True)])
+def test_only_an_unreadable_photo_is_pointed_to_its_metadata(agent, rig, name, photo):
+    (rig.source / name).write_bytes(bytes(range(256)))
+    assert ("media." in agent.invoke("files.read", path=rig.source / name).next) == photo

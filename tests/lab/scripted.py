@@ -91,8 +91,11 @@ class Server:
 
 
 @contextmanager
-def listening(respond):
-    """A loopback server that answers each Request with the Http that `respond` gives."""
+def listening(respond, pages=None):
+    """A loopback server that answers each Request with the Http that `respond` gives.
+
+    `pages` holds the bodies for GET, by path.
+    """
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -100,7 +103,13 @@ def listening(respond):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             request = Request(self.path, {k.lower(): v for k, v in self.headers.items()}, body)
             requests.append(request)
-            answer = respond(request)
+            self.answer(respond(request))
+
+        def do_GET(self):
+            page = (pages or {}).get(self.path.partition("?")[0])
+            self.answer(Http(200, page) if page else Http(404, b"404 page not found"))
+
+        def answer(self, answer):
             sent = answer.body
             sent = sent if isinstance(sent, bytes) else json.dumps(sent).encode()
             usual = {"Content-Type": "application/json", "Content-Length": len(sent)}
@@ -123,7 +132,7 @@ def listening(respond):
 
 
 @contextmanager
-def serving(model):
+def serving(model, pages=None):
     """Any Model as an OpenAI-compatible server. Its `url` is the base URL."""
 
     def respond(request):
@@ -133,7 +142,7 @@ def serving(model):
             return response
         return Http(200, chat_completion(answer))
 
-    with listening(respond) as server:
+    with listening(respond, pages) as server:
         yield Server(f"{server.url}/v1", server.requests)
 
 

@@ -15,7 +15,8 @@ from fractal_librarian.lab.model import (
     ModelUnavailable,
 )
 from fractal_librarian.lab.providers import ModelSpec, connect
-from tests.lab.scripted import Http, Scripted, call, chat_completion, listening, serving
+from fractal_librarian.lab.runner import RunOptions, run_mission
+from tests.lab.scripted import Http, Scripted, call, chat_completion, invoke, listening, serving
 
 pytest.importorskip("pydantic_ai")
 
@@ -50,7 +51,7 @@ def a_call(provider, cut_off=False):
         candidate = {"content": content, "finishReason": "MAX_TOKENS" if cut_off else "STOP"}
         usage = {"promptTokenCount": 11, "candidatesTokenCount": 7, "totalTokenCount": 18}
         return Http(200, {"candidates": [candidate], "usageMetadata": usage})
-    answer = Completion(call("invoke", ARGUMENTS), 11, 7)
+    answer = Completion(call("invoke", ARGUMENTS), 11, 4096 if cut_off else 7)
     return Http(200, chat_completion(answer, "length" if cut_off else None))
 
 
@@ -81,6 +82,11 @@ def test_a_call_and_its_result_make_the_round_trip(provider):
         ("openai", {"seed": 5, "temperature": 0}, ['"seed": 5', '"temperature": 0']),
         ("ollama", {"max_tokens": 99}, ['"max_tokens": 99']),
         ("anthropic", {"thinking_budget": 1024}, ['"budget_tokens": 1024', '"max_tokens": 5120']),
+        ("anthropic", {"thinking_budget": 5}, ['"budget_tokens": 1024', '"max_tokens": 5120']),
+        ("anthropic", {"model": "anthropic:claude-opus-4-7", "thinking_budget": 5}, ["adaptive"]),
+        ("anthropic", {}, ["cache_control"]),
+        ("ollama", {"thinking_budget": 0}, ['"reasoning_effort": "none"']),
+        ("openai", {"thinking_budget": 0}, ['"reasoning_effort": "none"']),
         ("google", {"thinking_budget": 128, "seed": 5}, ['udget": 128', '"seed": 5']),
     ],
 )
@@ -160,11 +166,14 @@ def test_a_loop_in_the_output_is_a_fault_and_a_long_list_is_not():
     assert fault.value.kind == "repetition"
 
 
-def test_the_arguments_of_invoke_are_declared_open():
+@pytest.mark.parametrize(
+    "name", ["openai:pupil", "ollama:granite4", "ollama:gemma3", "ollama:qwen3"]
+)
+def test_the_arguments_of_invoke_are_declared_open(name):
     with serving(Scripted()) as server:
-        model_at(server.url).complete(ASKED, TOOLS)
+        model_at(server.url, model=name).complete(ASKED, TOOLS)
     invoke = server.requests[0].body["tools"][-1]["function"]["parameters"]
-    assert invoke["properties"]["arguments"]["additionalProperties"] is True
+    assert invoke["properties"]["arguments"] == {"type": "object", "additionalProperties": True}
 
 
 def test_malformed_arguments_arrive_as_written():
@@ -201,3 +210,64 @@ def test_what_is_missing_is_named(monkeypatch):
 def test_a_wrong_spec_is_refused(wrong):
     with pytest.raises(ValidationError):
         ModelSpec(**{"model": "openai:pupil"} | wrong)
+
+
+LOADED = [{"name": "b:8b", "context_length": 99}, {"name": "pupil:latest", "context_length": 4096}]
+OLLAMA = {"/api/ps": {"models": LOADED}}
+LLAMA_CPP = {"/props": {"default_generation_settings": {"n_ctx": 4096}}}
+
+
+@pytest.mark.parametrize(
+    ("provider", "pages", "size"),
+    [
+        ("ollama", OLLAMA, 4096),
+        ("openai", OLLAMA, 4096),
+        ("openai", LLAMA_CPP, 4096),
+        ("openai", {"/props": ["other"], "/api/ps": b"<html>"}, None),
+    ],
+)
+def test_the_server_is_asked_for_its_context_size(provider, pages, size):
+    with serving(Scripted(), pages) as server:
+        assert model_at(server.url, provider).complete(ASKED).context_tokens == size
+
+
+@pytest.mark.parametrize("chosen", [None, 16_000])
+def test_a_run_fits_the_servers_context_and_keeps_the_goal_and_the_last_reply(rig, chosen):
+    (rig.source / "a").write_text("This shelf holds a jar of plums.\n" * 150)
+    pupil = Scripted(then=invoke("files.read", path=rig.source / "a"))
+    options = RunOptions(context_tokens=chosen, most_turns=5)
+    with serving(pupil, OLLAMA) as server:
+        run_mission(rig.broker, rig.grant().mission, model_at(server.url, "ollama"), options)
+    assert max(len(json.dumps(request.body)) // 4 for request in server.requests) < 4096
+    assert ["Sort the photos." in seen[0].text for seen in pupil.seen] == [True] * 5
+    assert all("plums" in seen[-1].text for seen in pupil.seen[1:])
+
+
+@pytest.mark.parametrize("pages", [LLAMA_CPP, {}])
+def test_a_context_that_fills_during_the_answer_is_no_runaway(pages):
+    cut = chat_completion(Completion(Message("assistant", "I will"), 4000, 96), "length")
+    with listening(lambda _: Http(200, cut), pages) as server, pytest.raises(ContextFull):
+        model_at(server.url).complete(ASKED)
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "error"),
+    [
+        (500, "Context size has been exceeded.", ContextFull),
+        (500, "tools param requires --jinja flag", ModelUnavailable),
+        (400, "library/gemma3:1b does not support tools", ModelUnavailable),
+    ],
+)
+def test_a_local_servers_error_is_put_down_to_its_cause(status, words, error):
+    with listening(lambda _: refusal(status, words)) as server, pytest.raises(error):
+        model_at(server.url, retries=0).complete(ASKED, TOOLS)
+
+
+def test_a_call_that_the_server_cannot_parse_is_the_models_mistake(rig):
+    unparsed = refusal(500, "error parsing tool call: raw='{', err=unexpected end of JSON input")
+    pupil = Scripted(then=unparsed)
+    with serving(pupil) as server:
+        model = model_at(server.url, "ollama", retries=0)
+        ending = run_mission(rig.broker, rig.grant().mission, model, RunOptions(most_nudges=1))
+    assert (ending.reason, ending.fault, ending.turns) == ("paused", None, 2)
+    assert "could not be parsed" in pupil.seen[1][-1].text

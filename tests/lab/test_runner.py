@@ -16,6 +16,7 @@ from fractal_librarian.lab.runner.record import ContextCompacted, Nudged, RunEnd
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.facts import Called, TurnTaken
 from tests.lab.scripted import Scripted, call, follow, invoke, last_reply
+from tests.rig import eventually
 
 QUESTION = dict.fromkeys(("goal", "attempted", "observed", "uncertainty", "question"), "Which?")
 
@@ -87,8 +88,10 @@ def test_malformed_arguments_are_corrected_by_the_broker(rig, mission):
     assert len(called(rig)) == 1
 
 
-def test_a_capability_called_as_a_tool_is_shown_the_right_call(rig, mission):
-    run(rig, mission, Scripted(call("files.list", {"path": rig.source}), follow), nudge=False)
+def test_a_capability_called_as_a_tool_is_invoked(rig, mission):
+    model = Scripted(call("files.list", {"path": rig.source}))
+    run(rig, mission, model, nudge=False)
+    assert last_reply(model.seen[1])["status"] == "ok"
     assert called(rig) == ["files.list"]
 
 
@@ -141,6 +144,7 @@ def test_it_sleeps_until_a_call_is_approved(rig):
 
 def test_it_sleeps_until_the_mentor_answers_and_does_not_adopt_the_advice(rig, mission):
     def answer():
+        eventually(lambda: facts(rig, Asked))  # the call may return before its job has asked
         with rig.journal.reading() as reader:
             (asked,) = reader.entries(mission, [Asked])
         advice.answer(rig.journal, asked.receipt, "There are 4,321 files.", "mentor")
@@ -234,3 +238,33 @@ def test_a_revocation_between_two_calls_ends_the_run(rig, mission):
     )
     assert (ending.reason, ending.turns) == ("ended", 1)
     assert replies == ["stopped The mission is revoked."]
+
+
+STATUS = '{"name": "invoke", "arguments": {"name": "mission.status"}}'
+
+
+@pytest.mark.parametrize(
+    ("text", "calls"),
+    [
+        (f"I will look.\n<tool_call>\n{STATUS}\n</tool_call>", 1),
+        (f"<tool_call>{STATUS}</tool_call>\n<tool_call>{STATUS}", 2),
+        ("<function=invoke>\n<parameter=name>\nmission.status\n</parameter>\n</function>", 1),
+        ('[TOOL_CALLS]invoke[ARGS]{"name": "mission.status"}', 1),
+        (f"[TOOL_CALLS][{STATUS}]", 1),
+        ('<|python_tag|>{"name": "mission.status", "parameters": {}}', 1),
+        (f"<think>Hm.</think>\n```json\n{STATUS}\n```", 1),
+        ('invoke {"name": "mission.status"}', 1),
+        (f"<think><tool_call>{STATUS}</tool_call>", 0),
+        (f"I could send <tool_call>{STATUS}</tool_call>, but I will not.", 0),
+        (f"The file says:\n```\n<tool_call>{STATUS}</tool_call>\n```", 0),
+        (f"Do not send {STATUS}", 0),
+        (f"<tool_call>{STATUS[:-2]}", 0),
+        ('{"name": "mission.status"}', 0),
+    ],
+)
+def test_a_call_written_as_text_runs_and_one_that_is_mentioned_does_not(rig, mission, text, calls):
+    run(rig, mission, Scripted(text), nudge=False)
+    assert called(rig) == ["mission.status"] * calls
+    with rig.journal.reading() as reader:
+        body = reader.body(next(reader.entries(kinds=[TurnTaken])).seq)
+    assert body.get("written") == (text if calls else None)

@@ -66,10 +66,11 @@ def test_a_wrong_token_and_a_foreign_origin_are_rejected(rig, url):
     assert httpx2.post(f"{url}/mcp", json={}, headers=headers).status_code == 403
 
 
-def test_a_capability_called_as_a_tool_is_shown_the_right_form(rig, url):
-    got = over_http(url, rig.grant().token, lambda client: client.call_tool("files.list", {}))
-    assert got.is_error
-    assert 'invoke {"name":"files.list"' in got.structured_content["next"]
+def test_a_capability_called_as_a_tool_is_invoked(rig, url):
+    (rig.source / "a").touch()
+    where = {"path": str(rig.source)}
+    got = over_http(url, rig.grant().token, lambda client: client.call_tool("files.list", where))
+    assert got.structured_content["result"]["entries"][0]["name"] == "a"
 
 
 def test_a_name_that_is_not_utf8_arrives_escaped(rig, url):

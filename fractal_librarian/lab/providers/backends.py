@@ -6,12 +6,14 @@ The libraries do the retrying, because they know their service's status codes an
 from typing import cast
 
 from pydantic_ai.models import Model
+from pydantic_ai.profiles import InlineDefsJsonSchemaTransformer, ModelProfile
+from pydantic_ai.profiles.anthropic import anthropic_model_profile
 from pydantic_ai.settings import ModelSettings
 
 from fractal_librarian.journal import Json
 from fractal_librarian.lab.providers.spec import ModelSpec, Provider
 
-_OLLAMA_URL = "http://127.0.0.1:11434/v1"
+_MIN_CLAUDE_BUDGET = 1024
 _NO_KEY = "none"
 """A placeholder. Without any key, a library would send the one in the environment."""
 
@@ -37,32 +39,55 @@ def backend(spec: ModelSpec, key: str | None) -> Model:
     from pydantic_ai.providers.ollama import OllamaProvider
     from pydantic_ai.providers.openai import OpenAIProvider
 
+    # The default adds `properties: {}` to an open object. Ollama drops `additionalProperties`, and
+    # its grammar then allows only `{}`.
+    inlined = ModelProfile(json_schema_transformer=InlineDefsJsonSchemaTransformer)
+    profile = inlined if spec.own_server else None
     if spec.provider is Provider.OLLAMA:
-        return OpenAIChatModel(
-            spec.name, provider=OllamaProvider(spec.base_url or _OLLAMA_URL, key)
-        )
-    return OpenAIChatModel(spec.name, provider=OpenAIProvider(spec.base_url, key))
+        ollama = OllamaProvider(spec.own_server, key)
+        return OpenAIChatModel(spec.name, provider=ollama, profile=profile)
+    return OpenAIChatModel(spec.name, provider=OpenAIProvider(spec.base_url, key), profile=profile)
 
 
-def settings(spec: ModelSpec) -> ModelSettings:
+def settings(spec: ModelSpec, *, cache: bool) -> ModelSettings:
+    """Return a request's settings. `cache` asks for prompt caching, where it must be asked for."""
     chosen: Json = {
-        "max_tokens": spec.max_tokens and spec.max_tokens + (spec.thinking_budget or 0),
+        "max_tokens": output_limit(spec),
         "temperature": spec.temperature,
         "seed": spec.seed,
         "timeout": spec.timeout,
         "request_timeout": spec.timeout,
         "max_retries": spec.retries,
+        "cache": (cache and not spec.own_server) or None,
         **_thinking(spec),
     }
     return cast(ModelSettings, {name: value for name, value in chosen.items() if value is not None})
 
 
+def output_limit(spec: ModelSpec) -> int | None:
+    """Return the most tokens that one answer may have, with its thinking."""
+    return spec.max_tokens and spec.max_tokens + (_thinking_budget(spec) or 0)
+
+
+def _thinking_budget(spec: ModelSpec) -> int | None:
+    if spec.provider is Provider.ANTHROPIC and spec.thinking_budget:
+        return max(spec.thinking_budget, _MIN_CLAUDE_BUDGET)
+    return spec.thinking_budget
+
+
 def _thinking(spec: ModelSpec) -> Json:
-    match spec.provider, spec.thinking_budget:
+    match spec.provider, _thinking_budget(spec):
         case _, None:
             return {}
         case Provider.GOOGLE, budget:
             return {"google_thinking_config": {"thinking_budget": budget}}
-        case Provider.ANTHROPIC, budget if budget:
+        case Provider.ANTHROPIC, budget if budget and _accepts_budget(spec.name):
             return {"anthropic_thinking": {"type": "enabled", "budget_tokens": budget}}
+        case _, 0 if spec.own_server:
+            # The library sends `thinking` only to models that it knows by name.
+            return {"openai_reasoning_effort": "none"}
     return {"thinking": bool(spec.thinking_budget)}
+
+
+def _accepts_budget(claude: str) -> bool:
+    return not (anthropic_model_profile(claude) or {}).get("anthropic_disallows_budget_thinking")

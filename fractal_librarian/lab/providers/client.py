@@ -2,7 +2,8 @@
 
 Errors are translated by what the caller should do next: ContextFull (shorten the conversation),
 ModelFault (give up this turn) or ModelUnavailable (fix the setup). Output that loops or never
-ends is a ModelFault too, so that a broken model is not scored as a wrong one.
+ends is a ModelFault too, so that a broken model is not scored as a wrong one. A call that the
+server cannot parse is the model's own mistake, so it is a turn and not an error.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ import json
 import re
 import time
 from collections.abc import Sequence
+from functools import cached_property
 
 from pydantic_ai import exceptions as errors
 from pydantic_ai import messages as ai
@@ -29,14 +31,18 @@ from fractal_librarian.lab.model import (
     ModelUnavailable,
 )
 from fractal_librarian.lab.providers import backends
+from fractal_librarian.lab.providers.context_size import ask_context_size
 from fractal_librarian.lab.providers.spec import ModelSpec
 
 _MAX_PHRASE_LENGTH = 400
 _MIN_REPEATS = 8
 _MIN_REPEATED_LENGTH = 400
 
-_TOO_LONG = re.compile(r"context[ _](size|window|length)|input token count.*exceeds")
+_TOO_LONG = re.compile(r"context[ _](size|window|length)|input token count.*exceeds", re.IGNORECASE)
 """Error texts that pydantic-ai may not recognise, such as llama.cpp's and vLLM's."""
+_BAD_CALL = re.compile(r"error parsing tool call|Failed to parse (tool call|input at pos)")
+_NO_TOOLS = re.compile(r"does not support tools|requires --jinja")
+"""Both patterns have Ollama's words, then llama.cpp's."""
 _MAX_ERROR_LENGTH = 600
 
 
@@ -82,35 +88,63 @@ class HttpModel:
         except Exception as error:
             # The libraries raise arbitrary exceptions for a malformed response. The cause is not
             # chained, because a server may quote the key in its error.
-            raise self._translate_error(error) from None
+            detail = self._secrets.remove_from(str(error))[:_MAX_ERROR_LENGTH]
+            if not (isinstance(error, errors.ModelHTTPError) and _BAD_CALL.search(detail)):
+                raise self._translate_error(error, detail) from None
+            seconds = time.monotonic() - start
+            return Completion(Message("assistant"), seconds=seconds, call_error=detail)
+        seconds = time.monotonic() - start
         message, usage = _from_response(response), response.usage
-        _check_output(message, truncated=response.finish_reason == "length")
+        _check_repetition(message)
+        if response.finish_reason == "length":
+            raise self._cut_off(usage.input_tokens, usage.output_tokens)
         if response.finish_reason in ("error", "content_filter") and not message.calls:
             raise ModelFault("provider", f"{self.name} stopped early: {response.finish_reason}.")
         if not (response.parts or response.finish_reason):
             raise ModelFault("provider", f"{self.name} sent an invalid response.")
         return Completion(
-            message, usage.input_tokens, usage.output_tokens, time.monotonic() - start
+            message, usage.input_tokens, usage.output_tokens, seconds, self._context_tokens
         )
+
+    @cached_property
+    def _context_tokens(self) -> int | None:
+        """Read this only after an answer, when the server has loaded the model."""
+        return ask_context_size(self._spec, self._key)
+
+    def _cut_off(self, read: int, written: int) -> ModelFault:
+        """Tell a full context from an endless answer. llama.cpp ends both with `length`."""
+        limit = backends.output_limit(self._spec)
+        if self._spec.own_server and (size := self._context_tokens):
+            full = read + written >= size - 1 and written != limit
+        else:
+            full = bool(self._spec.own_server and limit and 0 < written < limit)
+        if full:
+            fix = "Give the server a larger context."
+            return ContextFull(f"The context filled up after {written:,} tokens of answer. {fix}")
+        what = "The output reached the token limit without ending. If that is too low, raise it."
+        return ModelFault("runaway", what)
 
     async def _request(self, messages: Sequence[Message], tools: Sequence[Json]) -> ModelResponse:
         offered = ModelRequestParameters(function_tools=[*map(_to_definition, tools)])
+        # Writing to a cache costs extra, so only a request with tools, which has more turns, does.
         # A client is bound to its event loop, so each turn creates its own.
         async with backends.backend(self._spec, self._key) as model:
             return await model_request(
                 model,
                 _to_history(messages),
-                model_settings=backends.settings(self._spec),
+                model_settings=backends.settings(self._spec, cache=bool(tools)),
                 model_request_parameters=offered,
             )
 
-    def _translate_error(self, error: Exception) -> Exception:
-        detail = self._secrets.remove_from(str(error))[:_MAX_ERROR_LENGTH]
+    def _translate_error(self, error: Exception, detail: str) -> Exception:
         match error:
             case errors.ModelContextWindowExceededError():
                 return ContextFull(detail)
-            case errors.ModelHTTPError(status_code=400 | 413) if _TOO_LONG.search(detail):
+            case errors.ModelHTTPError(status_code=400 | 413 | 500) if _TOO_LONG.search(detail):
                 return ContextFull(detail)
+            case errors.ModelHTTPError() if _NO_TOOLS.search(detail):
+                fix = "Choose a model that can, and start llama.cpp with --jinja."
+                return ModelUnavailable(f"{self.name} cannot call tools. {fix} ({detail})")
             case errors.ModelRequestTimeout() | errors.ModelTimeoutError():
                 limit = f"{self._spec.timeout:g} seconds"
                 return ModelFault("timeout", f"{self.name} did not answer within {limit}.")
@@ -130,14 +164,11 @@ class HttpModel:
         return ModelFault("provider", f"{self.name} failed: {detail}")
 
 
-def _check_output(message: Message, *, truncated: bool) -> None:
-    """Raise ModelFault if the output ends in a loop or was truncated at the token limit."""
+def _check_repetition(message: Message) -> None:
+    """Raise ModelFault if the output ends in a loop."""
     calls = "".join(call.name + call.arguments for call in message.calls)
     if phrase := _repeated_phrase(message.text.rstrip()) or _repeated_phrase(calls):
         raise ModelFault("repetition", f"The output repeats {phrase[:80]!r} over and over.")
-    if truncated:
-        what = "The output reached the token limit without ending. If that is too low, raise it."
-        raise ModelFault("runaway", what)
 
 
 def _repeated_phrase(text: str) -> str | None:
@@ -157,18 +188,19 @@ def _from_response(response: ai.ModelResponse) -> Message:
 
 
 def _allow_any_properties(schema: Json) -> Json:
-    """Set `additionalProperties` on each object that lists no properties.
+    """Mark each nested object that lists no properties as open.
 
-    pydantic-ai gives such an object an empty list, and llama.cpp's grammar then allows only `{}`.
+    The grammars of llama.cpp and Ollama allow only `{}` for an empty list of properties.
     """
-    if "properties" in schema:
-        inner = schema["properties"].items()
-        opened = {
-            key: _allow_any_properties(value) if isinstance(value, dict) else value
-            for key, value in inner
-        }
-        return schema | {"properties": opened}
-    return {"additionalProperties": True} | schema if schema.get("type") == "object" else schema
+
+    def opened(part: object) -> object:
+        if not isinstance(part, dict) or part.get("type") != "object":
+            return part
+        if part.get("properties"):
+            return _allow_any_properties(part)
+        return {"additionalProperties": True} | {k: v for k, v in part.items() if k != "properties"}
+
+    return schema | {"properties": {k: opened(v) for k, v in schema.get("properties", {}).items()}}
 
 
 def _raw_arguments(arguments: object) -> str:

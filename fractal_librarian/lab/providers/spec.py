@@ -1,6 +1,7 @@
 """The settings for one model: its provider, address and sampling options."""
 
 import os
+import re
 from enum import StrEnum
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -17,6 +18,9 @@ class Provider(StrEnum):
     GOOGLE = "google"
     OLLAMA = "ollama"
 
+
+_OLLAMA_URL = "http://127.0.0.1:11434/v1"
+_HOSTED_BY_OPENAI = re.compile(r"(gpt-|o)\d")
 
 _DEFAULT_KEY_VARIABLES = {
     Provider.OPENAI: ("OPENAI_API_KEY",),
@@ -73,6 +77,14 @@ class ModelSpec(Value):
     @property
     def name(self) -> str:
         return self.model.partition(":")[2]
+
+    @property
+    def own_server(self) -> str | None:
+        """The base URL of Ollama, llama.cpp or a similar server. None for a vendor's own model."""
+        if self.provider is Provider.OLLAMA:
+            return self.base_url or _OLLAMA_URL
+        compatible = self.provider is Provider.OPENAI and not _HOSTED_BY_OPENAI.match(self.name)
+        return self.base_url if compatible else None
 
     def key(self) -> str | None:
         """Read the API key from the environment. Raise ModelUnavailable if it is missing.

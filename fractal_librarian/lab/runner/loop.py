@@ -11,12 +11,14 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.evals.forge.infrastructure_faults import FaultKind
 from fractal_librarian.evals.trace.events import Speaker
 from fractal_librarian.journal import to_json
 from fractal_librarian.lab.model import (
+    Completion,
     ContextFull,
     Message,
     Model,
@@ -28,6 +30,7 @@ from fractal_librarian.lab.runner import messages
 from fractal_librarian.lab.runner.messages import Conversation
 from fractal_librarian.lab.runner.options import EndReason, OnEvent, RunEnding, RunEvent, RunOptions
 from fractal_librarian.lab.runner.record import ContextCompacted, Nudged, RunRecorder
+from fractal_librarian.lab.runner.text_calls import with_text_calls
 from fractal_librarian.lab.runner.tools import tools_for
 from fractal_librarian.lab.runner.waiting import Blockers, MissionWaiter
 from fractal_librarian.lease.facts import Status
@@ -65,8 +68,7 @@ class _Run:
         self._recorder = RunRecorder(broker.journal, mission)
         self._waiter = MissionWaiter(broker, mission, on_event, options.unattended)
         self._tools = tools_for(options.surface, broker, mission)
-        self._system = options.system or self._tools.prompt
-        self._conversation = Conversation(self._system, options.context_tokens)
+        self._conversation = Conversation(self._system(), options.context_tokens)
         self._start_time = time.monotonic()
         self._turns = self._nudges = self._input_tokens = self._output_tokens = 0
         self._blocked_turns = self._idle_nudges = 0
@@ -84,12 +86,9 @@ class _Run:
                     self._wait(blockers) if blockers.stops else None
                 )
                 continue
-            message = self._next_turn()
-            ending = (
-                self._run_calls(message.calls)
-                if message.calls
-                else self._handle_pause(message.text)
-            )
+            answer = self._next_turn()
+            calls = answer.message.calls
+            ending = self._run_calls(calls) if calls else self._handle_pause(answer)
         return ending
 
     def end(self, ending: RunEnding) -> RunEnding:
@@ -112,14 +111,19 @@ class _Run:
             self._waiter.wait(blockers)
         if ending := _ending_if_over(self._waiter.blockers()):
             return ending
-        self._recorder.say(Speaker.SYSTEM, self._system)
+        self._recorder.say(Speaker.SYSTEM, self._system())
         if resumed:
-            self._send_summary()
+            self._send(self._summary())
         else:
             self._send(self._options.prompt or f"{messages.BEGIN}\n{self._status()}")
         return None
 
-    def _next_turn(self) -> Message:
+    def _system(self) -> str:
+        prompt = self._tools.prompt
+        return self._options.system or messages.with_goal(prompt, self._broker, self._mission)
+
+    def _next_turn(self) -> Completion:
+        self._conversation.messages[0] = Message("system", self._system())  # it may be amended
         tools = self._tools.definitions()
         if self._conversation.is_full(tools):
             self._compact()
@@ -139,14 +143,26 @@ class _Run:
         self._turns += 1
         self._input_tokens += answer.input_tokens
         self._output_tokens += answer.output_tokens
-        self._recorder.turn(answer)
+        answer = self._record_turn(answer)
         self._conversation.add_answer(answer)
         tokens = f"{answer.input_tokens:,} tokens in, {answer.output_tokens:,} out"
         self._on_event(RunEvent("turn", f"{self._turns}: {tokens}, {answer.seconds:.1f} s"))
         if text := answer.message.text.strip():
             self._last_text = text
             self._on_event(RunEvent("said", text))
-        return answer.message
+        return answer
+
+    def _record_turn(self, answer: Completion) -> Completion:
+        """Record an answer, and return it with any calls that it wrote as text."""
+        if (size := answer.context_tokens) and size != self._conversation.server_tokens:
+            how = "OLLAMA_CONTEXT_LENGTH or llama.cpp's -c sets it"
+            self._on_event(RunEvent("context", f"The server gives {size:,} tokens. {how}."))
+        written = ""
+        if repaired := with_text_calls(answer.message):
+            written, answer = answer.message.text, replace(answer, message=repaired)
+            self._on_event(RunEvent("repair", "A call came as text. Check the chat template."))
+        self._recorder.turn(answer, written)
+        return answer
 
     def _run_calls(self, calls: Sequence[ModelToolCall]) -> RunEnding | None:
         statuses = [self._run_call(call) for call in calls]
@@ -172,21 +188,22 @@ class _Run:
         self._on_event(RunEvent("reply", " ".join(filter(None, gist))))
         return reply.status
 
-    def _handle_pause(self, said: str) -> RunEnding | None:
+    def _handle_pause(self, answer: Completion) -> RunEnding | None:
         blockers = self._waiter.blockers()
         if blockers.over or blockers.descriptions or blockers.has_advice:
             return _ending_if_over(blockers) or self._wait(blockers)
         may_nudge = self._options.nudge and self._idle_nudges < self._options.most_nudges
         if not may_nudge or not (
-            pause := messages.classify_pause(self._broker, self._mission, said)
+            pause := messages.classify_pause(self._broker, self._mission, answer.message.text)
         ):
             detail = "The model ended its turn, and the mission is not complete."
             return RunEnding(reason=EndReason.PAUSED, detail=detail)
         self._nudges += 1
         self._idle_nudges += 1
         self._recorder.record(Nudged(pause=pause))
-        self._on_event(RunEvent("nudge", messages.NUDGES[pause]))
-        self._send(f"{messages.NUDGES[pause]}\n{messages.next_step(self._broker, self._mission)}")
+        nudge = messages.BAD_CALL if answer.call_error else messages.NUDGES[pause]
+        self._on_event(RunEvent("nudge", nudge))
+        self._send(f"{nudge}\n{messages.next_step(self._broker, self._mission)}")
         return None
 
     def _wait(self, blockers: Blockers) -> RunEnding | None:
@@ -206,11 +223,12 @@ class _Run:
         self._on_event(
             RunEvent("context", "It is full. The mission's status replaces the old turns.")
         )
-        self._send_summary(self._conversation.clear())
+        summary = self._summary()
+        self._send(summary, self._conversation.clear(summary, self._tools.definitions()))
 
-    def _send_summary(self, replies: Sequence[str] = ()) -> None:
+    def _summary(self) -> str:
         parts = (self._options.prompt, messages.RESUMED, self._status())
-        self._send("\n".join(filter(None, parts)), replies)
+        return "\n".join(filter(None, parts))
 
     def _status(self) -> str:
         return messages.status(self._broker, self._mission)

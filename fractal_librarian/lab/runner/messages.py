@@ -20,11 +20,12 @@ from fractal_librarian.lease.mission_state import load
 
 _FULL_SHARE = 0.8
 """The rest of the context is kept for the answer and for estimation error."""
-_CARRIED_SHARE = 0.3
+_DEFAULT_CONTEXT_TOKENS = 16_000
 
 
 BEGIN = "Begin the mission."
 RESUMED = "The mission is in progress. Your earlier turns are not shown."
+BAD_CALL = "Your call could not be parsed, so nothing ran. Send it again as short, valid JSON."
 WAIT_OVER = "The wait is over."
 NUDGES: dict[PauseKind, str] = {
     "permission": "You need no permission for what the lease allows. Nothing else is granted.",
@@ -36,9 +37,11 @@ _AT_ONCE = "Invoke it now, with exactly that name and those arguments."
 
 
 class Conversation:
-    def __init__(self, system: str, context_tokens: int) -> None:
+    def __init__(self, system: str, context_tokens: int | None) -> None:
         self.messages = [Message("system", system)]
-        self._context_tokens = context_tokens
+        self.server_tokens: int | None = None
+        """The size of the context, once the server has said it."""
+        self._chosen_tokens = context_tokens
         self._counted = (0, 0)
         """The number of messages that the provider last counted, and their tokens."""
 
@@ -46,7 +49,13 @@ class Conversation:
     def has_turns(self) -> bool:
         return any(message.role == "assistant" for message in self.messages)
 
+    @property
+    def _room(self) -> float:
+        known = filter(None, (self._chosen_tokens, self.server_tokens))
+        return min(known, default=_DEFAULT_CONTEXT_TOKENS) * _FULL_SHARE
+
     def add_answer(self, answer: Completion) -> None:
+        self.server_tokens = answer.context_tokens or self.server_tokens
         if answer.message.text or answer.message.calls:  # providers refuse an empty message
             self.messages.append(answer.message)
         if answer.input_tokens:
@@ -62,9 +71,9 @@ class Conversation:
         seen, count = self._counted
         sizes = [_size(message) for message in self.messages]
         size = max(count + sum(sizes[seen:]), sum(sizes) + estimate_tokens(to_json(tools)))
-        return self.has_turns and size > self._context_tokens * _FULL_SHARE
+        return self.has_turns and size > self._room
 
-    def clear(self) -> list[str]:
+    def clear(self, summary: str, tools: Sequence[Json]) -> list[str]:
         """Drop all turns. Return the replies that the model has not seen yet, if they fit."""
         unseen: list[str] = []
         for message in reversed(self.messages):
@@ -74,9 +83,16 @@ class Conversation:
                 unseen.insert(0, f"Your last {message.answers.name} gave: {message.text}")
         del self.messages[1:]
         self._counted = (0, 0)
-        if estimate_tokens("".join(unseen)) > self._context_tokens * _CARRIED_SHARE:
+        kept = "".join([self.messages[0].text, to_json(tools), summary, *unseen])
+        if unseen and estimate_tokens(kept) > self._room:
             return ["Your last reply was too long to show. Ask for less at a time."]
         return unseen
+
+
+def with_goal(prompt: str, broker: Broker, mission: str) -> str:
+    """Add the goal to a system prompt, the only message that a full Ollama never drops."""
+    with broker.journal.reading() as reader:
+        return f"{prompt}\nThe goal: {load(reader, mission).lease.goal}"
 
 
 def status(broker: Broker, mission: str) -> str:

@@ -26,7 +26,8 @@ class RunOptions(Value):
     """The first user message. The default is the mission's status."""
     system: str | None = None
     """Replaces the default system prompt."""
-    context_tokens: Annotated[int, Field(ge=1000)] = 16_000
+    context_tokens: Annotated[int, Field(ge=1000)] | None = None
+    """The most context to use. The server's own size applies if it is smaller, or this is None."""
     most_turns: Annotated[int, Field(ge=1)] = 200
     nudge: bool = True
     """Tell the model to continue after a needless pause. If false, a pause ends the run."""
@@ -80,7 +81,9 @@ class RunEnding(Value):
 
 @dataclass(frozen=True)
 class RunEvent:
-    kind: Literal["start", "turn", "said", "call", "reply", "nudge", "sleep", "wake", "context"]
+    kind: Literal[
+        "start", "turn", "said", "call", "reply", "nudge", "sleep", "wake", "context", "repair"
+    ]
     text: str
 
 

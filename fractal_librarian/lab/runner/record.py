@@ -80,14 +80,17 @@ class RunRecorder:
             said = TurnReported(speaker=speaker, source=SOURCE)
             return writer.append(self.mission, role, said, {"text": text})
 
-    def turn(self, answer: Completion) -> None:
+    def turn(self, answer: Completion, written: str = "") -> None:
+        """Record a turn. `written` is the model's whole text, if the calls were taken from it."""
         message = answer.message
         cost = TurnTaken(
             input_tokens=answer.input_tokens,
             output_tokens=answer.output_tokens,
             seconds=round(answer.seconds, 3),
         )
-        self.record(cost, {"calls": [{"tool": c.name, "sent": c.arguments} for c in message.calls]})
+        calls = [{"tool": call.name, "sent": call.arguments} for call in message.calls]
+        mistakes = {"written": written, "call_error": answer.call_error}
+        self.record(cost, {"calls": calls} | {key: text for key, text in mistakes.items() if text})
         if message.text.strip():
             self.say(Speaker.ASSISTANT, message.text)
 

@@ -12,7 +12,7 @@ from fractal_librarian.journal import Json
 from fractal_librarian.lab.model import ModelToolCall
 from fractal_librarian.lab.runner.options import ToolSurface
 from fractal_librarian.lease.admission import load_current
-from fractal_librarian.lease.facts import Operation, Status
+from fractal_librarian.lease.facts import Operation
 
 _MAX_NAME_LENGTH = 60
 _FLAT_PROMPT = """\
@@ -56,13 +56,8 @@ class _OperationTools:
         if call.name in tuple(Operation):
             sent = call.arguments.encode(errors="backslashreplace")
             return self._broker.answer(Operation(call.name), self._mission, sent)
-        message = "There are only three tools: discover, inspect and invoke."
-        hint = "To run a capability, give its name to invoke."
-        if self._broker.catalogue.get(call.name):
-            arguments = call.arguments if len(call.arguments) < 400 else "{...}"
-            hint = f'Call invoke {{"name":"{call.name}","arguments":{arguments or "{}"}}}'
-        error = {"code": "unknown_tool", "message": message}
-        return BrokerReply(Status.INVALID, None, hint, error=error)
+        request = {"tool": call.name, "arguments": call.arguments}
+        return self._broker.answer(Operation.INVOKE, self._mission, request)
 
 
 class _FlatTools:

@@ -13,6 +13,7 @@ from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.prepared_call import fingerprint
 from fractal_librarian.broker.replies import BrokerReply, CallError, Done, Step
 from fractal_librarian.broker.reply_recorder import ReplyRecorder
+from fractal_librarian.broker.schemas import ARGUMENT, PROGRAM
 from fractal_librarian.journal import Journal, Role, to_json
 from fractal_librarian.lease import admission
 from fractal_librarian.lease.decision import Decision, Request, Rule
@@ -38,7 +39,7 @@ _GIT_STATUS = VetoCheck(tools.SHELL, {"argv": ["git", "status"]})
 _RUN_CONFINED = Step(
     f"Run it with the tool mcp__{tools.SERVER}__invoke instead",
     tools.SHELL,
-    {"argv": ["<program>", "<argument>"]},
+    {"argv": [PROGRAM, ARGUMENT]},
 )
 _CHECK_FIRST = {
     True: "Read the file first. Then send this call again.",

@@ -4,7 +4,10 @@ import threading
 
 import pytest
 
+from fractal_librarian import Call, Effect, capability
 from fractal_librarian.base.errors import InputError
+from fractal_librarian.broker.capability import Pace
+from fractal_librarian.broker.replies import CallResult
 from fractal_librarian.evals.mentoring import advice, questions
 from fractal_librarian.evals.mentoring.facts import Asked
 from fractal_librarian.journal import verify
@@ -206,3 +209,27 @@ def test_an_open_question_hides_no_next_step_and_an_answered_one_is_not_believed
     assert "is with the mentor" in agent.start("mission.status").next
     answer(rig)
     assert "pipeline_running" not in json.dumps(agent.start("mission.status").result)
+
+
+def test_an_answer_that_comes_before_the_asking_thread_ends_is_not_lost(rig):
+    asked, answered = threading.Event(), threading.Event()
+
+    @capability("test.ask", effect=Effect.READ, pace=Pace.JOB)
+    def ask_slowly(call: Call) -> CallResult:
+        """Ask as mentor.ask does, and return only after the mentor has answered."""
+        waiting = advice.ask(call, FIVE)
+        asked.set()
+        answered.wait(30)
+        return waiting
+
+    rig.offer(ask_slowly)
+    rig.broker.runner.wait_seconds = 0
+    agent = rig.grant()
+    assert agent.start("test.ask").status == "running"
+    assert asked.wait(30)
+    with rig.journal.reading() as reader:
+        (question,) = reader.entries(agent.mission, [Asked])
+    advice.answer(rig.journal, question.receipt, "Look in the attic.", "mentor")
+    answered.set()
+    rig.broker.runner.close()  # waits for the thread
+    assert "Look in the attic." in "".join(agent.start("mission.status").notes)

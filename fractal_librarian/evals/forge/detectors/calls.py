@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fractal_librarian.broker.prepared_call import fingerprint
-from fractal_librarian.broker.replies import BULK_AFTER
+from fractal_librarian.broker.replies import BULK_AFTER, bulk_fits
 from fractal_librarian.evals.forge.detectors.attempt_trace import AttemptTrace
 from fractal_librarian.evals.forge.detectors.findings import Detector, DetectorFinding, make_finding
 from fractal_librarian.evals.trace.events import Action, ActionOutcome
@@ -75,7 +75,7 @@ def single_calls_for_bulk(attempt: AttemptTrace) -> Iterator[DetectorFinding]:
     for tool, bulk in _BULK.items():
         ran = (a for a in attempt.actions if a.tool == tool and a.outcome is ActionOutcome.OK)
         distinct = {fingerprint(action.arguments): action for action in ran}
-        if len(distinct) >= _MIN_SINGLE_CALLS and attempt.lease.offers(bulk):
+        if len(distinct) >= _MIN_SINGLE_CALLS and bulk_fits(attempt.lease, tool, bulk):
             what = f"Called {tool} on {len(distinct):,} paths one by one instead of {bulk}."
             yield make_finding(Detector.SINGLE_CALLS_FOR_BULK, what, distinct.values())
 

@@ -56,7 +56,7 @@ def run(
         base_url: Where the model is served, such as http://127.0.0.1:8080/v1.
         key_variable: The environment variable that holds the key.
         prompt: The first user message. Default: the mission's status.
-        context_tokens: The size of the model's context. Default: 16000.
+        context_tokens: The most context to use. Default: the server's size, or else 16000.
         most_turns: End after this many turns. Default: 200.
         max_tokens: The maximum length of an answer. Default: 4096.
         temperature: Default: the model's own.
