@@ -36,7 +36,8 @@ def test_an_effect_given_as_text_counts_as_that_effect_or_is_refused():
         capability("notes.change", effect="write")(change)
 
 
-def test_the_example_for_writing_a_file_can_be_sent_as_it_is(rig):
+def test_the_example_for_writing_a_file_works_once_it_is_filled_in(rig):
     agent = rig.grant()
     example = agent.invoke("files.write").error["contract"]["example"]
-    assert agent.invoke("files.write", **example["arguments"]).status == "ok"
+    path = example["arguments"]["path"].replace("<name>", "note.txt")
+    assert agent.invoke("files.write", path=path, text="Plums.").status == "ok"

@@ -9,6 +9,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from fractal_librarian import PROMPT, Done, Effect, capability
+from fractal_librarian import Client as AgentClient
 from fractal_librarian.broker.replies import Attachment
 from fractal_librarian.lease import operator_actions
 
@@ -71,6 +72,8 @@ def test_a_capability_called_as_a_tool_is_invoked(rig, url):
     where = {"path": str(rig.source)}
     got = over_http(url, rig.grant().token, lambda client: client.call_tool("files.list", where))
     assert got.structured_content["result"]["entries"][0]["name"] == "a"
+    over_plain_http = AgentClient(url=url, token=rig.grant().token).answer("files.list", where)
+    assert json.loads(over_plain_http)["result"] == got.structured_content["result"]
 
 
 def test_a_name_that_is_not_utf8_arrives_escaped(rig, url):
