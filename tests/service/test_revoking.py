@@ -131,7 +131,7 @@ def act_on_a_full_disk(root):
     with in_background(make_app(rig.broker)) as url, client(url, operator) as web:
         settings = ServerSettings(port=int(url.rpartition(":")[2]))
         assert checks.server(settings).verdict == "ok"
-        while (reply := write(first)).status == "ok":
+        while (reply := write(first)).status == "ok" or reply.error["code"] == "no_snapshot":
             pass
         assert reply.error["code"] == "journal_unavailable"
         health = web.get("/healthz")

@@ -97,9 +97,12 @@ def fill_the_journals_disk(root):
             ballast.write_bytes(bytes(shutil.disk_usage(rig.home).free - room))
             for n in range(100):
                 reply = write(web, path := rig.workspace / f"w{room}-{n}.txt")
-                if reply["status"] != "ok":
+                if reply["status"] == "ok":
+                    acknowledged[reply["receipt"]] = path
+                elif reply["error"]["code"] == "no_snapshot":
+                    assert not path.exists()
+                else:
                     break
-                acknowledged[reply["receipt"]] = path
             assert reply["error"]["code"] == "journal_unavailable", reply
             assert room or not path.exists()
             turn = {"source": "a", "id": str(room), "speaker": "user", "text": "Go on."}
