@@ -1,6 +1,7 @@
 """The interface between the archive and its caller, which is a command or a mission."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -35,6 +36,33 @@ class Supervisor(Protocol):
 
     def checkpoint(self, progress: ArchiveProgress) -> None:
         """Report progress between two files. It is cheap enough to call for each."""
+
+
+@dataclass(frozen=True)
+class Unrestricted:
+    """Allows everything that the user's account may do."""
+
+    show: Callable[[ArchiveProgress], None] = lambda _progress: None
+
+    def open_folder(self, path: Path, *, write: bool) -> int:
+        if write and not path.exists():
+            path.mkdir(parents=True, exist_ok=True)
+        return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+
+    def may_read(self, path: Path) -> bool:
+        return True
+
+    def fenced(self, *, write: bool) -> Sequence[Path]:
+        return ()
+
+    def protects(self, path: str, *, write: bool) -> bool:
+        return False
+
+    def spend(self, size: int) -> None:
+        """An operator has no budget."""
+
+    def checkpoint(self, progress: ArchiveProgress) -> None:
+        self.show(progress)
 
 
 class PhaseCounter:

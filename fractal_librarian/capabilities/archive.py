@@ -13,7 +13,7 @@ from fractal_librarian.archive.check import checker, verifier
 from fractal_librarian.archive.check.checker import SourceCheckResult
 from fractal_librarian.archive.check.verifier import SourceState, VerifyResult
 from fractal_librarian.archive.errors import ArchiveError, ErrorCause
-from fractal_librarian.archive.problems import MAX_LISTED, ProblemFix, SourceTotals
+from fractal_librarian.archive.problems import MAX_LISTED, ProblemFix
 from fractal_librarian.archive.scan import classifier
 from fractal_librarian.archive.scan.classifier import ClassifyResult
 from fractal_librarian.archive.store import copier
@@ -98,7 +98,7 @@ def verify(call: Call, destination: ReadPath) -> Done[VerifyResult]:
         result = verifier.verify(destination.real, supervisor)
     checked = [run.source for run in result.runs if run.state is SourceState.CHECKED]
     passed = result.complete and bool(checked)
-    proof = _proof(passed, checked, destination, result.totals)
+    proof = _proof(passed, checked, destination, asdict(result.totals) | _by_kind(result))
     stop = call.stop_for(StopKind.CORRUPTION, _DAMAGED) if result.corrupt else None
     return Done(result, _after_verify(call, result, destination, proof), proof, stop)
 
@@ -114,7 +114,9 @@ def check(call: Call, source: ReadPath, destination: ReadPath) -> Done[SourceChe
     with _supervised(call, destination) as supervisor:
         result = checker.check(source.real, destination.real, supervisor, most_listed=MAX_LISTED)
     passed = result.safe and not result.problem_count
-    proof = _proof(passed, [str(source.real)], destination, result.counts)
+    proof = _proof(
+        passed, [str(source.real)], destination, asdict(result.counts) | _by_kind(result)
+    )
     stop = call.stop_for(StopKind.CORRUPTION, _DAMAGED) if result.corrupt else None
     next_step: Step | str | None
     if result.remaining:
@@ -126,11 +128,15 @@ def check(call: Call, source: ReadPath, destination: ReadPath) -> Done[SourceChe
     return Done(result, next_step, proof, stop)
 
 
-def _proof(passed: bool, sources: list[str], destination: ReadPath, totals: SourceTotals) -> Proof:
+def _proof(
+    passed: bool, sources: list[str], destination: ReadPath, totals: dict[str, int]
+) -> Proof:
     covers = tuple(sources) if passed else ()
-    return Proof(
-        passed=passed, covers=covers, destination=str(destination.real), totals=asdict(totals)
-    )
+    return Proof(passed=passed, covers=covers, destination=str(destination.real), totals=totals)
+
+
+def _by_kind(result: VerifyResult | SourceCheckResult) -> dict[str, int]:
+    return {kind.value: count for kind, count in result.problem_counts.items()}
 
 
 def _check_step(call: Call, destination: CreatePath) -> Step:

@@ -189,6 +189,14 @@ class Reader:
         for (envelope,) in self._connection.execute(f"{query} LIMIT ?", [*values, limit]):
             yield unseal(json.loads(envelope))
 
+    def containing(self, mission: str, text: str) -> set[int]:
+        """Return the entries whose body contains the text. Only ASCII letters ignore case."""
+        query = (
+            "SELECT seq FROM entries JOIN bodies USING (seq) "
+            "WHERE mission = ? AND instr(lower(text), lower(?))"
+        )
+        return {seq for (seq,) in self._connection.execute(query, (mission, to_json(text)[1:-1]))}
+
     def missions_after(self, seq: int) -> list[str]:
         """Return the missions that have an entry after this one."""
         query = "SELECT DISTINCT mission FROM entries NOT INDEXED WHERE seq > ?"

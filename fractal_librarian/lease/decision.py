@@ -34,7 +34,7 @@ from fractal_librarian.base.text import counted
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.argument_rules import unenforceable
 from fractal_librarian.lease.facts import Effect, Status
-from fractal_librarian.lease.mission_state import HeldProof, MissionState
+from fractal_librarian.lease.mission_state import MAX_WAITING, HeldProof, MissionState
 from fractal_librarian.lease.protection import Protection, protection_of
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Access, Lease, Permission, always_allowed
@@ -186,9 +186,7 @@ def check_spending(lease: Lease, state: MissionState, size: int) -> Decision | N
     limit = lease.budget.bytes_written
     if limit is None or state.bytes_written + size <= limit:
         return None
-    return _stop_decision(
-        StopKind.BUDGET, Rule.BUDGET, f"The budget of {limit:,} bytes is too small."
-    )
+    return _budget_stop("bytes_written", f"The budget of {limit:,} bytes is too small.")
 
 
 def check_name(lease: Lease, name: str) -> Decision | None:
@@ -279,9 +277,7 @@ def _check_budget(lease: Lease, state: MissionState, name: str) -> Decision | No
     limit = lease.budget.calls
     if limit is None or state.calls < limit:
         return None
-    return _stop_decision(
-        StopKind.BUDGET, Rule.BUDGET, f"The budget of {limit:,} calls is used up."
-    )
+    return _budget_stop("calls", f"The budget of {limit:,} calls is used up.")
 
 
 def _check_veto(lease: Lease, state: MissionState, request: Request) -> Decision | None:
@@ -305,9 +301,18 @@ def _check_approval(lease: Lease, state: MissionState, request: Request) -> Deci
     if asks and request.fingerprint not in state.approved:
         if any(call.fingerprint == request.fingerprint for call in state.declined):
             return Decision(Status.DENIED, Rule.DECLINED, "The operator declined this call.")
+        waiting = {call.fingerprint for call in state.waiting}
+        if len(waiting) >= MAX_WAITING and request.fingerprint not in waiting:
+            reason = f"{MAX_WAITING} calls already wait for approval. Wait for the operator."
+            return Decision(Status.DENIED, Rule.ASK, reason)
         reason = f"The operator must approve this call of {request.name}."
         return Decision(Status.WAITING, Rule.ASK, reason)
     return None
+
+
+def _budget_stop(limit: str, what: str) -> Decision:
+    stop = Stop(kind=StopKind.BUDGET, what=what, limit=limit)
+    return Decision(Status.STOPPED, Rule.BUDGET, what, stop)
 
 
 def _stop_decision(kind: StopKind, rule: Rule, what: str) -> Decision:

@@ -43,8 +43,11 @@ from fractal_librarian.lease.volumes import RootIdentity, RootProblems, find_roo
 IO_ERROR = "io_error"
 """The error code of a call that failed on a disk error."""
 
+MAX_WAITING = 100
+"""How many calls may wait for approval. More are denied."""
+
 _MAX_KEPT = 32
-"""The limit on stored refusals, proofs and waiting calls, which keeps each row small."""
+"""The limit on stored refusals and proofs, which keeps each row small."""
 
 
 class MissionStatus(StrEnum):
@@ -308,7 +311,7 @@ def _after_event(state: MissionState, entry: Entry) -> MissionState:
             return state.but(
                 waiting=tuple(w for w in state.waiting if w.fingerprint != call),
                 approved=tuple(other for other in state.approved if other != call),
-                declined=(*state.declined, refused)[-_MAX_KEPT:],
+                declined=(*state.declined, refused)[-MAX_WAITING:],
             )
         case facts.Undone():
             return state.but(last_change=entry.seq, proofs=())
@@ -380,7 +383,7 @@ def _after_reply(state: MissionState, reply: Replied, seq: int) -> MissionState:
         waiting = PendingCall(
             name=reply.name, receipt=receipt_of(seq), fingerprint=reply.fingerprint
         )
-        return state.but(waiting=(*state.waiting, waiting)[-_MAX_KEPT:])
+        return state.but(waiting=(*state.waiting, waiting))
     if reply.status is Status.STOPPED or reply.name == "jobs.status":
         return state
     if reply.operation is not Operation.INVOKE or always_allowed(reply.name) or reply.runtime:
@@ -406,4 +409,4 @@ def _grant_key(entry: Entry) -> str | None:
 
 
 GRANTS = View("grants", 5, Grant, _grant_key, _fold_grant)
-MISSION_STATES = View("standings", 9, MissionState, lambda entry: entry.mission or None, _fold)
+MISSION_STATES = View("standings", 10, MissionState, lambda entry: entry.mission or None, _fold)

@@ -110,7 +110,7 @@ def amend(
         resolved = {
             StopKind.EXPIRY: expires_at > datetime.now(UTC),
             StopKind.UNENFORCEABLE: not any(unenforceable(new)),
-            StopKind.BUDGET: _budget_raised(old.budget, new.budget),
+            StopKind.BUDGET: _budget_raised(old.budget, new.budget, mission.state.stops),
         }
         _clear_stops(writer, mission, [s.kind for s in mission.state.stops if resolved.get(s.kind)])
         return load(writer, mission.id)
@@ -279,12 +279,10 @@ def _expiry(mission: Mission, new: Lease, extend: timedelta) -> datetime:
     return max(expires_at, now) + extend if extend else expires_at
 
 
-def _budget_raised(old: Budget, new: Budget) -> bool:
-    limits = (
-        (old.calls, new.calls),
-        (old.bytes_written, new.bytes_written),
-        (old.tokens, new.tokens),
-    )
+def _budget_raised(old: Budget, new: Budget, stops: Sequence[Stop]) -> bool:
+    """Return whether the limit that stopped the mission rose, or any if the stop names none."""
+    keys = [stop.limit for stop in stops if stop.limit] or ["calls", "bytes_written", "tokens"]
+    limits = ((getattr(old, key), getattr(new, key)) for key in keys)
     return any(was is not None and (now is None or now > was) for was, now in limits)
 
 

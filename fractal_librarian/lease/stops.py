@@ -53,6 +53,8 @@ class Stop(Value):
     kind: StopKind
     what: str
     evidence: str = ""
+    limit: str | None = None
+    """For a stop on the budget, its key in the lease's `[budget]` table."""
 
     @property
     def condition(self) -> StopCondition:

@@ -13,8 +13,8 @@ from fractal_librarian.base.errors import InputError
 from fractal_librarian.broker import jobs
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.replies import Invalid
-from fractal_librarian.broker.schemas import normalise, properties_of
-from fractal_librarian.journal import Entry, Fact, Journal, Json, Reader, Role, Value
+from fractal_librarian.broker.schemas import normalise, properties_of, types_of
+from fractal_librarian.journal import Entry, Fact, Journal, Json, Reader, Role, Value, to_json
 from fractal_librarian.upstreams.arguments import ArgumentValidator
 
 
@@ -41,6 +41,16 @@ class ServerAnswered(Fact):
     action: AnswerAction
 
 
+class QuestionField(Value):
+    name: str
+    title: str
+    description: str
+    required: bool
+    default: str | None
+    choices: tuple[str, ...]
+    multiple: bool
+
+
 class ServerQuestion(Value):
     """A question that waits for an answer. Its message, form and URL are the server's words."""
 
@@ -51,6 +61,12 @@ class ServerQuestion(Value):
     message: str
     form: Json | None = None
     url: str | None = None
+
+    @property
+    def fields(self) -> list[QuestionField]:
+        form = self.form or {}
+        required = form.get("required", ())
+        return [_field(name, part, name in required) for name, part in properties_of(form).items()]
 
 
 class ServerAnswer(Value):
@@ -134,6 +150,28 @@ def _recorded_answer(reader: Reader, question: Entry) -> ServerAnswer | None:
             values = (reader.body(entry.seq) or {}).get("values")
             return ServerAnswer(action=entry.fact.action, values=values)
     return None
+
+
+def _field(name: str, schema: Json, required: bool) -> QuestionField:
+    multiple = "array" in types_of(schema)
+    item = schema["items"] if multiple and isinstance(schema.get("items"), dict) else schema
+    options = item.get("oneOf") or item.get("anyOf") or ()
+    choices = item.get("enum") or [
+        o["const"] for o in options if isinstance(o, dict) and "const" in o
+    ]
+    return QuestionField(
+        name=name,
+        title=str(schema.get("title") or name),
+        description=str(schema.get("description") or ""),
+        required=required and "default" not in schema,
+        default=_as_text(schema["default"]) if schema.get("default") is not None else None,
+        choices=tuple(map(_as_text, (True, False) if "boolean" in types_of(item) else choices)),
+        multiple=multiple,
+    )
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else to_json(value)
 
 
 def _fill_in(question: ServerQuestion, values: Json) -> Json | None:

@@ -53,6 +53,7 @@ class SourceCheckResult:
     corrupt: bool
     remaining: ProblemFix | None
     problem_count: int
+    problem_counts: dict[ProblemKind, int]
     problems: tuple[ArchiveProblem, ...]
     notes: tuple[str, ...]
 
@@ -96,6 +97,7 @@ def check(
                 corrupt=ProblemKind.ALTERED_COPY in problems.counts,
                 remaining=next_step(problems, to_copy=totals.missing > 0),
                 problem_count=problems.count,
+                problem_counts=problems.counts,
                 problems=tuple(problems.listed),
                 notes=(*notes_on([checked]), *waived_as_lost(runs)),
             )

@@ -117,6 +117,7 @@ class VerifyResult:
     corrupt: bool
     remaining: ProblemFix | None
     problem_count: int
+    problem_counts: dict[ProblemKind, int]
     problems: tuple[ArchiveProblem, ...]
     notes: tuple[str, ...]
     left_out: LeftOut
@@ -197,6 +198,7 @@ class _Verification:
             corrupt=ProblemKind.ALTERED_COPY in problems.counts,
             remaining=remaining,
             problem_count=problems.count,
+            problem_counts=problems.counts,
             problems=tuple(problems.listed),
             notes=(
                 *checker.notes_on(sources),

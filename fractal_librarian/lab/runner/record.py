@@ -107,7 +107,8 @@ class RunRecorder:
             if limit is not None and mission.state.tokens >= limit:
                 last = next(writer.entries(self.mission, newest_first=True, limit=1))
                 what = f"The budget of {counted(limit, 'token')} is used up."
-                trigger_stop(writer, self.mission, Stop(kind=StopKind.BUDGET, what=what), last.seq)
+                stop = Stop(kind=StopKind.BUDGET, what=what, limit="tokens")
+                trigger_stop(writer, self.mission, stop, last.seq)
 
     def end(self, ending: RunEnding) -> None:
         if ending.fault:

@@ -1,10 +1,9 @@
 """The `librarian archive` commands, which work without an agent."""
 
-import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -17,43 +16,16 @@ from fractal_librarian.archive.errors import ArchiveError, ErrorCause
 from fractal_librarian.archive.report.page import write_report
 from fractal_librarian.archive.scan import classifier
 from fractal_librarian.archive.store import copier, refiling
-from fractal_librarian.archive.supervisor import ArchiveProgress, Supervisor
+from fractal_librarian.archive.supervisor import ArchiveProgress, Supervisor, Unrestricted
 from fractal_librarian.service.cli import archive_output
 from fractal_librarian.service.cli.output import AsJson, CommandError, Exit, print_json, say
-
-
-@dataclass(frozen=True)
-class _CommandSupervisor:
-    """Allows everything that the user's account may do."""
-
-    show: Callable[[ArchiveProgress], None]
-
-    def open_folder(self, path: Path, *, write: bool) -> int:
-        if write and not path.exists():
-            path.mkdir(parents=True, exist_ok=True)
-        return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-
-    def may_read(self, path: Path) -> bool:
-        return True
-
-    def fenced(self, *, write: bool) -> Sequence[Path]:
-        return ()
-
-    def protects(self, path: str, *, write: bool) -> bool:
-        return False
-
-    def spend(self, size: int) -> None:
-        """An operator has no budget."""
-
-    def checkpoint(self, progress: ArchiveProgress) -> None:
-        self.show(progress)
 
 
 @contextmanager
 def supervised() -> Iterator[Supervisor]:
     try:
         with _progress_bar() as show:
-            yield _CommandSupervisor(show)
+            yield Unrestricted(show)
     except ArchiveError as error:
         status = Exit.BAD_INPUT if error.cause is ErrorCause.BAD_INPUT else Exit.FAILED
         raise CommandError(str(error), status) from error

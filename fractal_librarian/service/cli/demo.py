@@ -16,7 +16,12 @@ from fractal_librarian.service.demo.samples import make_samples
 
 
 def demo(
-    source: Path | None = None, /, *, destination: Path | None = None, console: bool = False
+    source: Path | None = None,
+    /,
+    *,
+    destination: Path | None = None,
+    console: bool = False,
+    port: int = 0,
 ) -> None:
     """Run a complete photo mission with a scripted agent.
 
@@ -24,12 +29,15 @@ def demo(
         source: A folder of photos, which is only read. Default: generated samples.
         destination: Where the sorted copies go. Default: a new temporary folder.
         console: Instead, open the console with three scripted attempts to explore.
+        port: The port for --console. Default: a free one.
     """
     if console:
         if source or destination:
             raise CommandError("--console works on samples only. Leave the folders out.")
-        _show_console()
+        _show_console(port)
         return
+    if port:
+        raise CommandError("--port is for the console. Add --console.")
     if source and not source.is_dir():
         raise CommandError(
             f"{source} is not a folder. Name a folder of photos, or none for samples."
@@ -51,12 +59,12 @@ def demo(
     say(f"To read it: librarian journal tail --mission {mission}")
 
 
-def _show_console() -> None:
+def _show_console(port: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that the scratch folder is removed
     say("Playing three scripted attempts through the real broker...")
     with tempfile.TemporaryDirectory(prefix="librarian-demo-") as scratch:
         try:
-            with sample_console(Path(scratch).resolve()) as (home, url):
+            with sample_console(Path(scratch).resolve(), port) as (home, url):
                 say_document(LABEL)
                 say("To try: answer the question in the Inbox, and add the missing rating.")
                 say("", f"Open {login_link(home, url)}&then=/pupils")

@@ -15,7 +15,6 @@ from fractal_librarian.evals.forge.ratings import OPERATOR
 from fractal_librarian.journal import Reader, erasure, to_json, verification
 from fractal_librarian.journal.reserve import using_reserve
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.service import timeline
 from fractal_librarian.service.cli.output import (
     AsJson,
     CommandError,
@@ -25,6 +24,7 @@ from fractal_librarian.service.cli.output import (
     say,
     say_document,
 )
+from fractal_librarian.service.missions import timeline
 from fractal_librarian.service.missions.erasure import with_copies
 from fractal_librarian.service.settings import home
 from fractal_librarian.service.wiring import open_journal

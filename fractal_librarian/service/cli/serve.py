@@ -40,7 +40,7 @@ def serve(
     host = host or settings.server.host
     listener = server.listen(host, settings.server.port if port is None else port)
     url = server.url_of(listener)
-    with running(settings, mcp_config) as broker:
+    with running(settings, mcp_config) as broker, server.announced(home(), url):
         if settings.log.format == "text":
             _print_welcome(url, broker.journal.path)
         log.info("Serving at %s", url)
@@ -70,10 +70,11 @@ def console(*, url: str | None = None, as_json: AsJson = False) -> None:
     """Print a link that logs one browser in to the console, as the operator.
 
     Args:
-        url: Where your browser reaches `librarian serve`. Default: its address in the settings.
+        url: Where your browser reaches `librarian serve`. Default: the address it listens on.
     """
-    server = read_settings().server
-    link = login_link(home(), url or url_at(server.host, server.port))
+    configured = read_settings().server
+    url = url or server.running_url(home()) or url_at(configured.host, configured.port)
+    link = login_link(home(), url)
     if as_json:
         print_json({"link": link})
     else:

@@ -18,6 +18,7 @@ from fractal_librarian.broker.operations import Broker
 from fractal_librarian.evals.forge.attempt_index import AttemptIndex
 from fractal_librarian.journal import JournalError
 from fractal_librarian.service.console import (
+    change_pages,
     forms,
     lease_pages,
     login_pages,
@@ -53,12 +54,13 @@ def make_console(broker: Broker) -> FastAPI:
     app.state.broker, app.state.sessions = broker, SessionStore(broker.journal)
     app.state.attempts = AttemptIndex()
     app.state.timelines = Timelines(broker.journal)
-    app.state.missions = MissionIndex(broker.journal)
+    app.state.missions = MissionIndex(broker.journal, broker.snapshots)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.include_router(login_pages.router)
     for router in (
         mission_pages.router,
         mission_pages.forms,
+        change_pages.router,
         lease_pages.router,
         *mentor.ROUTERS,
     ):

@@ -62,8 +62,9 @@ def _log_in(request: Request, bearer: Bearer | None, then: str) -> Response:
     sessions, name = request.app.state.sessions, cookie_name(request)
     sessions.end(request.cookies.get(name, ""))
     response = rendering.redirect(then if is_local(then) else "/")
-    # Behind a proxy that terminates TLS, only these headers reveal the scheme.
-    schemes = (request.headers.get(header, "") for header in ("origin", "x-forwarded-proto"))
+    # A proxy that terminates TLS may add no header, so a link also names its own scheme.
+    schemes = [request.headers.get(header, "") for header in ("origin", "x-forwarded-proto")]
+    schemes.append(request.query_params.get("scheme", ""))
     secure = any(scheme.startswith("https") for scheme in schemes)
     response.set_cookie(
         name, sessions.begin(bearer), SESSION_SECONDS, secure=secure, httponly=True, samesite="lax"

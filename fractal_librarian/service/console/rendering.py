@@ -5,7 +5,7 @@ All output is escaped, and the response headers allow only our own scripts and s
 
 import json
 from datetime import UTC, datetime
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -58,6 +58,12 @@ def mission_url(mission: str) -> str:
     return f"/missions/{quote(mission, safe='')}"
 
 
+def query(**values: object) -> str:
+    """Return a query string without the empty values. A sequence repeats its name."""
+    given = {name: value for name, value in values.items() if value}
+    return urlencode(given, doseq=True, errors="backslashreplace")
+
+
 FILTERS = {
     "when": when,
     "ago": ago,
@@ -70,6 +76,7 @@ FILTERS = {
     "duration": format_duration,
 }
 _TEMPLATES.filters.update(FILTERS)
+_TEMPLATES.globals["query"] = query
 
 
 def render(template: str, code: int = 200, /, **context: object) -> Response:

@@ -58,7 +58,8 @@ def login_link(home: Path, url: str) -> str:
             if not _unexpired(other):
                 other.unlink()
     path.touch(mode=0o600)
-    return f"{url.rstrip('/')}/login?code={code}"
+    scheme = "&scheme=https" if url.lower().startswith("https:") else ""
+    return f"{url.rstrip('/')}/login?code={code}{scheme}"
 
 
 def redeem(home: Path, code: str) -> bool:

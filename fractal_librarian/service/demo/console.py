@@ -23,14 +23,14 @@ _NOTICE = f'<p class="notice live">{LABEL}</p>'.encode()
 
 
 @contextmanager
-def sample_console(scratch: Path) -> Iterator[tuple[Path, str]]:
+def sample_console(scratch: Path, port: int = 0) -> Iterator[tuple[Path, str]]:
     """Play the story and serve the result. Yield the state folder and the URL."""
     home, source = scratch / "state", scratch / "photos"
     make_samples(source)
     broker = wiring.make_broker(wiring.open_journal(home))
     app = make_app(broker)
     app.middleware("http")(_label)
-    with in_background(app) as url:
+    with in_background(app, port) as url:
         MentoringStory(broker.journal, url, source, scratch / "archives").play()
         yield home, url
 

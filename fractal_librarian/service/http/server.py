@@ -1,16 +1,19 @@
 """Runs the app under uvicorn, in the foreground or on a background thread."""
 
+import os
 import signal
 import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.locks import try_lock
 from fractal_librarian.service.settings import url_at
 
 
@@ -32,6 +35,29 @@ def url_of(listener: socket.socket) -> str:
     return url_at(*listener.getsockname()[:2])
 
 
+@contextmanager
+def announced(home: Path, url: str) -> Iterator[None]:
+    """Let `running_url` find this server. The lock shows that the file's server still runs."""
+    path = home / "servers" / str(os.getpid())
+    with ExitStack() as stack:
+        with suppress(OSError):  # The server must start on a full disk.
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            file = stack.enter_context(path.open("wb", buffering=0))
+            stack.callback(path.unlink, missing_ok=True)
+            try_lock(file, timeout=1)
+            file.write(url.encode())
+        yield
+
+
+def running_url(home: Path) -> str | None:
+    """Return the address of a server that uses this state folder."""
+    for path in home.glob("servers/*"):
+        with suppress(FileNotFoundError), path.open() as file:
+            if not try_lock(file) and (url := file.read()):
+                return url
+    return None
+
+
 def run(app: ASGIApp, listener: socket.socket) -> None:
     """Serve until SIGINT or SIGTERM. After SIGTERM, return so that the caller can clean up."""
     server = _server(app)
@@ -41,9 +67,9 @@ def run(app: ASGIApp, listener: socket.socket) -> None:
 
 
 @contextmanager
-def in_background(app: ASGIApp) -> Iterator[str]:
-    """Serve on a free loopback port, and yield the URL."""
-    server, listener = _server(app), listen("127.0.0.1", 0)
+def in_background(app: ASGIApp, port: int = 0) -> Iterator[str]:
+    """Serve on a loopback port, by default a free one, and yield the URL."""
+    server, listener = _server(app), listen("127.0.0.1", port)
     url = url_of(listener)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()

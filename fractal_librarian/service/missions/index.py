@@ -5,44 +5,51 @@ same, but would slow every call.
 """
 
 import threading
-from dataclasses import dataclass
+from functools import lru_cache
 
+from fractal_librarian.evals.forge.lessons import series_of
 from fractal_librarian.journal import Journal
 from fractal_librarian.lease.mission_state import GRANTS, Mission, load, missions
+from fractal_librarian.service.missions.outcome import WorkTally
+from fractal_librarian.workspace.store import Snapshots
 
-
-@dataclass(frozen=True)
-class IndexedMissions:
-    newest_first: tuple[Mission, ...] = ()
-    blocked: tuple[Mission, ...] = ()
-    """Those that have a stop or a waiting call, oldest first."""
+_CACHED_TALLIES = 32
 
 
 class MissionIndex:
-    def __init__(self, journal: Journal) -> None:
-        self.journal = journal
+    def __init__(self, journal: Journal, snapshots: Snapshots) -> None:
+        self.journal, self.snapshots = journal, snapshots
+        self.tally = lru_cache(_CACHED_TALLIES)(lambda _mission: WorkTally())
         self._lock = threading.Lock()
         self._seen = 0
-        self._missions: dict[str, Mission] = {}  # in the order of their grants
+        self._missions: dict[str, tuple[str, Mission]] = {}  # with the series, in order of grant
         self._blocked: dict[str, Mission] = {}
 
-    def current(self) -> IndexedMissions:
-        with self._lock, self.journal.reading() as reader:
+    def newest_first(self, series: str = "") -> list[Mission]:
+        with self._lock:
+            self._catch_up()
+            known = reversed(self._missions.values())
+            return [mission for its_series, mission in known if not series or its_series == series]
+
+    def blocked(self) -> list[Mission]:
+        """Return the missions that have a stop or a waiting call, oldest first."""
+        with self._lock:
+            self._catch_up()
+            return sorted(self._blocked.values(), key=_grant_order)
+
+    def _catch_up(self) -> None:
+        with self.journal.reading() as reader:
             if self._seen:
                 names = reader.missions_after(self._seen)
                 changed = [load(reader, name) for name in names if reader.row(GRANTS, name)]
             else:
                 changed = missions(reader)
-            for mission in sorted(changed, key=_grant_order):
-                self._missions[mission.id] = mission
-                self._blocked.pop(mission.id, None)
-                if (mission.state.stops or mission.state.waiting) and not mission.state.ended:
-                    self._blocked[mission.id] = mission
             self._seen = reader.head()[0]
-            return IndexedMissions(
-                tuple(reversed(self._missions.values())),
-                tuple(sorted(self._blocked.values(), key=_grant_order)),
-            )
+        for mission in sorted(changed, key=_grant_order):
+            self._missions[mission.id] = series_of(mission.lease), mission
+            self._blocked.pop(mission.id, None)
+            if (mission.state.stops or mission.state.waiting) and not mission.state.ended:
+                self._blocked[mission.id] = mission
 
 
 def _grant_order(mission: Mission) -> int:

@@ -14,6 +14,7 @@ from fractal_librarian.journal import Journal, Value
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.explanation import explain
 from fractal_librarian.lease.file import override, resolve_roots
+from fractal_librarian.lease.mission_state import Mission
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.lease.volumes import grant_problems
 from fractal_librarian.service.settings import with_settings
@@ -72,15 +73,16 @@ def extend(
     time: str = "",
     calls: str = "",
     size: str = "",
+    tokens: str = "",
     reason: str = "",
-) -> None:
-    """Give a mission more time, calls or bytes to write."""
-    more = {"calls": calls, "bytes_written": size}
+) -> Mission:
+    """Give a mission more time, calls, bytes to write or tokens."""
+    more = {"calls": calls, "bytes_written": size, "tokens": tokens}
     settings = [f"budget.{key}+={amount}" for key, amount in more.items() if amount]
     if not (time or settings):
         raise InputError("Say how much more it gets: time, calls or bytes.")
     longer = _duration(time) if time else timedelta()
-    operator_actions.amend(
+    return operator_actions.amend(
         journal, mission, lambda old: _with_budget(old, settings), extend=longer, reason=reason
     )
 

@@ -16,9 +16,8 @@ from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.decision import missing_proofs
 from fractal_librarian.lease.explanation import explain
-from fractal_librarian.lease.facts import GaveUp, Status
+from fractal_librarian.lease.facts import GaveUp, Replied, Status
 from fractal_librarian.lease.mission_state import (
-    GRANTS,
     Mission,
     MissionStatus,
     PendingCall,
@@ -27,8 +26,10 @@ from fractal_librarian.lease.mission_state import (
 from fractal_librarian.lease.operator_actions import arguments_of
 from fractal_librarian.lease.stops import Stop
 from fractal_librarian.lease.terms import Lease
+from fractal_librarian.service.missions.index import MissionIndex
+from fractal_librarian.service.missions.outcome import CheckVerdict, check_report, is_check
+from fractal_librarian.service.missions.timeline import cause_of
 from fractal_librarian.workspace.changes import count_changes
-from fractal_librarian.workspace.store import Snapshots
 
 MISSIONS_PER_PAGE = 25
 _FINISHED_JOBS = 5
@@ -78,6 +79,11 @@ class MissionList(Value):
     more: bool
 
 
+class StopReport(Stop):
+    cause: str
+    """What its evidence adds, such as the path that was named."""
+
+
 class WaitingCallReport(Value):
     receipt: str
     name: str
@@ -89,6 +95,8 @@ class JobReport(Value):
     job: str
     capability: str
     status: Status
+    verdict: CheckVerdict | None
+    """What a finished check found."""
     receipt: str
     progress: jobs.JobProgress | None
 
@@ -106,7 +114,7 @@ class MissionReport(MissionSummary):
     ended: bool
     summary: str | None
     """The agent's summary, or its reason for giving up."""
-    stops: tuple[Stop, ...]
+    stops: tuple[StopReport, ...]
     waiting: list[WaitingCallReport]
     to_prove: list[str]
     jobs: list[JobReport]
@@ -129,44 +137,50 @@ def revoke(journal: Journal, mission: str) -> Mission:
 
 
 def listing(
-    journal: Journal,
-    snapshots: Snapshots,
+    index: MissionIndex,
     page: int | None = None,
     *,
+    per_page: int | None = None,
+    state: str = "",
     series: str = "",
     since: str = "",
+    before: str = "",
 ) -> MissionList:
     """Return the missions, newest first: one page of them, or all. Pages start at 1.
 
-    `since` is a duration before now, or a local date or time, and applies to the grant.
+    `since` and `before` are durations before now, or local dates or times, and apply to the grant.
     """
-    earliest = _moment(since) if since else None
-    with journal.reading() as reader:
-        grants = reader.rows(GRANTS)
+    if state and state not in list(MissionStatus):
+        raise InputError(f"state takes one of {', '.join(MissionStatus)}: {state!r}")
+    earliest = _moment("since", since) if since else None
+    latest = _moment("before", before) if before else None
+    journal, now = index.journal, datetime.now(UTC)
     newest = [
-        mission
-        for mission, grant in sorted(grants.items(), key=lambda item: -item[1].seq)
-        if not series or series_of(grant.lease) == series.strip()
-        if not earliest or grant.granted_at >= earliest
+        mission.id
+        for mission in index.newest_first(series.strip())
+        if not earliest or mission.grant.granted_at >= earliest
+        if not latest or mission.grant.granted_at < latest
+        if not state or mission.state.status(now) == state
     ]
-    end = page * MISSIONS_PER_PAGE if page else len(newest)
-    shown = newest[end - MISSIONS_PER_PAGE : end] if page else newest
+    size = per_page or MISSIONS_PER_PAGE
+    end = page * size if page else len(newest)
+    shown = newest[end - size : end] if page else newest
     missions = [load_current(journal, mission) for mission in shown]
-    changed = {mission.id: count_changes(snapshots, mission) for mission in missions}
+    changed = {mission.id: count_changes(index.snapshots, mission) for mission in missions}
     with journal.reading() as reader:
-        rows = [_row(reader, mission, changed[mission.id]) for mission in missions]
+        rows = [row_of(reader, mission, changed[mission.id]) for mission in missions]
     return MissionList(missions=rows, total=len(newest), more=end < len(newest))
 
 
-def _moment(text: str) -> datetime:
+def _moment(name: str, text: str) -> datetime:
     with suppress(ValueError, OverflowError):
         return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(text.strip()).astimezone()
-    raise InputError(f"since takes a duration such as 7d, or a date such as 2026-03-01: {text!r}")
+    raise InputError(f"{name} takes a duration such as 7d, or a date such as 2026-03-01: {text!r}")
 
 
-def _row(reader: Reader, mission: Mission, files_changed: int | None) -> MissionRow:
+def row_of(reader: Reader, mission: Mission, files_changed: int | None = None) -> MissionRow:
     state, about = mission.state, summary(mission)
     ending = reader.entry(state.ended_by) if state.ended_by else None
     until = ending.at if ending else min(state.expires_at, datetime.now(UTC))
@@ -216,7 +230,8 @@ def report(journal: Journal, name: str, role: Role) -> MissionReport:
     mission = look_up(journal, name)
     state = mission.state
     with journal.reading() as reader:
-        waiting = [_waiting(reader, call, role) for call in state.waiting]
+        waiting = [waiting_report(reader, call, role) for call in state.waiting]
+        stops = tuple(stop_report(reader, stop) for stop in state.stops)
         said = ending_text(reader, mission)
         maintained = reader.row(BELIEFS, name)
     beliefs = [
@@ -230,7 +245,7 @@ def report(journal: Journal, name: str, role: Role) -> MissionReport:
         explanation=list(explain(mission.lease)),
         ended=state.ended is not None,
         summary=said,
-        stops=state.stops,
+        stops=stops,
         waiting=waiting,
         to_prove=missing_proofs(mission.lease, state),
         jobs=job_reports(journal, name),
@@ -242,11 +257,13 @@ def job_reports(journal: Journal, mission: str) -> list[JobReport]:
     """Return the running jobs and the last few finished ones, newest first."""
     with journal.reading() as reader:
         recent = jobs.recent(reader, mission, _FINISHED_JOBS)
+        verdicts = {job.call: _verdict(reader, job) for job in recent}
     return [
         JobReport(
             job=job.name,
             capability=job.capability,
             status=job.status,
+            verdict=verdicts[job.call],
             receipt=receipt_of(job.outcome or job.call),
             progress=None if job.outcome else jobs.progress_of(journal, job),
         )
@@ -254,7 +271,18 @@ def job_reports(journal: Journal, mission: str) -> list[JobReport]:
     ]
 
 
-def _waiting(reader: Reader, call: PendingCall, role: Role) -> WaitingCallReport:
+def _verdict(reader: Reader, job: jobs.Job) -> CheckVerdict | None:
+    entry = reader.entry(job.outcome) if job.outcome else None
+    if entry and isinstance(entry.fact, Replied) and is_check(entry.fact):
+        return check_report(entry, reader.body(entry.seq)).verdict
+    return None
+
+
+def stop_report(reader: Reader, stop: Stop) -> StopReport:
+    return StopReport(**dict(stop), cause=cause_of(reader, stop))
+
+
+def waiting_report(reader: Reader, call: PendingCall, role: Role) -> WaitingCallReport:
     entry = reader.resolve(call.receipt, None)
     # The operator must see a call in order to approve it. A mentor counts as not having rated.
     hidden = role is not Role.OPERATOR and entry and is_hidden(reader, entry, Viewer(role))

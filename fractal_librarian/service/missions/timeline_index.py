@@ -10,24 +10,25 @@ A self-rating is hidden until the mentor has rated.
 import threading
 from bisect import bisect_right, insort
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from enum import StrEnum
 from functools import lru_cache
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple
 
 from fractal_librarian.evals.forge.blind_rating import HIDDEN_MESSAGE, is_hidden
 from fractal_librarian.evals.forge.ratings import Viewer
 from fractal_librarian.journal import Entry, Journal, Json, Reader, Role, Value
 from fractal_librarian.lease.facts import Called, Replied, Status, Stopped
+from fractal_librarian.service.missions.outcome import is_check
 from fractal_librarian.service.missions.reports import NotFoundError
-from fractal_librarian.service.timeline import describe, entries_for
+from fractal_librarian.service.missions.timeline import describe, entries_for
 
 _PROBLEMS = (Status.FAILED, Status.INVALID, Status.DENIED, Status.STOPPED)
 
 
-ENTRIES_PER_PAGE = 50
+ENTRIES_PER_PAGE = 100
 NEWEST = 2**62
 _CACHED_INDEXES = 32
 _REPLY_SEARCH_LIMIT = 50
@@ -46,6 +47,8 @@ class EntryCategory(StrEnum):
 class TimelineFilter(NamedTuple):
     show: EntryCategory = EntryCategory.EVERYTHING
     capability: str = ""
+    search: str = ""
+    """A receipt, or text in the arguments or the result."""
 
 
 class Neighbours(NamedTuple):
@@ -101,9 +104,37 @@ class TimelineIndex:
         self._indexed = range(found[-1].seq if found else 1, self._indexed.stop)
 
     def _add(self, entry: Entry) -> None:
-        name = entry.fact.name if isinstance(entry.fact, Called | Replied) else ""
-        for show, capability in product(_categories(entry), {"", name}):
-            insort(self._matches[TimelineFilter(show, capability)], -entry.seq)
+        for passed in _filters(entry):
+            insort(self._matches[passed], -entry.seq)
+
+
+def _search(
+    reader: Reader, mission: str, wanted: TimelineFilter, before: int, viewer: Viewer
+) -> Neighbours:
+    """Search without the index. A reply also matches if its call does."""
+    named = reader.resolve(wanted.search, mission)
+    hits = {named.seq} if named else reader.containing(mission, wanted.search)
+    if not hits:
+        return Neighbours([], [])
+
+    def matching(entries: Iterable[Entry]) -> list[int]:
+        found = (
+            entry.seq
+            for entry in entries
+            if entry.seq in hits or (isinstance(entry.fact, Replied) and entry.fact.call in hits)
+            if wanted._replace(search="") in _filters(entry)
+            # A match would reveal what a hidden entry says.
+            if named or not is_hidden(reader, entry, viewer)
+        )
+        return list(islice(found, ENTRIES_PER_PAGE + 1))
+
+    older = reader.entries(mission, after=min(hits) - 1, before=before, newest_first=True)
+    return Neighbours(matching(older), matching(reader.entries(mission, after=before - 1)))
+
+
+def _filters(entry: Entry) -> list[TimelineFilter]:
+    name = entry.fact.name if isinstance(entry.fact, Called | Replied) else ""
+    return [TimelineFilter(*pair) for pair in product(_categories(entry), {"", name})]
 
 
 def _categories(entry: Entry) -> Iterator[EntryCategory]:
@@ -118,7 +149,7 @@ def _categories(entry: Entry) -> Iterator[EntryCategory]:
             EntryCategory.PROBLEMS: fact.status in _PROBLEMS
             or bool(fact.proof and not fact.proof.passed),
             EntryCategory.CHANGES: fact.changes,
-            EntryCategory.PROOFS: fact.proof is not None,
+            EntryCategory.PROOFS: is_check(fact),
             EntryCategory.WAITING: fact.status is Status.WAITING,
         }
         yield from (show for show, passed in passes.items() if passed)
@@ -131,6 +162,10 @@ class TimelineRow(Value):
     what: str
     detail: str
     veiled: bool
+    request: str | None = None
+    """For a reply, the call that it answers."""
+    answered: bool = False
+    """For a call, whether it has a reply."""
 
 
 class ReceiptDetail(TimelineRow):
@@ -144,6 +179,11 @@ class TimelinePage(Value):
     """The `before` of the next page, if there is one."""
     newer: int | None
 
+    @property
+    def exchanges(self) -> list[TimelineRow]:
+        """The rows without the calls that a reply's row already shows."""
+        return [row for row in self.entries if not row.answered] or self.entries
+
 
 class Timelines:
     def __init__(self, journal: Journal) -> None:
@@ -155,7 +195,10 @@ class Timelines:
     ) -> TimelinePage:
         """Return one page of entries, newest first."""
         with self._journal.reading() as reader:
-            older, newer = self._index(mission).around(reader, wanted, before, ENTRIES_PER_PAGE + 1)
+            if wanted.search:
+                older, newer = _search(reader, mission, wanted, before, viewer)
+            else:
+                older, newer = self._index(mission).around(reader, wanted, before, ENTRIES_PER_PAGE + 1)
             entries = filter(None, map(reader.entry, older[:ENTRIES_PER_PAGE]))
             rows = [_row(reader, entry, viewer) for entry in entries]
         above = newer[-1] if len(newer) > ENTRIES_PER_PAGE else NEWEST
@@ -172,12 +215,19 @@ def exchange(journal: Journal, mission: str, receipt: str, viewer: Viewer) -> li
         if (entry := reader.resolve(receipt, mission)) is None:
             raise NotFoundError(f"{mission} has no receipt {receipt!r}.")
         entries = entries_for(reader, receipt)
-        if isinstance(entry.fact, Called):
-            later = reader.entries(mission, after=entry.seq, limit=_REPLY_SEARCH_LIMIT)
-            entries += [
-                e for e in later if isinstance(e.fact, Replied) and e.fact.call == entry.seq
-            ]
-        return [_detail(reader, entry, viewer) for entry in entries]
+        return [_detail(reader, entry, viewer) for entry in (*entries, *_replies(reader, entry))]
+
+
+def rows_of(journal: Journal, mission: str, receipts: Iterable[str], viewer: Viewer) -> dict[str, TimelineRow]:
+    with journal.reading() as reader:
+        entries = (reader.resolve(receipt, mission) for receipt in receipts)
+        return {entry.receipt: _row(reader, entry, viewer) for entry in entries if entry}
+
+
+def _replies(reader: Reader, call: Entry) -> Iterator[Entry]:
+    if isinstance(call.fact, Called):
+        later = reader.entries(call.mission, after=call.seq, limit=_REPLY_SEARCH_LIMIT)
+        yield from (e for e in later if isinstance(e.fact, Replied) and e.fact.call == call.seq)
 
 
 def _row(reader: Reader, entry: Entry, viewer: Viewer) -> TimelineRow:
@@ -186,8 +236,16 @@ def _row(reader: Reader, entry: Entry, viewer: Viewer) -> TimelineRow:
     else:
         line = describe(reader, entry, viewer)
         what, detail = line.what, line.detail
+    call = reader.entry(entry.fact.call) if isinstance(entry.fact, Replied) else None
     return TimelineRow(
-        receipt=entry.receipt, at=entry.at, role=entry.role, what=what, detail=detail, veiled=hidden
+        receipt=entry.receipt,
+        at=entry.at,
+        role=entry.role,
+        what=what,
+        detail=detail,
+        veiled=hidden,
+        request=describe(reader, call, viewer).detail if call and not hidden else None,
+        answered=any(_replies(reader, entry)),
     )
 
 

@@ -79,10 +79,12 @@ def test_a_link_works_once_and_is_kept_nowhere(rig, url, log_in, librarian):
         assert rig.journal.secrets.remove_from(secret) == "[secret]"
 
 
-def test_an_old_link_does_not_work(rig, url, log_in):
+@pytest.mark.parametrize(("seconds_left", "code"), [(60, 303), (-1, 401)])
+def test_a_link_expires(rig, url, log_in, seconds_left, code):
     link = login_link(rig.home, url)
-    os.utime(next((rig.home / "logins").iterdir()), (0, 0))
-    assert log_in().get(link).status_code == 401
+    made = sessions.time.time() - sessions.LINK_SECONDS + seconds_left
+    os.utime(next((rig.home / "logins").iterdir()), (made, made))
+    assert log_in().get(link).status_code == code
 
 
 def test_a_session_ends_with_its_token_a_logout_or_its_time(rig, log_in, monkeypatch):
@@ -116,10 +118,12 @@ def test_pages_forbid_inline_scripts_and_framing(log_in, path):
     assert "frame-ancestors 'none'" in policy
 
 
-def test_serve_prints_a_link_that_logs_in(rig):
+def test_serve_prints_a_link_that_logs_in_and_console_finds_its_port(rig, librarian):
     with rig.spawn("serve", "--port", 0, stdout=subprocess.PIPE) as server:
         try:
             link = next(line for line in server.stdout if "/login?" in line).split()[-1]
             assert "No missions yet" in httpx2.get(link, follow_redirects=True, timeout=30).text
+            another = librarian("console", "--json").json["link"]
+            assert another.partition("?")[0] == link.partition("?")[0]
         finally:
             server.terminate()

@@ -18,8 +18,7 @@ def test_an_operator_clears_a_stop_approves_extends_and_revokes(rig, page):
     write = {"path": rig.workspace / "note", "text": "a\u202eb"}
     assert agent.invoke("files.write", **write).status == "waiting"
     assert agent.invoke("files.list", path=rig.outside).status == "stopped"
-    page.reload()
-    page.get_by_role("link", name=agent.mission).click()
+    page.get_by_role("link", name=agent.mission).first.click()  # It appears without a reload.
     click(page, "Resume the mission")
     expect(page.get_by_role("status")).to_contain_text("Resumed")
     expect(page.locator("pre")).to_contain_text(r'"text": "a\u202eb"')
@@ -60,7 +59,7 @@ def test_the_form_grants_only_what_was_checked_and_shows_the_token_once(rig, url
     expect(page.locator("tbody tr")).to_have_count(1)
 
 
-def test_a_jobs_progress_moves_without_a_reload(rig, page):
+def test_the_overview_follows_a_job_and_the_ending_without_a_reload(rig, page):
     done = threading.Event()
 
     @capability("test.slow", effect=Effect.READ, pace=Pace.JOB)
@@ -77,10 +76,18 @@ def test_a_jobs_progress_moves_without_a_reload(rig, page):
     caller.start()
     try:
         expect(page.locator("#jobs")).to_contain_text(f"{SCRIPT[:50]}: 3 of 8", timeout=20_000)
+        page.locator("#jobs .receipt").focus()  # as after a click with Ctrl
+        page.evaluate("document.querySelector('#extend [name=reason]').value = 'Half'")
+        page.locator("#extend [name=reason]").dispatch_event("input")
     finally:
         done.set()
         caller.join()
     expect(page.locator("#jobs .badge")).to_have_text("ok", timeout=20_000)
+    expect(page.locator("#extend [name=reason]")).to_have_value("Half")
+    agent.invoke("mission.complete", summary="Waited.", receipts=[])
+    expect(page.locator("#state .badge")).to_have_text("complete (unproved)", timeout=20_000)
+    expect(page.locator("#outcome")).to_contain_text("Waited.")
+    expect(page.get_by_role("button", name="Reopen")).to_be_visible()
 
 
 def test_what_agents_write_stays_text_and_fits_a_phone(rig, page):
@@ -97,7 +104,15 @@ def test_what_agents_write_stays_text_and_fits_a_phone(rig, page):
         rig.grant().invoke("mission.complete", summary=SCRIPT, receipts=[]),
     ]
     here = f"/missions/{agent.mission}"
-    paths = ["/", here, f"{here}/timeline", f"{here}/revoke", "/missions/test-1/timeline"]
+    paths = [
+        "/",
+        "/missions",
+        f"{here}/changes",
+        here,
+        f"{here}/timeline",
+        f"{here}/revoke",
+        "/missions/test-1/timeline",
+    ]
     page.set_viewport_size({"width": 360, "height": 700})
     for path in paths + [f"{here}/receipts/{reply.receipt}" for reply in replies[:-1]]:
         assert page.goto(path).status == 200
@@ -116,7 +131,6 @@ def test_an_operator_declines_a_call_with_a_reason(rig, page):
     agent = rig.grant(ask=["files.list"])
     agent.invoke("files.list", path=rig.source)
     page.reload()
-    page.get_by_role("link", name=agent.mission).click()
     page.get_by_label("Or tell the agent why not").fill("Wrong folder.")
     click(page, "Decline this call")
     expect(page.get_by_role("status")).to_contain_text("Declined files.list")

@@ -25,7 +25,11 @@ def test_pages_hold_each_matching_receipt_once_in_both_directions(rig, log_in, m
             agent.invoke("files.list", path=rig.source)
             other.invoke("files.read", path=rig.source / str(n))
         with rig.journal.reading() as reader:
-            every = [entry.receipt for entry in reader.entries(agent.mission, newest_first=True)]
+            every = [
+                entry.receipt
+                for entry in reader.entries(agent.mission, newest_first=True)
+                if entry.kind != "call"
+            ]
         for query, expected in {
             "?show=problems": failed,
             "?show=problems&capability=files.read": failed,
@@ -43,7 +47,7 @@ def test_missions_come_in_pages_newest_first(rig, log_in, monkeypatch):
     for _ in range(3):
         rig.grant()
     mentor = log_in("mentor")
-    pages = [mentor.get("/", params={"page": page}).text for page in (1, 2)]
+    pages = [mentor.get("/missions", params={"page": page}).text for page in (1, 2)]
     assert [re.findall(r"<strong>test-(\d)", page) for page in pages] == [["3", "2"], ["1"]]
     assert ['rel="next"' in page for page in pages] == [True, False]
 
@@ -63,7 +67,10 @@ def test_a_self_rating_is_hidden_until_the_mentor_has_rated(rig, log_in):
     for text in (mentor.get(path).text for path in paths):
         assert "Veiled" in text
         assert not re.search("gold|flawless", text, re.IGNORECASE)
+    search = f"/missions/{agent.mission}/timeline?search=flawless"
+    assert "Nothing matches" in mentor.get(search).text
     ratings.rate(rig.journal, agent.mission, Dimension("evidence"), None, reason="Not seen.")
+    assert "Nothing matches" not in mentor.get(search).text
     assert all("flawless" in mentor.get(path).text for path in paths)
 
 
@@ -72,6 +79,7 @@ def test_bad_input_is_explained(rig, log_in):
     here, foreign = f"/missions/{agent.mission}", other.invoke("mission.status").receipt
     for path, code in {
         "/?page=0": 400,
+        f"{here}/timeline?search=%ff%00'": 200,
         f"/?page={10**30}": 200,
         "/missions/%00%ff": 404,
         f"{here}/receipts/{foreign}": 404,

@@ -12,7 +12,7 @@ from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.decision import missing_proofs
 from fractal_librarian.lease.explanation import explain
-from fractal_librarian.lease.facts import Effect, GaveUp, Operation, Replied, Status
+from fractal_librarian.lease.facts import GaveUp
 from fractal_librarian.lease.mission_state import (
     Mission,
     MissionStatus,
@@ -20,7 +20,6 @@ from fractal_librarian.lease.mission_state import (
     ending_text,
 )
 from fractal_librarian.lease.operator_actions import arguments_of
-from fractal_librarian.lease.terms import always_allowed
 from fractal_librarian.service.cli.output import (
     AsJson,
     print_columns,
@@ -28,6 +27,8 @@ from fractal_librarian.service.cli.output import (
     say,
 )
 from fractal_librarian.service.missions import reports
+from fractal_librarian.service.missions.index import MissionIndex
+from fractal_librarian.service.missions.outcome import CheckVerdict, WorkTally, outcome_of
 from fractal_librarian.service.wiring import load_catalogue, open_journal
 from fractal_librarian.workspace.store import Snapshots
 
@@ -42,9 +43,8 @@ def list_missions(*, series: str = "", since: str = "", as_json: AsJson = False)
         since: Only missions granted since a date, such as 2026-03-01, or in the last 7d or 12h.
     """
     journal = open_journal()
-    rows = reports.listing(
-        journal, Snapshots.at(journal.path.parent), series=series, since=since
-    ).missions[::-1]
+    index = MissionIndex(journal, Snapshots.at(journal.path.parent))
+    rows = reports.listing(index, series=series, since=since).missions[::-1]
     if as_json:
         details = (describe(journal, load_current(journal, row.mission)) for row in rows)
         both = zip(rows, details, strict=True)
@@ -127,30 +127,18 @@ def _ending_lines(reader: Reader, mission: Mission) -> Iterator[str]:
     yield "The journal shows:"
     if mission.proved is False:
         yield "  No proof: the lease has no done_when, so nothing checked that the goal was met."
-    work = [
-        (entry.receipt, reply)
-        for entry in reader.entries(mission.id, [Replied], before=mission.state.ended_by)
-        if isinstance(reply := entry.fact, Replied)
-        and reply.operation is Operation.INVOKE
-        and reply.status is not Status.RUNNING
-        and not always_allowed(reply.name)
-    ]
-    checks = {
-        reply.name: (receipt, reply.proof)
-        for receipt, reply in work
-        if reply.proof or (reply.effect is Effect.CHECK and reply.status is Status.FAILED)
-    }
-    valid = {proof.receipt for proof in mission.state.proofs}
-    for name, (receipt, proof) in checks.items():
-        passed = "passed" if receipt in valid else "passed, but no longer counts"
-        yield f"  The last {name} ({receipt}) {passed if proof and proof.passed else 'failed'}."
-    changes = sum(reply.changes and reply.status is Status.OK for _, reply in work)
-    unsuccessful = [receipt for receipt, reply in work if reply.status is not Status.OK]
-    yield f"  {counted(changes, 'successful call')} that could change something."
-    if unsuccessful:
-        calls = counted(len(unsuccessful), "call")
-        yield f"  {calls} that failed or did not run, most recently {unsuccessful[-1]}."
-    for claim in (reader.body(mission.state.ended_by) or {}).get("unsupported", ()):
+    outcome = outcome_of(reader, mission, WorkTally())
+    last = {check.name: check for check in outcome.checks}
+    for check in outcome.checks:
+        which = "The last" if last[check.name] is check else "An earlier"
+        verdict = "was incomplete" if check.verdict is CheckVerdict.INCOMPLETE else check.verdict
+        yield f"  {which} {check.name} ({check.receipt}) {verdict}."
+        yield from (f"    {finding}" for finding in check.findings)
+    yield f"  {counted(outcome.changing_calls, 'successful call')} that could change something."
+    if outcome.unsuccessful_calls:
+        calls = counted(outcome.unsuccessful_calls, "call")
+        yield f"  {calls} that failed or did not run, most recently {outcome.last_unsuccessful}."
+    for claim in outcome.unsupported:
         yield f"  No cited receipt supports {format_value(claim)}."
 
 

@@ -11,6 +11,7 @@ from fractal_librarian.evals.forge.attempt_index import AttemptIndex
 from fractal_librarian.journal import JournalError, to_json
 from fractal_librarian.service.http.admin import mentor, operator
 from fractal_librarian.service.http.admin.auth import authenticate
+from fractal_librarian.service.missions.index import MissionIndex
 from fractal_librarian.service.missions.reports import NotFoundError
 from fractal_librarian.service.missions.timeline_index import Timelines
 
@@ -26,6 +27,7 @@ def make_admin(broker: Broker) -> FastAPI:
     )
     app.state.broker = broker
     app.state.attempts = AttemptIndex()
+    app.state.missions = MissionIndex(broker.journal, broker.snapshots)
     app.state.timelines = Timelines(broker.journal)
     app.include_router(operator.router)
     app.include_router(mentor.router)

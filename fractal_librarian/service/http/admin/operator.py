@@ -17,6 +17,8 @@ from fractal_librarian.lease.stops import Stop
 from fractal_librarian.lease.terms import Folders, Terms
 from fractal_librarian.service.http.admin.auth import Authenticated, OperatorOnly
 from fractal_librarian.service.missions import leases, reports, timeline_index
+from fractal_librarian.service.missions.attention import Attention, attention
+from fractal_librarian.service.missions.outcome import MissionOutcome, outcome_of
 from fractal_librarian.service.missions.reports import (
     MissionList,
     MissionReport,
@@ -65,6 +67,7 @@ class ExtendRequest(OperatorRequest):
     """Such as "1d"."""
     calls: int | None = None
     bytes_written: int | str | None = None
+    tokens: int | None = None
     reason: str = ""
 
 
@@ -99,11 +102,30 @@ class ReceiptEntries(Value):
 
 @router.get("/missions")
 def list_missions(
-    caller: Authenticated, page: Annotated[int, Query(ge=1)] = 1, series: str = "", since: str = ""
+    request: Request,
+    _: Authenticated,
+    page: Annotated[int, Query(ge=1)] = 1,
+    state: str = "",
+    series: str = "",
+    since: str = "",
+    before: str = "",
 ) -> MissionList:
-    return reports.listing(
-        caller.journal, caller.broker.snapshots, page, series=series, since=since
-    )
+    index = request.app.state.missions
+    return reports.listing(index, page, state=state, series=series, since=since, before=before)
+
+
+@router.get("/attention", response_model=Attention)
+def needs_attention(
+    request: Request, caller: Authenticated, page: Annotated[int, Query(ge=1)] = 1
+) -> Response:
+    return _verbatim(attention(request.app.state.missions, caller.role, page))
+
+
+@router.get("/missions/{mission}/outcome", response_model=MissionOutcome)
+def read_outcome(request: Request, caller: Authenticated, mission: str) -> Response:
+    found = look_up(caller.journal, mission)
+    with caller.journal.reading() as reader:
+        return _verbatim(outcome_of(reader, found, request.app.state.missions.tally(found.id)))
 
 
 @router.get("/missions/{mission}", response_model=MissionReport)
@@ -118,12 +140,11 @@ def read_timeline(
     mission: str,
     show: EntryCategory = EntryCategory.EVERYTHING,
     capability: str = "",
+    search: str = "",
     before: Annotated[int, Query(ge=1, le=NEWEST)] = NEWEST,
 ) -> Response:
-    found, wanted = look_up(caller.journal, mission), TimelineFilter(show, capability)
-    return _verbatim(
-        request.app.state.timelines.page(found.id, wanted, before, viewer=caller.viewer)
-    )
+    found, wanted = look_up(caller.journal, mission), TimelineFilter(show, capability, search)
+    return _verbatim(request.app.state.timelines.page(found.id, wanted, before, viewer=caller.viewer))
 
 
 @router.get("/missions/{mission}/receipts/{receipt}", response_model=ReceiptEntries)
@@ -178,6 +199,7 @@ def extend(caller: OperatorOnly, mission: str, more: ExtendRequest) -> MissionSu
         time=more.time,
         calls=str(more.calls or ""),
         size=str(more.bytes_written or ""),
+        tokens=str(more.tokens or ""),
         reason=more.reason,
     )
     return reports.summary(look_up(caller.journal, mission))
