@@ -198,7 +198,9 @@ class Timelines:
             if wanted.search:
                 older, newer = _search(reader, mission, wanted, before, viewer)
             else:
-                older, newer = self._index(mission).around(reader, wanted, before, ENTRIES_PER_PAGE + 1)
+                older, newer = self._index(mission).around(
+                    reader, wanted, before, ENTRIES_PER_PAGE + 1
+                )
             entries = filter(None, map(reader.entry, older[:ENTRIES_PER_PAGE]))
             rows = [_row(reader, entry, viewer) for entry in entries]
         above = newer[-1] if len(newer) > ENTRIES_PER_PAGE else NEWEST
@@ -218,7 +220,9 @@ def exchange(journal: Journal, mission: str, receipt: str, viewer: Viewer) -> li
         return [_detail(reader, entry, viewer) for entry in (*entries, *_replies(reader, entry))]
 
 
-def rows_of(journal: Journal, mission: str, receipts: Iterable[str], viewer: Viewer) -> dict[str, TimelineRow]:
+def rows_of(
+    journal: Journal, mission: str, receipts: Iterable[str], viewer: Viewer
+) -> dict[str, TimelineRow]:
     with journal.reading() as reader:
         entries = (reader.resolve(receipt, mission) for receipt in receipts)
         return {entry.receipt: _row(reader, entry, viewer) for entry in entries if entry}

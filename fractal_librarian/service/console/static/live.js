@@ -21,12 +21,16 @@ function replace(region, fresh) {
   // Only a link gets the focus back. A button in the same place might now act on something else.
   if (focused?.href) [...region.querySelectorAll("a")].find((a) => a.href === focused.href)?.focus({ preventScroll: true });
   restore();
+  // A click that was aimed at the old content must not approve whatever has taken its place.
+  for (const button of region.querySelectorAll("button:enabled")) {
+    button.disabled = true;
+    setTimeout(() => (button.disabled = false), 1000);
+  }
 }
 
 async function refresh() {
   const reply = await fetch(location.href, { headers: { "X-Refresh": "1" } });
-  if (reply.redirected) return location.reload(); // The login has ended.
-  if (!reply.ok) throw new Error(reply.statusText);
+  if (reply.redirected || !reply.ok) throw new Error(reply.statusText);
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   for (const fresh of regions(page)) {
     const region = document.getElementById(fresh.id);

@@ -144,7 +144,9 @@ def read_timeline(
     before: Annotated[int, Query(ge=1, le=NEWEST)] = NEWEST,
 ) -> Response:
     found, wanted = look_up(caller.journal, mission), TimelineFilter(show, capability, search)
-    return _verbatim(request.app.state.timelines.page(found.id, wanted, before, viewer=caller.viewer))
+    return _verbatim(
+        request.app.state.timelines.page(found.id, wanted, before, viewer=caller.viewer)
+    )
 
 
 @router.get("/missions/{mission}/receipts/{receipt}", response_model=ReceiptEntries)
