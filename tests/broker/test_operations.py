@@ -32,7 +32,7 @@ def agent(rig):
     [
         ("when was this photo taken", "media.read_metadata"),
         ("sorting photos by years", "archive.classify"),
-        ('prove "nothing" is missing* (AND', "archive.verify"),
+        ('prove that no "copy" is missing* (AND', "archive.verify"),
         ("cancelling jobs", "jobs.cancel"),
     ],
 )
