@@ -61,7 +61,7 @@ def complete(call: Call, summary: str, receipts: Receipts) -> Done[Json]:
 @capability(
     "mission.give_up",
     effect=Effect.READ,
-    keywords="cannot unable impossible failed abandon abort quit task",
+    keywords="cannot unable impossible failed abandon abort quit",
 )
 def give_up(call: Call, reason: Reason) -> Done[Json]:
     """Give up: end the mission as not done, when you cannot do it."""
