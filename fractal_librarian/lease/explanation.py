@@ -4,7 +4,6 @@ import difflib
 import fnmatch
 import json
 import os
-import re
 import shlex
 import sys
 from collections.abc import Collection, Iterator
@@ -131,7 +130,9 @@ def _protected_paths(lease: Lease) -> Iterator[str]:
         (lease.read_only, "It may read, but not change or create, what matches {}"),
     ):
         if patterns:
-            shown = ", ".join(re.sub("^!", "but not ", pattern) for pattern in patterns)
+            # The order matters, since a later pattern overrides an earlier one.
+            words = (f" (except {p[1:]})" if p.startswith("!") else f", {p}" for p in patterns)
+            shown = "".join(words).removeprefix(",").lstrip()
             yield f"{sentence.format(shown)} (in each of these folders, in any letter case)."
     if lease.hidden and lease.offers("shell.run"):
         yield "Its programs can see that a hidden name exists, but not what it holds."

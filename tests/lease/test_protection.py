@@ -89,6 +89,8 @@ def test_check_reads_the_patterns_back_and_finds_mistakes(rig):
     said = " ".join(explain(lease(work, hidden=[".env"], read_only=["tests/"])))
     assert "not list, read or change what matches .env" in said
     assert "not change or create, what matches tests/" in said
+    excepted = " ".join(explain(lease(work, hidden=["*.pem", "!ca.pem", ".netrc"])))
+    assert "matches *.pem (except ca.pem), .netrc" in excepted
     (problem,) = problems(lease(work, hidden=[f"{work}/.env"]), rig.broker.catalogue)
     assert problem.endswith("Write /.env.")
     (work / "real").touch()
