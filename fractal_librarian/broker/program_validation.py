@@ -14,15 +14,17 @@ from fractal_librarian.sandbox.toolchains import is_visible, locate, needed_fold
 TEST_FILES = {
     "pytest": (
         *("tests", "test", "testing", "test_*.py", "*_test.py", "conftest.py"),
-        *("pytest.ini", "pyproject.toml", "setup.cfg", "tox.ini"),
+        *("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
+        *("pyproject.toml", "setup.cfg", "tox.ini"),
+        *("/pytest.py", "/pytest/", "/_pytest/"),  # `python -m` would run these instead
     ),
-    "unittest": ("tests", "test", "test*.py"),
+    "unittest": ("tests", "test", "test*.py", "/unittest.py", "/unittest/"),
     "npm": ("package.json", "tests", "test", "__tests__", "*.test.*"),
-    "make": ("Makefile", "tests", "test"),
+    "make": ("Makefile", "GNUmakefile", "tests", "test"),
     "cargo": ("Cargo.toml", "tests"),
     "go": ("go.mod", "*_test.go"),
 }
-"""For each test runner, the files in its folder that it reads without being given their names."""
+"""For each test runner, gitignore patterns for what it reads without being given the names."""
 
 _MAX_LISTED = 8
 
@@ -85,7 +87,7 @@ def _rewritable(lease: Lease, command: ProofCommand) -> Iterator[str]:
     paths = [
         *(Path(start, word) for word in words),
         *(Path(folder, command.argv[0]) for folder in lease.shell.program_folders),
-        *(path for pattern in implied for path in Path(start).glob(pattern)),
+        *(path for pattern in implied for path in Path(start).glob(pattern.strip("/"))),
     ]
     for path in filter(os.path.lexists, paths):
         # A link can be replaced, and so can what it leads to.

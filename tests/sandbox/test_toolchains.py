@@ -47,6 +47,12 @@ def test_a_virtual_environment_works_through_a_link_to_its_installation(rig, dra
     assert agent.invoke("proof.tests").result["stdout"] == f"{rig.workspace}/.venv\n"
 
 
+@pytest.mark.parametrize("name", [".pytest.ini", "pytest.toml", "pytest.py", "pytest/__main__.py"])
+def test_the_draft_lets_no_new_file_replace_pytest_or_its_settings(rig, drafted, name):
+    agent = drafted(rig.workspace, "--proof", "python -m pytest")
+    assert agent.invoke("files.write", path=rig.workspace / name, text="").status == "denied"
+
+
 def test_the_draft_finds_the_node_on_the_path(rig, drafted, monkeypatch):
     programs = rig.outside / ".nvm/versions/node/v22.1.0/bin"
     script(programs / "node", "#!/bin/sh\necho own node\n")
