@@ -30,7 +30,7 @@ from fractal_librarian.lease.decision import Rule
 from fractal_librarian.lease.facts import Effect, Proof
 from fractal_librarian.lease.paths import CreatePath, ReadPath, WritePath
 from fractal_librarian.lease.terms import Access, proves_an_archive
-from fractal_librarian.workspace.changes import lost_files
+from fractal_librarian.workspace.changes import is_hidden, lost_files
 from fractal_librarian.workspace.listing import FileWalk, list_entries, mtime_of
 
 Offset = Annotated[int, Field(ge=0, lt=2**62)]
@@ -346,7 +346,8 @@ def check_kept(call: Call) -> Done[KeptCheck]:
     lost = lost_files(call.services.snapshots, call.mission, lambda: call.checkpoint("checking"))
     proof = Proof(passed=not lost, covers=call.lease.roots)
     advice = "Put them back if you can. If not, invoke mission.give_up: the operator can undo it."
-    return Done(KeptCheck(not lost, len(lost), lost[:_LOST_NAMED]), advice if lost else None, proof)
+    named = [path for path in lost if not is_hidden(call.lease, path)][:_LOST_NAMED]
+    return Done(KeptCheck(not lost, len(lost), named), advice if lost else None, proof)
 
 
 def _kind(status: os.stat_result) -> str:

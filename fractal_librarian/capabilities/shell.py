@@ -124,8 +124,9 @@ def run_confined(call: Call, argv: Sequence[str], start: str | None = None) -> S
                 checkpoint=checkpoint,
             )
         finally:
+            after = call.tracked.scan_afterwards()
             reverted = protected.revert_changes()
-            forged_audits = meter.close()
+            forged_audits = meter.close(None if reverted else after)
     except ConfinementError as error:
         raise Failed("no_confinement", str(error), _TELL_OPERATOR) from error
     if over_budget := meter.check_budget(program_failed=outcome.exit_code != 0):

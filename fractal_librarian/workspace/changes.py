@@ -3,7 +3,7 @@
 import difflib
 import os
 import stat
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from pathlib import Path
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.paths import real_path, within
 from fractal_librarian.base.quantities import format_size
-from fractal_librarian.base.text import encoding_of
+from fractal_librarian.base.text import counted, encoding_of
 from fractal_librarian.journal import Journal, Value, receipt_of
 from fractal_librarian.lease.facts import Replied
 from fractal_librarian.lease.mission_state import Mission
@@ -150,13 +150,27 @@ def describe(edits: Collection[NetEdit]) -> Iterator[tuple[NetEdit, Change]]:
 
 
 def summarise(history: Iterable[Edit], most: int) -> ChangeSummary | None:
-    """Name up to `most` changes, or return None if there are none. Deletions and edits go first."""
+    """Name up to `most` changes, or return None if there are none.
+
+    Deletions and edits go first. All that changed inside a `.git` counts as one change.
+    """
     changes = [change for _, change in describe(net_edits(history))]
     parents = {os.path.dirname(p) for c in changes for p in (c.path, c.moved_from) if p}
     changes = [c for c in changes if c.path not in parents or c.action is Action.CHANGED]
-    changes.sort(key=lambda c: (bool(git_folder(c.path)), c.action is Action.MADE))
-    lines = [line_of(change) for change in changes[:most]]
-    return ChangeSummary(count=len(changes), paths=lines) if changes else None
+    changes, repositories = split_off_git(changes)
+    changes.sort(key=lambda change: change.action is Action.MADE)
+    lines = [
+        *map(line_of, changes[:most]),
+        *(f"{counted(count, 'change')} in {git}" for git, count in repositories.items()),
+    ]
+    count = len(changes) + len(repositories)
+    return ChangeSummary(count=count, paths=lines[:most]) if count else None
+
+
+def split_off_git(changes: Collection[Change]) -> tuple[list[Change], Counter[str]]:
+    """Return the changes outside any `.git`, and the number inside each."""
+    repositories = Counter(filter(None, (git_folder(change.path) for change in changes)))
+    return [change for change in changes if not git_folder(change.path)], repositories
 
 
 def line_of(change: Change) -> str:
@@ -190,11 +204,11 @@ def recorded(
 
 
 def visible_history(tracker: Tracker) -> list[Edit]:
-    """Return the history, without the paths that an amendment has since hidden."""
+    """Return the history, without hidden paths, which only the operator may learn of."""
     lease, history = tracker.mission.lease, tracker.store.history()
     if not lease.hidden:
         return history
-    return [e for e in history if not _is_hidden(lease, e.path, is_folder(e.before or e.after))]
+    return [e for e in history if not is_hidden(lease, e.path, is_folder(e.before or e.after))]
 
 
 def list_changes(
@@ -211,15 +225,19 @@ def list_changes(
         if tracker is None:
             return MissionChanges(mission=mission.id, changes=[])
         store, receipts = tracker.store, _receipts(journal, mission.id)
-        for edit, change in describe(net_edits(visible_history(tracker))):
+        for edit, change in describe(net_edits(store.history())):
             if not selected(change, paths):
                 continue
-            diff = None
-            if diffs and _has_diff(store, edit) and (paths or not git_folder(edit.path)):
+            diff, hidden = None, is_hidden(mission.lease, edit.path, change.kind == "folder")
+            shown = diffs and not hidden and (paths or not git_folder(edit.path))
+            if shown and _has_diff(store, edit):
                 diff = _diff(store, edit) if (wanted := wanted + 1) <= MAX_DIFFS else None
             cited = tuple(receipts.get(step) or receipt_of(step) for step in edit.steps)
             restorable = change.action is Action.MOVED or can_restore(store, edit)
-            changes.append(change.but(receipts=cited, restorable=restorable, diff=diff))
+            detail = "hidden, so undo leaves it" if hidden else change.detail
+            changes.append(
+                change.but(detail=detail, receipts=cited, restorable=restorable, diff=diff)
+            )
     return MissionChanges(
         mission=mission.id, changes=changes, diffs_left_out=max(wanted - MAX_DIFFS, 0)
     )
@@ -280,9 +298,13 @@ def can_restore(store: MissionStore, edit: NetEdit) -> bool:
 
 
 def lost_files(snapshots: Snapshots, mission: Mission, checkpoint: Callable[[], None]) -> list[str]:
-    """Return the files that the mission removed or rewrote, and whose content is in no root now."""
+    """Return the files that the mission removed or rewrote, and whose content is in no root now.
+
+    Hiding a file afterwards does not excuse its loss, so the result may include hidden paths.
+    """
     with recorded(snapshots, mission, checkpoint) as tracker:
-        edits = net_edits(visible_history(tracker)) if tracker else []
+        edits = net_edits(tracker.store.history()) if tracker else []
+    written = {edit.path for edit in edits if edit.after and edit.after.content}
     wanted = {(e.path, e.before) for e in edits if e.matters and e.before and is_file(e.before)}
     missing: dict[int, set[str | None]] = defaultdict(set)
     for _, version in wanted:
@@ -293,7 +315,7 @@ def lost_files(snapshots: Snapshots, mission: Mission, checkpoint: Callable[[], 
         if not any(missing.values()):
             break
         for path, stamp in WorkspaceScan.take(roots, mission.state.private, checkpoint).files():
-            if missing.get(stamp.size) and not _is_hidden(lease, path, False):
+            if missing.get(stamp.size) and (path in written or not is_hidden(lease, path)):
                 with suppress(OSError), ReadPath(Path(path), Path(path)).open() as file:
                     missing[stamp.size].discard(hash_file(file, checkpoint))
     return sorted({path for path, version in wanted if version.content in missing[version.size]})
@@ -324,7 +346,7 @@ def size_warnings(snapshots: Snapshots, lease: Lease) -> list[str]:
     ]
 
 
-def _is_hidden(lease: Lease, path: str, folder: bool) -> bool:
+def is_hidden(lease: Lease, path: str, folder: bool = False) -> bool:
     return protection_of(lease, path, is_folder=folder) is Protection.HIDDEN
 
 

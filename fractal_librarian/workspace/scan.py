@@ -4,6 +4,7 @@ import os
 import secrets
 import stat
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
@@ -121,6 +122,20 @@ class WorkspaceScan:
             deepest = {path for path in deep if path.count("/") == depth}
             paths = (paths - deepest) | {os.path.dirname(path) for path in deepest}
         return tuple(sorted(paths))
+
+    def locked(self) -> dict[str, int]:
+        """Return the inode of each path that this account cannot read. Root can read them all."""
+        found = {}
+        for folder in self.unread:
+            with suppress(OSError):
+                found[folder] = os.lstat(folder).st_ino
+        for folder, listing in self.listings.items() if os.geteuid() else ():
+            for name in [n for n, it in listing.items() if not it[0] & stat.S_IRUSR]:
+                stamp = Stamp(*listing[name])
+                # A file with a second name may also be outside the workspaces.
+                if stat.S_ISREG(stamp.mode) and stamp.nlink == 1:
+                    found[os.path.join(folder, name)] = stamp.ino
+        return found
 
     def written_since(self, before: "WorkspaceScan") -> int:
         """Estimate the bytes written: a file's growth, or its size if it is new or rewritten."""

@@ -20,7 +20,7 @@ import shutil
 import sqlite3
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -131,6 +131,8 @@ class Step:
     """The runtime's id for a hooked tool call."""
     targets: dict[str, Version | None] | None = None
     """For an undo, the version that it will give each path."""
+    locked: Collection[int] = ()
+    """The inodes that this account could not read when the step began."""
 
     def covers(self, path: str) -> bool:
         return not self._path_set.isdisjoint((path, *folders_above(path), "/"))

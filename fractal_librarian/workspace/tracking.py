@@ -90,6 +90,38 @@ def opened_folder(path: str) -> Iterator[int]:
         os.close(descriptor)
 
 
+def _in_snapshot(mission: Mission, path: str, *, folder: bool) -> bool:
+    return (
+        any(within(path, workspace) for workspace in mission.lease.workspaces)
+        and not any(within(path, excluded) for excluded in excluded_from(mission))
+        and protection_of(mission.lease, path, is_folder=folder) is not Protection.HIDDEN
+    )
+
+
+def _unlocked(mission: Mission, step: Step, scan: WorkspaceScan) -> WorkspaceScan:
+    """Let the owner read what a step made unreadable, and return a scan that includes it.
+
+    Otherwise `chmod 0` on a folder would hide everything else that the step did inside it.
+    """
+    tried = set(step.locked)
+    while locked := {path: ino for path, ino in scan.locked().items() if ino not in tried}:
+        tried.update(locked.values())
+        for path in locked:
+            if _in_snapshot(mission, path, folder=path in scan.unread):
+                _let_owner_read(path)
+        scan = WorkspaceScan.take(step.paths, excluded_from(mission), lambda: None)
+    return scan
+
+
+def _let_owner_read(path: str) -> None:
+    folder, name = os.path.split(path)
+    # Python raises ValueError if the path has become a link.
+    with suppress(OSError, ValueError), opened_folder(folder) as parent:
+        mode = os.lstat(name, dir_fd=parent).st_mode
+        needed = stat.S_IRUSR | (stat.S_IXUSR if stat.S_ISDIR(mode) else 0)
+        os.chmod(name, stat.S_IMODE(mode) | needed, dir_fd=parent, follow_symlinks=False)
+
+
 @dataclass
 class _Difference:
     name: str
@@ -115,20 +147,18 @@ class Tracker:
 
     def sees(self, path: str, *, folder: bool = False) -> bool:
         """Return whether the snapshot includes this path. Hidden files are left out."""
-        lease = self.mission.lease
-        return (
-            any(within(path, workspace) for workspace in lease.workspaces)
-            and not any(within(path, excluded) for excluded in excluded_from(self.mission))
-            and protection_of(lease, path, is_folder=folder) is not Protection.HIDDEN
-        )
+        return _in_snapshot(self.mission, path, folder=folder)
 
     def current(self, path: str) -> Version | None:
         """Return what the last look found at a path."""
         return known.version if (known := self.store.known(path)) else None
 
-    def new_step(self, seq: int, paths: list[str], tool_use: str | None = None) -> Step:
+    def new_step(
+        self, seq: int, paths: list[str], locked: Iterable[int] = (), tool_use: str | None = None
+    ) -> Step:
         now, seconds = time.time_ns(), parse_duration(self.mission.lease.shell.time_limit)
-        return Step(seq, paths, self.terms, now, now + int(seconds * 1e9), tool_use)
+        deadline = now + int(seconds * 1e9)
+        return Step(seq, paths, self.terms, now, deadline, tool_use, locked=sorted(locked))
 
     def scan(self, paths: Collection[str]) -> WorkspaceScan:
         return WorkspaceScan.take(paths, excluded_from(self.mission), self.checkpoint)
@@ -152,13 +182,24 @@ class Tracker:
     def finish(self, step: Step, scan: WorkspaceScan | None = None) -> None:
         """Take a step's second look, and close it."""
         if step.targets is None:
-            self.look(step.paths, scan or self.scan(step.paths))
+            self.look(step.paths, scan or _unlocked(self.mission, step, self.scan(step.paths)))
         else:
             for folder in {os.path.dirname(path) for path in step.targets}:
                 with suppress(OSError), opened_folder(folder) as descriptor:
                     os.unlink(STAGED_NAME, dir_fd=descriptor)
             self.look(step.targets)
         self.store.close_step(step.seq)
+
+    def record_new_hidden(self, step: Step, before: WorkspaceScan, after: WorkspaceScan) -> None:
+        """Record each hidden name that appeared during a step, without reading what it holds."""
+        for folder, listing in after.listings.items():
+            earlier = before.listings.get(folder, {})
+            if listing == earlier or any(within(folder, unread) for unread in before.unread):
+                continue
+            for name in names_to_check(self.mission.lease, list(listing.keys() - earlier.keys())):
+                path, made = os.path.join(folder, name), _without_content(Stamp(*listing[name]))
+                if self.sees(folder, folder=True) and not self.sees(path, folder=is_folder(made)):
+                    self.store.record(Edit(step.seq, path, None, made))
 
     def settle(self, *, hooked: bool = False) -> list[Step]:
         """Finish the steps that have ended unseen, and return those that may still be running.
@@ -170,7 +211,7 @@ class Tracker:
             if step.tool_use is None:
                 ended = not _is_locked(self.store.folder / f"{step.seq}.lock")
             elif not (ended := time.time_ns() > step.deadline_ns) and hooked:
-                self.look(step.paths, scan := self.scan(step.paths))
+                self.look(step.paths, scan := _unlocked(self.mission, step, self.scan(step.paths)))
                 # A tool that writes one file has ended once that file has changed.
                 ended = not scan.listings and bool(self.store.history(step.seq))
             if ended and not missing_workspaces(self.mission):
@@ -262,7 +303,7 @@ class Tracker:
         return ProtectedFiles(self.mission.lease, self.checkpoint)
 
     def _read(self, parent: int | None, name: str, stamp: Stamp, before: Version | None) -> Known:
-        version = Version(stamp.mode, stamp.mtime_ns, stamp.size, None, stamp.uid, stamp.gid)
+        version = _without_content(stamp)
         if stat.S_ISDIR(stamp.mode):
             return Known(_packed(stamp), version._replace(size=0))
         # A second write within one tick of the file system's clock would leave the same stamp.
@@ -346,7 +387,8 @@ class TrackedCall:
                 try_lock(self._lock.enter_context(path.open("wb")))
                 self._lock.callback(path.unlink, missing_ok=True)
             self._scan = None if covered else scan
-            self._step = tracker.new_step(self._seq, [*covered, *more])
+            locked = {*scan.locked().values(), *(self._step.locked if self._step else ())}
+            self._step = tracker.new_step(self._seq, [*covered, *more], locked)
             tracker.store.open_step(self._step)
 
     def cover_workspaces(self, checkpoint: Callable[[], None]) -> WorkspaceScan:
@@ -357,6 +399,12 @@ class TrackedCall:
             return self._scan
         return WorkspaceScan.take(workspaces, excluded_from(self._mission), checkpoint)
 
+    def scan_afterwards(self) -> WorkspaceScan:
+        """Scan every workspace after the call's work, and make readable what it locked."""
+        mission = self._mission
+        scan = WorkspaceScan.take(mission.lease.workspaces, excluded_from(mission), lambda: None)
+        return _unlocked(mission, self._step, scan) if self._step else scan
+
     def finish(self, scan: WorkspaceScan | None = None) -> None:
         """Record what the call changed. If that fails, it is left for `settle`."""
         step, self._step = self._step, None
@@ -366,8 +414,12 @@ class TrackedCall:
             with self._lock, self._snapshots.open(self._mission.id) as store:
                 if missing_workspaces(self._mission):
                     return
-                Tracker(store, self._mission).finish(step, scan)
+                tracker = Tracker(store, self._mission)
+                scan = scan or _unlocked(self._mission, step, tracker.scan(step.paths))
+                tracker.finish(step, scan)
                 self.edits = store.history(step.seq)
+                if self._scan and self._mission.lease.hidden:
+                    tracker.record_new_hidden(step, self._scan, scan)
         except (OSError, SnapshotError) as error:
             log.error("The changes of a call are not recorded yet: %s", error)
 
@@ -384,8 +436,8 @@ def begin_hooked(
     """Save the paths that a runtime's own tool is about to change."""
     if paths:
         with _tracking(snapshots, journal, mission, lambda: None) as tracker:
-            tracker.look(paths, tracker.scan(paths))
-            tracker.store.open_step(tracker.new_step(seq, paths, tool_use))
+            tracker.look(paths, scan := tracker.scan(paths))
+            tracker.store.open_step(tracker.new_step(seq, paths, scan.locked().values(), tool_use))
 
 
 def finish_hooked(snapshots: Snapshots, mission: Mission, tool_use: str) -> None:
@@ -443,6 +495,10 @@ def _is_locked(path: Path) -> bool:
             return not try_lock(file)
     except FileNotFoundError:
         return False
+
+
+def _without_content(stamp: Stamp) -> Version:
+    return Version(stamp.mode, stamp.mtime_ns, stamp.size, None, stamp.uid, stamp.gid)
 
 
 def _packed(stamp: tuple[int, ...]) -> bytes:

@@ -38,7 +38,6 @@ from fractal_librarian.workspace.changes import (
     net_edits,
     recorded,
     selected,
-    visible_history,
 )
 from fractal_librarian.workspace.store import (
     Edit,
@@ -66,7 +65,7 @@ class Reason(StrEnum):
     NO_FOLDER = "something else has taken the place of its folder"
     GIT_USED = "the repository has been used since, and undoing part of it could damage it"
     ORIGIN_TAKEN = "it cannot go back to where it was moved from"
-    NOT_LEASED = "it is no longer in a workspace of the lease"
+    NOT_LEASED = "the lease hides it, or no longer has it in a workspace"
     NOT_STORED = "its earlier content is not in the snapshot"
     NO_ROOM = "the snapshot has no copy of it, so removing it could not be undone"
 
@@ -121,7 +120,7 @@ def undo(
     after = _entry_number(journal, mission, to) if to else 0
     paths = full_paths(mission.lease, paths)
     with recorded(snapshots, mission) as tracker:
-        history = visible_history(tracker) if tracker else []
+        history = tracker.store.history() if tracker else []
         if unknown := [p for p in paths if not any(within(edit.path, p) for edit in history)]:
             raise InputError(
                 f"{mission.id} changed nothing at {unknown[0]}. "
@@ -190,7 +189,8 @@ def _plan(tracker: Tracker, history: list[Edit], after: int, paths: Collection[s
     for path in chosen:
         edit, now = latest[path], tracker.current(path)
         if not tracker.sees(path, folder=is_folder(edit.before or edit.after)):
-            plan.leave(path, Reason.NOT_LEASED)
+            if edit.matters:
+                plan.leave(path, Reason.NOT_LEASED)
         elif now and edit.before and is_folder(now) and alike(now, edit.after or edit.before):
             untouched = edit.after is not None and now.mtime_ns == edit.after.mtime_ns
             keep_time = is_folder(edit.before) and not untouched
@@ -203,9 +203,7 @@ def _plan(tracker: Tracker, history: list[Edit], after: int, paths: Collection[s
                 plan.leave(path, Reason.CHANGED_SINCE)
     _spare_used_repositories(tracker, plan, history)
     _spare_without_folder(tracker, plan)
-    for path, origin in find_moves(latest.values()).items():
-        if origin.path in plan.left and path in plan.edits:
-            plan.leave(path, Reason.ORIGIN_TAKEN)
+    _spare_without_origin(plan, latest.values())
     plan.moves = find_moves(plan.edits.values())
     _spare_unstored(tracker, plan)
     _spare_folders_in_use(plan)
@@ -248,6 +246,12 @@ def _spare_without_folder(tracker: Tracker, plan: _Plan) -> None:
             plan.leave(path, Reason.NO_FOLDER)
 
 
+def _spare_without_origin(plan: _Plan, edits: Collection[NetEdit]) -> None:
+    for path, origin in find_moves(edits).items():
+        if origin.path in plan.left and origin.path not in plan.edits and path in plan.edits:
+            plan.leave(path, Reason.ORIGIN_TAKEN)
+
+
 def _spare_unstored(tracker: Tracker, plan: _Plan) -> None:
     renamed = {*plan.moves, *(origin.path for origin in plan.moves.values())}
     for path, edit in list(plan.edits.items()):
@@ -260,13 +264,15 @@ def _spare_unstored(tracker: Tracker, plan: _Plan) -> None:
 
 
 def _spare_folders_in_use(plan: _Plan) -> None:
+    """Keep each folder that will hold something: a file that stays, or one that comes back."""
+    needed = {folder for p, edit in plan.edits.items() if edit.after for folder in folders_above(p)}
     for path, edit in sorted(plan.edits.items(), reverse=True):
         if is_folder(edit.before) and not is_folder(edit.after):
             names = []
             with suppress(OSError), opened_folder(path) as folder:
                 names = os.listdir(folder)
             inside = (plan.edits.get(f"{path}/{name}") for name in names)
-            if any(inner is None or inner.after for inner in inside):
+            if path in needed or any(inner is None for inner in inside):
                 plan.leave(path, Reason.NOT_EMPTY)
 
 

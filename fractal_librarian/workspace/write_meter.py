@@ -52,9 +52,12 @@ class WriteMeter:
         self._next_scan = time.monotonic() + max(pause, _MIN_SCAN_INTERVAL_SECONDS)
         return self.check_budget(program_failed=False)
 
-    def close(self) -> list[str]:
-        """Charge and record what was written. Rename any new audit folders, and list them."""
-        after = self._scan(lambda: None)
+    def close(self, after: WorkspaceScan | None) -> list[str]:
+        """Charge and record what was written. Rename any new audit folders, and list them.
+
+        `after` is a scan from after the program's exit, or None if files have changed since.
+        """
+        after = after or self._scan(lambda: None)
         self._charge(after)
         forged = after.set_aside_audits_since(self.before)
         self._tracked.finish(None if forged else after)

@@ -104,6 +104,66 @@ def test_the_owners_edit_between_two_calls_is_kept(rig, librarian):
         assert notes.read_text() == "owner's"
 
 
+def test_the_owners_file_comes_back_inside_a_folder_that_the_mission_made(rig, librarian):
+    top = rig.workspace
+    agent, do = doer(rig)
+    do((top / "new").mkdir)
+    (top / "new/mine").write_text("owner's")
+    do((top / "new/mine").unlink)
+    assert librarian("lease", "undo", agent.mission).status == 0
+    assert (top / "new/mine").read_text() == "owner's"
+
+
+def test_a_file_that_the_owner_edited_between_two_moves_is_not_left_twice(rig, librarian):
+    top = rig.workspace
+    fill(top, {"a": "first"})
+    agent, do = doer(rig)
+    do(lambda: (top / "a").rename(top / "b"))
+    (top / "b").write_text("owner's")
+    do(lambda: (top / "b").rename(top / "c"))
+    librarian("lease", "undo", agent.mission)
+    assert {p.name: p.read_text() for p in top.iterdir()} == {"a": "first", "b": "owner's"}
+
+
+def test_hiding_a_path_afterwards_neither_excuses_a_loss_nor_causes_one(rig, librarian):
+    top = rig.workspace
+    fill(top, {"key.1": "moved away", "key.2": "deleted", "a": "moved there"})
+    agent, do = doer(rig)
+    do(lambda: [(top / "key.1").rename(top / "b"), (top / "a").rename(top / "key.3")])
+    do((top / "key.2").unlink)
+    librarian("lease", "amend", agent.mission, "--set", "hidden+=key.*")
+    assert agent.invoke("files.check_kept").result == {"passed": False, "lost": 1, "lost_files": []}
+    assert "key.2: the lease hides it" in librarian("lease", "undo", agent.mission).out
+    assert (top / "b").read_text() == "moved away"
+
+
+def test_a_new_hidden_file_is_named_to_the_operator_but_never_read(rig, librarian, changes):
+    top = rig.workspace
+    fill(top, {"old.pem": "hunter1"})
+    agent, do = doer(rig, hidden=["*.pem", ".ssh/"])
+    do(lambda: fill(top, {"new.pem": "hunter2", ".ssh/key.pem": "hunter3"}))
+    assert {path: (c["action"], c["diff"]) for path, c in changes(agent).items()} == {
+        ".ssh": ("made", None),
+        "new.pem": ("made", None),
+    }
+    assert "new.pem" not in str(agent.invoke("mission.status").result)
+    assert b"hunter" not in stored_bytes(rig)
+    assert "Spared: new.pem: the lease hides it" in librarian("lease", "undo", agent.mission).out
+    assert (top / "new.pem").read_text() == "hunter2"
+
+
+def test_all_changes_in_a_repository_count_as_one(rig, librarian):
+    top = rig.workspace
+    fill(top, {".git/HEAD": "main", "a": "1"})
+    agent, do = doer(rig)
+    do(lambda: [(top / name).write_text("2") for name in ("a", ".git/x", ".git/y", ".git/z")])
+    assert agent.invoke("mission.status").result["changes"] == {
+        "count": 2,
+        "paths": [f"changed {top}/a", f"3 changes in {top}/.git"],
+    }
+    assert f"{agent.mission} changed 1, in" in librarian("lease", "changes", agent.mission).out
+
+
 def test_undo_of_some_paths_takes_both_ends_of_a_move(rig, librarian):
     top = rig.workspace
     fill(top, {"in/a": "1", "in/b": "2", "c": "3"})

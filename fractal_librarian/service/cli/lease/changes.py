@@ -12,7 +12,7 @@ from fractal_librarian.lease.mission_state import Mission
 from fractal_librarian.service.cli.lease.listing import look_up
 from fractal_librarian.service.cli.output import AsJson, Exit, print_json, say
 from fractal_librarian.service.wiring import open_journal, open_snapshots
-from fractal_librarian.workspace.changes import Action, Change, git_folder, list_changes
+from fractal_librarian.workspace.changes import Action, Change, list_changes, split_off_git
 from fractal_librarian.workspace.undo import UndoReport, undo
 
 _MAX_DIFF_LINES = 40
@@ -43,9 +43,10 @@ def show_changes(
         return print_json(report.model_dump())
     if not report.changes:
         return say(f"{found.id} has no changes {'there' if paths else 'in its workspaces'}.")
-    counts = Counter(change.action for change in report.changes)
+    outside, _ = split_off_git(report.changes)
+    counts = Counter(change.action for change in (report.changes if paths else outside))
     totals = ", ".join(f"{action} {counts[action]:,}" for action in Action if counts[action])
-    say(f"{found.id} {totals}{_place(found)}")
+    say(f"{found.id} {totals or 'changed only what git stores'}{_place(found)}")
     for change in report.changes if paths else _outside_git(found, report.changes):
         receipts = ("…",) * (len(change.receipts) > _MAX_RECEIPTS) + change.receipts[
             -_MAX_RECEIPTS:
@@ -118,16 +119,16 @@ def _print_report(mission: Mission, report: UndoReport, *, listed: bool = False)
     for label, left in (("Spared", report.spared), ("Not undone", report.failed)):
         for each in left:
             say(f"{label}: {_short(mission, each.path)}: {each.reason}.")
-    if report.redo_to:
+    if report.redo_to and report.changes:
         say(f"To take this undo back: librarian lease undo {mission.id} --to {report.redo_to}")
 
 
 def _outside_git(mission: Mission, changes: Sequence[Change]) -> list[Change]:
     """Print one line for each `.git` that has changes, and return the other changes."""
-    repositories = Counter(filter(None, (git_folder(change.path) for change in changes)))
+    outside, repositories = split_off_git(changes)
     for git, count in repositories.items():
         say(f"  {counted(count, 'change')} in {_short(mission, git)}")
-    return [change for change in changes if not git_folder(change.path)]
+    return outside
 
 
 def _from_here(mission: Mission, paths: Sequence[str]) -> list[str]:
