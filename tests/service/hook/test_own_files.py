@@ -52,6 +52,26 @@ def test_only_the_conversations_own_files_are_free(rig, ask, tool, path, expecte
     assert ask(rig.grant(), tool, path)[0] == expected
 
 
+def test_the_plans_of_other_conversations_are_not_read_or_overwritten(rig, ask):
+    plans, agent = rig.folder("outside/claude/plans"), rig.grant(stop={"repeated_refusals": 0})
+    own, others = ["red-fox", "red-fox-agent-a1", "blue-owl"], ["red", "old-elk", "old-elk-agent-a"]
+    for name in own + others:
+        (plans / f"{name}.md").write_text("A plan.")
+    assert ask(agent, "Read", "claude/plans/red-fox.md")[0] == "deny"
+    claimed = {"slug": "old-elk", "attachment": {"planFilePath": f"{plans}/old-elk.md"}}
+    entries = [
+        {"type": "assistant", "message": {"content": [{"type": "tool_use", "input": claimed}]}},
+        {"type": "user", "slug": "red-fox"},
+        {"attachment": {"type": "plan_mode", "planFilePath": f"{plans}/blue-owl.md"}},
+    ]
+    lines = [*map(json.dumps, entries), '{"slug": "cut sh']
+    (rig.folder(f"outside/{PROJECT}") / "s1.jsonl").write_text("\n".join(lines))
+    for tool in ("Read", "Write"):
+        verdicts = [ask(agent, tool, f"claude/plans/{name}.md")[0] for name in own + others]
+        assert verdicts == ["allow"] * 3 + ["deny"] * 3
+    assert ask(rig.grant(allow=["runtime.plan"]), "Read", "claude/plans/old-elk.md")[0] == "allow"
+
+
 def test_the_lease_decides_on_them_by_name_and_by_its_roots(rig, ask):
     memory, plan = f"{PROJECT}/memory/MEMORY.md", "claude/plans/p.md"
     assert ask(rig.grant(allow=["runtime.memory"]), "Write", memory)[0] == "allow"
