@@ -2,9 +2,11 @@
 
 import os
 import re
+from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
 from mcp_types import ReadResourceResult, TextResourceContents
+from pydantic import AnyUrl
 
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.replies import Attachment, Denied, Done, Step
@@ -78,8 +80,12 @@ def _is_readable(server: ServerEntry, uri: str, call: Call) -> bool:
     if parts.scheme not in ("file", "") or not server.is_local:
         return True
     rest = re.sub(r"(?i)^file:(//)?", "", uri.strip())
-    readings = {rest, unquote(rest), parts.path, unquote(parts.path)} - {""}
+    written = {rest, parts.path}
+    with suppress(ValueError):
+        written.add(AnyUrl(uri).path or "")  # as browsers and Node.js parse it
+    readings = {*written, *map(unquote, written)} - {""}
     if any(".." in re.split(r"[/\\]", reading) for reading in readings):
         return False
     paths = (os.path.join(server.cwd, os.path.expanduser(reading)) for reading in readings)
-    return all(call.permits(path, Access.READ) for path in paths if os.path.lexists(path))
+    existing = filter(os.path.lexists, map(os.path.normpath, paths))
+    return all(call.permits(path, Access.READ) for path in existing)

@@ -50,6 +50,11 @@ def test_a_local_file_outside_the_lease_is_not_read_as_a_resource(stage):
         outside,
         outside.replace("file://", "FILE://localhost"),
         f"{outside}?x",
+        f"{outside}/",
+        f"{outside}/.",
+        f"{outside}\x01",
+        outside.replace("/", "\\"),
+        outside.replace("file:///", "file:"),
         f"{rig.source.as_uri()}/%2e%2e/outside/a%20b.txt",
         str(rig.outside / "a b.txt"),
     ):
