@@ -170,6 +170,31 @@ def test_a_form_uploads_files_from_the_leases_roots_only(rig, serve):
     ] == [("a.png", "image/png", b"\x89\0\xff"), (None, "application/json", b'{"x":1,"y":2}')]
 
 
+@pytest.mark.parametrize(
+    ("schema", "encoding"),
+    [
+        (fields(f={}, note=TEXT), {"f": {"contentType": "image/png, image/jpeg"}}),
+        (fields(f=TEXT, note=TEXT), {"f": {"contentType": "image/*"}}),
+        (
+            fields(f={"oneOf": [BINARY, TEXT]}, note={}),
+            {"note": {"contentType": "application/xml"}},
+        ),
+        (fields(note=TEXT) | {"additionalProperties": BINARY}, {}),
+    ],
+)
+def test_a_file_is_uploaded_however_the_form_declares_it(rig, serve, schema, encoding):
+    for folder in (rig.source, rig.outside):
+        (folder / "a.png").write_bytes(b"\x89\0\xff")
+    agent = serve(requestBody=body(MULTIPART, schema, encoding=encoding) | {"required": False})
+    for folder, status in ((rig.source, "ok"), (rig.outside, "stopped")):
+        sent = {"f": str(folder / "a.png"), "note": "Hi"}
+        assert agent.invoke("shop.op", body=sent).status == status
+    ((_, headers, content),) = received
+    form = message_from_bytes(f"Content-Type: {headers['content-type']}\n\n".encode() + content)
+    parts = {part.get_filename(): part.get_payload(decode=True) for part in form.get_payload()}
+    assert parts == {"a.png": b"\x89\0\xff", None: b"Hi"}
+
+
 def test_a_file_can_be_the_whole_body(rig, serve):
     (rig.source / "a.jpg").write_bytes(b"\xff\xd8")
     serve(requestBody=body("image/*", BINARY)).invoke("shop.op", body=rig.source / "a.jpg")

@@ -23,6 +23,7 @@ from fractal_librarian.upstreams.openapi.schemas import (
     branches,
     essence,
     is_binary,
+    is_binary_as,
     is_json,
     resolve,
 )
@@ -76,7 +77,8 @@ class ApiBody:
     argument: str | None
     """None if the body's fields are top-level arguments, which is easier for a small model."""
     is_file: bool
-    fields: Mapping[str, ApiField]
+    fields: Mapping[str | None, ApiField]
+    """By name. None stands for the fields that the document does not name."""
 
 
 @dataclass(frozen=True)
@@ -273,20 +275,22 @@ def _charset(media_type: str) -> str:
     return charset
 
 
-def _fields(media_type: str, part: Json, encodings: Json | None) -> dict[str, ApiField]:
+def _fields(media_type: str, part: Json, encodings: Any) -> dict[str | None, ApiField]:
     """Return how a form's fields are sent, and change the schema of each file to take a path."""
-    files = set()
-    for name, described in (
-        it for branch in branches(part) for it in properties_of(branch).items()
-    ):
-        items = [item for it in branches(described) for item in branches(it.get("items"))]
-        for binary in filter(is_binary, [*branches(described), *items]):
-            _take_path(binary)
-            files.add(name)
+    files: set[str | None] = set()
+    for branch in list(branches(part)):
+        for name, described in [
+            *properties_of(branch).items(),
+            (None, branch.get("additionalProperties")),
+        ]:
+            sent_as = (encodings or {}).get(name, {}).get("contentType", "")
+            if _take_paths(described, sent_as if essence(media_type) == MULTIPART else ""):
+                files.add(name)
     if files and essence(media_type) == FORM:
         raise _Unsupported("Its form has a file, but is not multipart.")
     fields = {}
-    for name in {*files, *(encodings or ())}:
+    declared = (name for branch in branches(part) for name in properties_of(branch))
+    for name in {*files, *declared, *(encodings or ())}:
         encoding = (encodings or {}).get(name, {})
         if any(header.get("required") for header in encoding.get("headers", {}).values()):
             raise _Unsupported(f"Its field {name} needs headers of its own.")
@@ -294,6 +298,26 @@ def _fields(media_type: str, part: Json, encodings: Json | None) -> dict[str, Ap
         style = _style(encoding, "query") if styled else None
         fields[name] = ApiField(name in files, style, encoding.get("contentType"))
     return fields
+
+
+def _take_paths(described: object, sent_as: str) -> bool:
+    """Make a field take paths if it is a file or a list of files. Return whether it is."""
+    if not isinstance(described, dict):
+        return False
+    if is_binary(described) or is_binary_as(described, sent_as):
+        _take_path(described)
+        return True
+    found = [
+        _take_paths(it, sent_as) for it in (described.get("items"), *described.get("allOf", ()))
+    ]
+    for keyword in ("anyOf", "oneOf"):
+        choices = described.get(keyword, ())
+        if files := [it for it in choices if _take_paths(it, sent_as)]:
+            # Text in place of the file could not be told from a path, so it is not offered.
+            del described[keyword]
+            described["anyOf"] = files + [it for it in choices if it == {"type": "null"}]
+            found.append(True)
+    return any(found)
 
 
 def _take_path(binary: Json) -> None:

@@ -114,7 +114,7 @@ def _payload(body: ApiBody, value: object, open_file: OpenFile) -> tuple[dict[st
     parts = [
         part
         for name, item in value.items()
-        for part in _parts(body, name, item, {*value, *body.fields}, open_file)
+        for part in _parts(body, name, item, {*value, *filter(None, body.fields)}, open_file)
     ]
     if kind == MULTIPART:
         return ({}, {"files": parts}) if parts else _NO_PARTS
@@ -126,7 +126,7 @@ def _parts(
     body: ApiBody, name: str, value: object, named: Collection[str], open_file: OpenFile
 ) -> Iterator[tuple[str, _Part]]:
     """Yield one field of a form. Its text is already escaped if the form is URL-encoded."""
-    field = body.fields.get(name, ApiField())
+    field = body.fields.get(name) or body.fields.get(None, ApiField())
     escape = _escape(field.style, body.charset) if essence(body.media_type) == FORM else str
     if field.style and not field.is_file:
         for key, text in _pairs(name, field.style, value, escape, named):

@@ -1,5 +1,6 @@
 """Turns the schemas in an OpenAPI document into self-contained JSON Schemas."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ from fractal_librarian.journal import Json
 
 _MAX_SUBSCHEMAS = 600
 _MAX_REFERENCE_DEPTH = 8
+_TEXT_TYPES = re.compile(r"^(text|\*)/|[/+-](json|xml|yaml|urlencoded)$")
 _SCHEMA_KEYWORDS = (
     "items",
     "additionalProperties",
@@ -115,6 +117,13 @@ def is_binary(schema: Json) -> bool:
     kind = str(schema.get("contentMediaType", "text/plain"))
     raw = "contentEncoding" not in schema and not (kind.startswith("text/") or is_json(kind))
     return raw or schema.get("format") == "binary"
+
+
+def is_binary_as(schema: Json, media_types: str) -> bool:
+    """Return whether a schema that says nothing of its content is raw bytes by its media types."""
+    is_plain = schema.keys() <= {"type", "description"} and schema.get("type", "string") == "string"
+    kinds = [essence(kind) for kind in media_types.split(",")]
+    return is_plain and not any(not kind or _TEXT_TYPES.search(kind) for kind in kinds)
 
 
 def is_json(media_type: str) -> bool:
