@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Callable, Sequence
+from itertools import count
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -215,7 +216,16 @@ def issue_token(journal: Journal, role: Role, mission: str | None, label: str) -
     if (role is Role.AGENT) != (mission is not None):
         raise InputError("An agent's token needs --mission, and no other token takes one.")
     with journal.writing() as writer:
+        if role is Role.MENTOR and not label.strip():
+            label = _unused_mentor_label(writer)
         return tokens.create(writer, role, find_open(writer, mission).id if mission else "", label)
+
+
+def _unused_mentor_label(reader: Reader) -> str:
+    """Tokens with one name count as one mentor, and a token without a label is named "mentor"."""
+    taken = {bearer.label or bearer.role for bearer in reader.rows(tokens.TOKENS).values()}
+    numbered = (f"mentor {number}" for number in count(2))
+    return next(label for label in numbered if label not in taken) if "mentor" in taken else ""
 
 
 def revoke_token(journal: Journal, token_or_id: str) -> str:

@@ -13,8 +13,11 @@ from fractal_librarian.evals.mentoring.facts import Asked
 from fractal_librarian.journal import verify
 from fractal_librarian.service import wiring
 from fractal_librarian.service.http.transcript_route import briefing
-from fractal_librarian.service.serving import connect_mentor, model_answering
-from fractal_librarian.service.settings import MentorSettings
+from fractal_librarian.service.serving import connect_mentor, model_answering, running
+from fractal_librarian.service.settings import MentorSettings, SearchSettings, Settings, WebhookSettings
+from fractal_librarian.client import Client
+from fractal_librarian.service.http.app import make_app
+from fractal_librarian.service.http.server import in_background
 from fractal_librarian.service.webhook import notice_of
 from tests.lab.scripted import Http, Scripted, chat_completion, listening
 from tests.rig import Agent, eventually
@@ -143,6 +146,26 @@ def test_the_webhook_tells_of_a_question_without_its_words(rig):
         notice = notice_of(reader, next(reader.entries(None, [Asked])))
     assert notice.event == "question"
     assert b"What now" not in notice.encode()
+
+
+def test_a_running_server_sends_a_question_to_the_webhook_and_to_its_model(rig, scripted, monkeypatch):
+    for module in (sys, threading):  # A server replaces these.
+        monkeypatch.setattr(module, "excepthook", module.excepthook)
+    with listening(lambda _: Http(200, {})) as receiver:
+        settings = Settings(
+            webhook=WebhookSettings(url=receiver.url, events=("question",)),
+            mentor=MentorSettings(url=scripted.url, model="scripted"),
+            search=SearchSettings(model="none"),
+        )
+        with running(settings) as broker, in_background(make_app(broker)) as url:
+            agent = Client((granted := rig.grant()).token, url)
+            told = agent.wait(agent.invoke("mentor.ask", **FIVE))
+            eventually(lambda: receiver.requests)
+    assert told.result["advice"] == "The pilot did 310 files."
+    (notice,) = (request.body for request in receiver.requests)
+    assert (notice["event"], notice["mission"]) == ("question", granted.mission)
+    assert "What now" not in json.dumps(notice)
+    assert inbox(rig, answered=True)[0].answers[0].model
 
 
 def test_a_person_answers_on_the_command_line(rig, librarian):

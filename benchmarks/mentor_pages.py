@@ -1,0 +1,82 @@
+"""How long the mentor's pages take with 2,000 missions, beside 200.
+
+Four pupils attempt two series. Each mission makes two calls, two mentors rate two thirds of them in
+two dimensions, and one in ten asks a question. Each series has five lessons.
+"""
+
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+
+import httpx2
+
+from fractal_librarian.client import Client
+from fractal_librarian.evals.forge import lessons, ratings
+from fractal_librarian.evals.mentoring.questions import FIELDS
+from fractal_librarian.evals.rating_scale import Dimension, coordinate_of
+from fractal_librarian.journal import Journal, Role
+from fractal_librarian.lease import operator_actions
+from fractal_librarian.lease.terms import Lease
+from fractal_librarian.service import wiring
+from fractal_librarian.service.http.app import make_app
+from fractal_librarian.service.http.server import in_background
+
+SIZES = (200, 2000)
+ROUNDS = 15
+PAGES = (
+    *("/inbox", "/pupils", "/unrated", "/series", "/series/compare?series=s0"),
+    *("/missions/task-150/forge", "/lessons", "/lessons/{lesson}", "/admin/grids"),
+)
+
+
+def fill(journal: Journal, url: str, missions: int) -> str:
+    """Return the id of the lesson that is shown most."""
+    for n in range(missions):
+        terms = {"pupil": f"p{n // 2 % 4}", "series": f"s{n % 2}"}
+        issued = operator_actions.grant(journal, Lease(name="task", goal="Measure.", **terms))
+        agent = Client(issued.token, url)
+        cited = [str(agent.invoke("mission.status").receipt)]
+        agent.invoke("mission.status", guessed=1)
+        if n % 10 == 0:
+            agent.invoke("mentor.ask", **dict.fromkeys(FIELDS, "Help."))
+        if n < 10:
+            lesson = lessons.write(journal, issued.mission, f"Lesson {n}.").id
+        for by in ("Ann", "Ben") if n % 3 else ():
+            for dimension in (Dimension.GOAL, Dimension.HELP):
+                given = coordinate_of("copper", n % 4 + 1)
+                ratings.rate(
+                    journal, issued.mission, dimension, given, reason="Seen.", receipts=cited, by=by
+                )
+    return lesson
+
+
+def milliseconds(client: httpx2.Client, path: str) -> float:
+    began = time.perf_counter()
+    client.get(path).raise_for_status()
+    return (time.perf_counter() - began) * 1000
+
+
+def main(folder: Path, stack: ExitStack) -> None:
+    servers = []
+    for size in SIZES:
+        journal = wiring.open_journal(folder / str(size))
+        url = stack.enter_context(in_background(make_app(wiring.make_broker(journal))))
+        token = operator_actions.issue_token(journal, Role.MENTOR, None, "Ann")
+        headers = {"Authorization": f"Bearer {token}"}
+        client = stack.enter_context(httpx2.Client(base_url=url, headers=headers, timeout=120))
+        servers.append((client, fill(journal, url, size)))
+        client.post("/login", data={"token": token})
+    print(f"{'ms for ' + ' and '.join(map(str, SIZES)):28}{'first':>18}{'median':>26}")
+    for page in PAGES:
+        paths = [(client, page.format(lesson=lesson)) for client, lesson in servers]
+        rounds = [[milliseconds(*path) for path in paths] for _ in range(ROUNDS)]
+        pairs = (rounds[0], map(median, zip(*rounds, strict=True)))
+        figures = (f"{small:8.1f}{large:8.1f}{large / small:8.2f} x" for small, large in pairs)
+        print(f"{page:28}", *figures, f"{len(client.get(paths[-1][1]).content) // 1000:6} kB")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
+        main(Path(scratch), running)
