@@ -34,8 +34,9 @@ PAGES = (
 def fill(journal: Journal, url: str, missions: int) -> str:
     """Return the id of the lesson that is shown most."""
     for n in range(missions):
-        terms = {"pupil": f"p{n // 2 % 4}", "series": f"s{n % 2}"}
-        issued = operator_actions.grant(journal, Lease(name="task", goal="Measure.", **terms))
+        pupil, series = f"p{n // 2 % 4}", f"s{n % 2}"
+        lease = Lease(name="task", goal="Measure.", allow=("*",), pupil=pupil, series=series)
+        issued = operator_actions.grant(journal, lease)
         agent = Client(issued.token, url)
         cited = [str(agent.invoke("mission.status").receipt)]
         agent.invoke("mission.status", guessed=1)

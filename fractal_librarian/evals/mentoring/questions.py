@@ -1,6 +1,7 @@
 """Read questions and advice from the journal, for a mentor's inbox."""
 
 import re
+from collections.abc import Container
 from datetime import UTC, datetime
 
 from fractal_librarian.base.errors import InputError
@@ -81,9 +82,11 @@ def inbox(reader: Reader, *, answered: bool = False, limit: int = 200) -> list[M
     return [question(reader, receipt_of(seq)) for seq in seqs[:limit]]
 
 
-def unanswered(reader: Reader) -> list[int]:
-    """Return the entry numbers of the open questions, oldest first."""
-    return sorted(seq for row in reader.rows(PENDING).values() for seq in row.questions)
+def unanswered(reader: Reader, last: Container[str] = ()) -> list[int]:
+    """Return the entry numbers of the open questions, oldest first, but `last` missions' last."""
+    rows = reader.rows(PENDING).items()
+    keys = ((mission in last, seq) for mission, row in rows for seq in row.questions)
+    return [seq for _, seq in sorted(keys)]
 
 
 def latest_advice(reader: Reader, limit: int) -> list[Advice]:

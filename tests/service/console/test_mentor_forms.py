@@ -98,7 +98,24 @@ def test_the_inbox_shows_delivery_a_new_stop_and_a_revoked_mission(rig, named):
     assert "Stopped now." in page
     ask(rig, other := rig.grant())
     operator_actions.revoke(rig.journal, other.mission)
-    assert f"{other.mission} is revoked, so no agent" in ann.get("/inbox").text
+    live = ask(rig)
+    page = ann.get("/inbox").text
+    assert page.index(f'id="{live}"') < page.index(f"{other.mission} is revoked, so no agent")
+
+
+def test_the_plot_marks_a_lesson_between_the_attempts_that_it_separates(rig, named):
+    first = rig.grant()
+    first.invoke("files.list", guessed="x")
+    lesson = lessons.write(rig.journal, first.mission, "Inspect first.").id
+    second, ann = rig.grant(pupil="other"), named("Ann")
+    page = ann.get("/series/compare?series=test").text
+    heading = page.partition('class="findings"')[2].partition("</thead>")[0]
+    assert re.findall(r">([\w-]+)</a>", heading) == [first.mission, lesson, second.mission]
+    assert "1 in 1 of 1 attempt" in page
+    assert "shown next" in ann.get("/lessons").text
+    ann.submit(f"/lessons/{lesson}/retire")
+    assert "by Ann" in ann.get("/lessons").text
+    assert "/series/compare?series=test" in ann.get("/series").text
 
 
 @pytest.mark.parametrize("face", ["console", "admin"])

@@ -72,7 +72,7 @@ def all_series(visit: LoggedIn, page: PageNumber = 1) -> Response:
 
 
 @router.get("/series/compare")
-def one_series(visit: LoggedIn, series: str, page: PageNumber = 1) -> Response:
+def one_series(visit: LoggedIn, series: str, page: PageNumber = 1, plot: PageNumber = 1) -> Response:
     """Show the series' pupils side by side, and the findings of its latest attempts."""
     with visit.journal.reading() as reader:
         everything = visit.attempts.current(reader)
@@ -83,14 +83,16 @@ def one_series(visit: LoggedIn, series: str, page: PageNumber = 1) -> Response:
         grids = attempts.grids_of(reader, visit.viewer, known, latest)
         rated = {name for grid in grids for trend in grid.trends for name in trend.missions[-1:]}
         compared = attempts.read(reader, visit.viewer, [a for a in known if a.mission in rated])
-        plotted = known[-_ATTEMPTS_PLOTTED:]
+        window = page_of(visit, known[::-1], plot, _ATTEMPTS_PLOTTED, "plot")
+        plotted = window.items[::-1]
+        end = next((a.seq for a in known if a.seq > plotted[-1].seq), reader.head()[0] + 1)
         taught = claims.current_lessons(reader, series, brief=True)
-        marked = [lesson for lesson in taught if lesson.seq > plotted[0].seq]
+        marked = [lesson for lesson in taught if plotted[0].seq < lesson.seq < end]
         coming = lesson_selection.next_lessons(reader, latest, taught)
         return visit.render(
             "mentor/series.html",
             series=series,
-            total=len(known),
+            window=window,
             page=names,
             grids=grids,
             rated={attempt.mission: attempt for attempt in compared},
