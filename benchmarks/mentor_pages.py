@@ -4,6 +4,7 @@ Four pupils attempt two series. Each mission makes two calls, two mentors rate t
 two dimensions, and one in ten asks a question. Each series has five lessons.
 """
 
+import json
 import tempfile
 import time
 from contextlib import ExitStack
@@ -12,7 +13,8 @@ from statistics import median
 
 import httpx2
 
-from fractal_librarian.client import Client
+from fractal_librarian.broker.operations import Broker
+from fractal_librarian.lease.facts import Operation
 from fractal_librarian.evals.forge import lessons, ratings
 from fractal_librarian.evals.mentoring.questions import FIELDS
 from fractal_librarian.evals.rating_scale import Dimension, coordinate_of
@@ -24,24 +26,29 @@ from fractal_librarian.service.http.app import make_app
 from fractal_librarian.service.http.server import in_background
 
 SIZES = (200, 2000)
-ROUNDS = 15
+ROUNDS = 11
 PAGES = (
     *("/inbox", "/pupils", "/unrated", "/series", "/series/compare?series=s0"),
     *("/missions/task-150/forge", "/lessons", "/lessons/{lesson}", "/admin/grids"),
 )
 
 
-def fill(journal: Journal, url: str, missions: int) -> str:
+def invoke(broker: Broker, mission: str, name: str, **arguments: str) -> str:
+    request = json.dumps({"name": name, "arguments": arguments}).encode()
+    return str(broker.answer(Operation.INVOKE, mission, request).receipt)
+
+
+def fill(broker: Broker, missions: int) -> str:
     """Return the id of the lesson that is shown most."""
+    journal = broker.journal
     for n in range(missions):
         pupil, series = f"p{n // 2 % 4}", f"s{n % 2}"
         lease = Lease(name="task", goal="Measure.", allow=("*",), pupil=pupil, series=series)
         issued = operator_actions.grant(journal, lease)
-        agent = Client(issued.token, url)
-        cited = [str(agent.invoke("mission.status").receipt)]
-        agent.invoke("mission.status", guessed=1)
+        cited = [invoke(broker, issued.mission, "mission.status")]
+        invoke(broker, issued.mission, "mission.status", guessed="1")
         if n % 10 == 0:
-            agent.invoke("mentor.ask", **dict.fromkeys(FIELDS, "Help."))
+            invoke(broker, issued.mission, "mentor.ask", **dict.fromkeys(FIELDS, "Help."))
         if n < 10:
             lesson = lessons.write(journal, issued.mission, f"Lesson {n}.").id
         for by in ("Ann", "Ben") if n % 3 else ():
@@ -63,11 +70,12 @@ def main(folder: Path, stack: ExitStack) -> None:
     servers = []
     for size in SIZES:
         journal = wiring.open_journal(folder / str(size))
-        url = stack.enter_context(in_background(make_app(wiring.make_broker(journal))))
+        lesson = fill(broker := wiring.make_broker(journal), size)
+        url = stack.enter_context(in_background(make_app(broker)))
         token = operator_actions.issue_token(journal, Role.MENTOR, None, "Ann")
         headers = {"Authorization": f"Bearer {token}"}
         client = stack.enter_context(httpx2.Client(base_url=url, headers=headers, timeout=120))
-        servers.append((client, fill(journal, url, size)))
+        servers.append((client, lesson))
         client.post("/login", data={"token": token})
     print(f"{'ms for ' + ' and '.join(map(str, SIZES)):28}{'first':>18}{'median':>26}")
     for page in PAGES:
