@@ -14,12 +14,12 @@ from statistics import median
 import httpx2
 
 from fractal_librarian.broker.operations import Broker
-from fractal_librarian.lease.facts import Operation
 from fractal_librarian.evals.forge import lessons, ratings
 from fractal_librarian.evals.mentoring.questions import FIELDS
 from fractal_librarian.evals.rating_scale import Dimension, coordinate_of
-from fractal_librarian.journal import Journal, Role
+from fractal_librarian.journal import Role
 from fractal_librarian.lease import operator_actions
+from fractal_librarian.lease.facts import Operation
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.service import wiring
 from fractal_librarian.service.http.app import make_app

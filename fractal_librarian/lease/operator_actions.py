@@ -3,7 +3,6 @@
 import re
 import secrets
 from collections.abc import Callable, Sequence
-from itertools import count
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta

@@ -109,7 +109,9 @@ def test_the_unrated_are_listed_for_each_mentor(rig, librarian):
     rate(rig, first, receipt, "tin", "Ann")
     assert unrated() == unrated("--by", "Ann") == [second.mission]
     assert unrated("--by", "Ben") == [first.mission, second.mission]
-    first.invoke("forge.rate", dimension="help", metal="tin", quarter=1, reason="x", receipts=[receipt])
+    first.invoke(
+        "forge.rate", dimension="help", metal="tin", quarter=1, reason="x", receipts=[receipt]
+    )
     assert unrated("--by", "Ann") == [first.mission, second.mission]
 
 

@@ -8,16 +8,21 @@ from fractal_librarian import Call, Effect, capability
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.broker.capability import Pace
 from fractal_librarian.broker.replies import CallResult
+from fractal_librarian.client import Client
 from fractal_librarian.evals.mentoring import advice, questions
 from fractal_librarian.evals.mentoring.facts import Asked
 from fractal_librarian.journal import verify
 from fractal_librarian.service import wiring
-from fractal_librarian.service.http.transcript_route import briefing
-from fractal_librarian.service.serving import connect_mentor, model_answering, running
-from fractal_librarian.service.settings import MentorSettings, SearchSettings, Settings, WebhookSettings
-from fractal_librarian.client import Client
 from fractal_librarian.service.http.app import make_app
 from fractal_librarian.service.http.server import in_background
+from fractal_librarian.service.http.transcript_route import briefing
+from fractal_librarian.service.serving import connect_mentor, model_answering, running
+from fractal_librarian.service.settings import (
+    MentorSettings,
+    SearchSettings,
+    Settings,
+    WebhookSettings,
+)
 from fractal_librarian.service.webhook import notice_of
 from tests.lab.scripted import Http, Scripted, chat_completion, listening
 from tests.rig import Agent, eventually
@@ -148,7 +153,9 @@ def test_the_webhook_tells_of_a_question_without_its_words(rig):
     assert b"What now" not in notice.encode()
 
 
-def test_a_running_server_sends_a_question_to_the_webhook_and_to_its_model(rig, scripted, monkeypatch):
+def test_a_running_server_sends_a_question_to_the_webhook_and_to_its_model(
+    rig, scripted, monkeypatch
+):
     for module in (sys, threading):  # A server replaces these.
         monkeypatch.setattr(module, "excepthook", module.excepthook)
     with listening(lambda _: Http(200, {})) as receiver:

@@ -45,7 +45,9 @@ def test_a_second_mentor_sees_the_firsts_rating_nowhere_before_giving_one(rig, n
         rated = f"r{reader.head()[0]}"
     rate_itself(agent, receipt)
     agent.invoke("forge.history")
-    raw = [f"{face}{here}/{t}" for face in ("", "/admin") for t in ("timeline", f"receipts/{rated}")]
+    raw = [
+        f"{face}{here}/{t}" for face in ("", "/admin") for t in ("timeline", f"receipts/{rated}")
+    ]
     paths = [*raw, f"{here}/forge?dimension=evidence", f"/admin{here}/forge", "/admin/grids"]
     paths += ["/pupils", "/series/compare?series=test"]
 
@@ -151,9 +153,13 @@ def test_a_mentor_takes_a_review_from_seed_to_publishing(rig, named, face):
     step("ember")
     (review,) = ann.get("/admin/reviews").json()
     assert (review["phase"], review["round"], review["picked"]) == ("reap", 2, [f"con-{test}"])
-    assert {(e["by"], e["refused"]) for e in review["log"] if e["track"] == "iv"} == {("Ann", False)}
+    assert {(e["by"], e["refused"]) for e in review["log"] if e["track"] == "iv"} == {
+        ("Ann", False)
+    }
     assert "Compare hashes." in ann.get(page).text
-    assert ann.post("/admin/reviews/sa1/assess", json={"stage": "SS", "text": "x"}).status_code == 400
+    assert (
+        ann.post("/admin/reviews/sa1/assess", json={"stage": "SS", "text": "x"}).status_code == 400
+    )
 
 
 def test_pages_of_grids_hold_every_attempt_once_with_the_same_trend(rig, named):
@@ -178,7 +184,9 @@ def test_answers_survive_another_answer_a_rival_and_a_reload(rig, mentor_page):
     page.goto("/inbox")
     page.locator(f"#{second} textarea").fill("Half typed.")
     page.locator(f"#{first} textarea").fill("x" * 4001)
-    expect(page.locator(f"#{first} small").last).to_contain_text("Up to 4,000 characters. 1 too many")
+    expect(page.locator(f"#{first} small").last).to_contain_text(
+        "Up to 4,000 characters. 1 too many"
+    )
     page.locator(f"#{first} textarea").fill("Done.")
     with page.expect_navigation():
         page.locator(f"#{first} button").click()

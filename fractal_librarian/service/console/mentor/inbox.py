@@ -19,7 +19,9 @@ _LATEST_ADVICE = 10
 def inbox(visit: LoggedIn, page: PageNumber = 1) -> Response:
     ended = {mission.id for mission in visit.missions.current().newest_first if mission.state.ended}
     with visit.journal.reading() as reader:
-        waiting = page_of(visit, questions.unanswered(reader, last=ended), page, _QUESTIONS_PER_PAGE)
+        waiting = page_of(
+            visit, questions.unanswered(reader, last=ended), page, _QUESTIONS_PER_PAGE
+        )
         latest = questions.latest_advice(reader, _LATEST_ADVICE)
         answered = dict.fromkeys(given.question for given in latest if given.question)
         return visit.render(

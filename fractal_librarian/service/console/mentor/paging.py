@@ -20,7 +20,9 @@ class Page(Generic[Item]):
     following: str | None
 
 
-def page_of(visit: PageRequest, items: Sequence[Item], number: int, size: int, parameter: str = "page") -> Page[Item]:
+def page_of(
+    visit: PageRequest, items: Sequence[Item], number: int, size: int, parameter: str = "page"
+) -> Page[Item]:
     """Return one page, with links to its neighbours. Past the end, return the last page."""
     last = max((len(items) - 1) // size + 1, 1)
     number = min(number, last)

@@ -72,7 +72,9 @@ def all_series(visit: LoggedIn, page: PageNumber = 1) -> Response:
 
 
 @router.get("/series/compare")
-def one_series(visit: LoggedIn, series: str, page: PageNumber = 1, plot: PageNumber = 1) -> Response:
+def one_series(
+    visit: LoggedIn, series: str, page: PageNumber = 1, plot: PageNumber = 1
+) -> Response:
     """Show the series' pupils side by side, and the findings of its latest attempts."""
     with visit.journal.reading() as reader:
         everything = visit.attempts.current(reader)
