@@ -17,7 +17,7 @@ _LATEST_ADVICE = 10
 
 @router.get("/inbox")
 def inbox(visit: LoggedIn, page: PageNumber = 1) -> Response:
-    ended = {mission.id for mission in visit.missions.current().newest_first if mission.state.ended}
+    ended = {mission.id for mission in visit.missions.newest_first() if mission.state.ended}
     with visit.journal.reading() as reader:
         waiting = page_of(
             visit, questions.unanswered(reader, last=ended), page, _QUESTIONS_PER_PAGE
