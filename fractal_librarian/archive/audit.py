@@ -195,11 +195,15 @@ class SourceRun(AuditFiles):
 
 @dataclass
 class Archive:
-    """An open, locked archive. If it cannot be written, `read_only` says why."""
+    """An open, locked archive. If it cannot be written, `read_only` says why.
+
+    In a `dry_run`, what would be logged changes only the command's private copy of the index.
+    """
 
     folder: OpenFolder
     supervisor: Supervisor
     read_only: str | None = None
+    dry_run: bool = False
     runs: list[SourceRun] = field(default_factory=list)
     layout: Layout = field(default_factory=Layout)
 
@@ -252,7 +256,7 @@ class Archive:
 
 @contextmanager
 def open_for_writing(
-    path: Path, supervisor: Supervisor, *, create: bool = False
+    path: Path, supervisor: Supervisor, *, create: bool = False, dry_run: bool = False
 ) -> Iterator[Archive]:
     """Open and lock an archive. It must already exist unless `create` is set."""
     with as_archive_errors(path):
@@ -263,9 +267,10 @@ def open_for_writing(
         with OpenFolder(path, supervisor, write=True) as folder:
             disk.make_private(folder.inner(AUDIT, create=True))
             with _locked(folder):
-                archive = Archive(folder, supervisor, runs=_load_runs(folder))
+                archive = Archive(folder, supervisor, dry_run=dry_run, runs=_load_runs(folder))
                 archive.layout = _load_layout(archive.audit)
-                archive.audit.remove(CHECKPOINT)  # A verify must restart after a change.
+                if not dry_run:
+                    archive.audit.remove(CHECKPOINT)  # A verify must restart after a change.
                 yield archive
 
 

@@ -207,7 +207,8 @@ class ArchiveIndex:
         self, run: SourceRun, seen: Sequence[Observation], *, sync: bool = True
     ) -> None:
         if seen:
-            run.append(audit.OBSERVATIONS, b"".join(map(encode, seen)), sync=sync)
+            if not self.archive.dry_run:
+                run.append(audit.OBSERVATIONS, b"".join(map(encode, seen)), sync=sync)
             self._observe(run, seen)
 
     def log_gone(self, run: SourceRun, condition: str) -> None:
@@ -367,7 +368,7 @@ class ArchiveIndex:
         self.changed = True
 
     def _append_found(self, found: FoundFile) -> None:
-        if not self.archive.read_only:
+        if not (self.archive.read_only or self.archive.dry_run):
             with self.archive.if_writable():
                 self.archive.audit.append(audit.FOUND, encode(found), sync=False)
 

@@ -84,6 +84,8 @@ class ArchivePlanner:
             index.execute(_DROP_PROVISIONAL)
             places = PlaceAssigner(index, folders)
             self._outdated.update([run for run in self._archive.runs if self._plan(run, places)])
+        if self._archive.dry_run:
+            return
         for run, walk_ended in self._walk_ended.items():
             summary = run.summary()
             written = summary and (summary.walk_ended, summary.observed_bytes, summary.lost)

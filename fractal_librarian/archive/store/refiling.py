@@ -153,8 +153,11 @@ def redate(
     taken = _parse_date(taken)
     if not paths:
         raise ArchiveError(ErrorCause.BAD_INPUT, "Give at least one file or folder to date.")
-    with audit.open_for_writing(destination, supervisor) as archive, planning(archive) as planner:
-        refiling = _Refiling(planner, dry_run)
+    with (
+        audit.open_for_writing(destination, supervisor, dry_run=dry_run) as archive,
+        planning(archive) as planner,
+    ):
+        refiling = _Refiling(planner)
         chosen = refiling.sets_at(paths)
         at, home = audit.now(), archive.layout.folder(taken) or ""
         dates = [
@@ -177,8 +180,11 @@ def refile(
     Files that the owner moved or added stay where they are.
     """
     wanted = audit.parse_layout(layout)
-    with audit.open_for_writing(destination, supervisor) as archive, planning(archive) as planner:
-        refiling = _Refiling(planner, dry_run, read_again=True)
+    with (
+        audit.open_for_writing(destination, supervisor, dry_run=dry_run) as archive,
+        planning(archive) as planner,
+    ):
+        refiling = _Refiling(planner, read_again=True)
         archive.layout = wanted or archive.layout
         folders = planner.index.execute("SELECT DISTINCT folder FROM stored").fetchall()
         phase = PhaseCounter(supervisor, "comparing dates", len(folders))
@@ -194,15 +200,15 @@ def refile(
 
 
 class _Refiling:
-    def __init__(self, planner: ArchivePlanner, dry_run: bool, *, read_again: bool = False) -> None:
-        self._planner, self._dry_run = planner, dry_run
+    def __init__(self, planner: ArchivePlanner, *, read_again: bool = False) -> None:
+        self._planner, self._dry_run = planner, planner.index.archive.dry_run
         self._index = index = planner.index
         self._archive = index.archive
         self._problems = ArchiveProblems()
         self._moves: list[PlannedMove] = []
         self._resumed = (
             list(index.archive.audit.read(audit.MOVING, PlannedMove))
-            if dry_run
+            if self._dry_run
             else finish_moves(index, self._problems)
         )
         planner.update()
