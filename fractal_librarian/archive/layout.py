@@ -34,10 +34,14 @@ class Layout:
         """Return the folder for an ISO date. For a year or a month, the pattern is cut short."""
         if (date := _DATE.match(taken or "")) is None:
             return None
-        folder = self.pattern
+        values = dict(zip(("year", "month", "day"), date.groups(), strict=True))
+        pattern = self.pattern
         for field, value in zip(_FIELDS, date.groups(), strict=True):
-            if value:
-                folder = folder.replace(field, value)
-            elif field in folder:
-                folder = folder.partition(field)[0].rstrip("/-_. ")
-        return folder
+            if not value and field in pattern:
+                above, _, name = pattern.partition(field)[0].rpartition("/")
+                # Drop a folder that would add nothing, such as the second one in `1998/1998`.
+                if any(each in name and each not in above for each in _FIELDS):
+                    pattern = f"{above}/{name}".strip("/-_. ")
+                else:
+                    pattern = above
+        return pattern.format_map(values)
