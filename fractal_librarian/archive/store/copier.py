@@ -41,7 +41,10 @@ from fractal_librarian.archive.records import DateClass, Observation
 from fractal_librarian.archive.sources import SourceFolder, open_source
 from fractal_librarian.archive.store.damaged import set_damaged_aside
 from fractal_librarian.archive.store.moves import finish_moves
-from fractal_librarian.archive.store.old_sidecars import rename_old_sidecars
+from fractal_librarian.archive.store.old_sidecars import (
+    rename_old_sidecars,
+    restore_reverted_sidecars,
+)
 from fractal_librarian.archive.store.staging import (
     CopyBatch,
     CopyTask,
@@ -111,6 +114,8 @@ def copy(
         if aside := set_damaged_aside(planner.index, runs, problems, limit):
             planner.update()
         if renamed := rename_old_sidecars(planner.index, runs, problems):
+            planner.update()
+        if restore_reverted_sidecars(planner.index, runs, problems):
             planner.update()
         copier = _Copier(planner.index, runs, limit, problems)
         copier.copy_all()

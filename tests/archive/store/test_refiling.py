@@ -19,6 +19,10 @@ def job(tmp_path):
     return job
 
 
+def every_file(job):
+    return {path: path.read_bytes() for path in job.destination.rglob("*") if path.is_file()}
+
+
 def is_sound(job):
     """Verify finds every copy where the logs say that it is."""
     proof = job.verify()
@@ -77,6 +81,28 @@ def test_sidecars_that_no_source_has_now_move_too(job):
     assert len(job.redate("2020/11/c.jpg", "2001").moves) == 4
     assert [path for path in job.stored() if path.startswith("2020")] == ["2020/11/cat.xmp"]
     assert "which the owner corrected" in job.records()["c.jpg"]["conflicts"][-1]
+
+
+def test_a_sidecar_whose_edit_was_undone_gets_its_name_back(job):
+    for rating in (1, 2, 1, 2, 3, 1):
+        current = xmp("2020-11-17T07:12:33", rating)
+        fill(job.source, {"c.xmp": current})
+        assert job.import_().check.safe
+        assert job.stored()["2020/11/c.xmp"] == current
+    assert (sum(path.endswith(".xmp") for path in job.stored()), is_sound(job)) == (3, True)
+
+
+def test_two_sources_that_undid_opposite_edits_do_not_keep_swapping(job, tmp_path):
+    one, two = (xmp("2020-11-17T07:12:33", rating) for rating in (1, 2))
+    other = Job.of(tmp_path, {"c.jpg": SCANS["c.jpg"]}, "other")
+    for each, versions in ((job, (one, two, one)), (other, (two, one, two))):
+        for version in versions:
+            fill(each.source, {"c.xmp": version})
+            each.import_()
+    os.utime(other.source / "c.xmp")
+    for each in (other, job, other, job):
+        each.import_()
+        assert job.stored()["2020/11/c.xmp"] == two
 
 
 def test_the_same_sidecar_beside_another_photo_stays(tmp_path):
@@ -181,9 +207,14 @@ def test_refile_reads_copies_that_an_older_version_dated(job):
     copies.write_text(copies.read_text().replace("2020/11/", "2020/12/"))
     (job.destination / "2020/11").rename(job.destination / "2020/12")
     job.copy()
-    assert [(m.path, m.destination) for m in job.refile().moves] == [
-        ("2020/12/c.jpg", "2020/11/c.jpg")
-    ]
+    fill(job.destination, {"mine.txt": b"not hashed yet"})
+    before = every_file(job)
+    preview = job.refile(dry_run=True)
+    job.redate(UNSURE, "1998", dry_run=True)
+    assert every_file(job) == before
+    assert [(m.path, m.destination) for m in preview.moves] == [("2020/12/c.jpg", "2020/11/c.jpg")]
+    (job.destination / "mine.txt").unlink()
+    assert job.refile().moves == preview.moves
     assert is_sound(job)
 
 
@@ -201,6 +232,20 @@ def test_the_archive_remembers_its_layout(tmp_path, layout, day, month):
     Job.of(tmp_path, {"b.jpg": jpeg(salt=1), "c.jpg": jpeg(salt=2)}, "second").import_()
     job.redate(f"{day}/c.jpg", "1998-07")
     assert set(job.stored()) == {f"{day}/a.jpg", f"{day}/b.jpg", f"{month}/c.jpg"}
+
+
+@pytest.mark.parametrize(
+    ("layout", "folder"),
+    [
+        ("{year}/{year}-{month}-{day}", "1998"),
+        ("{year}/Month {month}", "1998"),
+        ("Photos/{year}-{month}/{day}", "Photos/1998"),
+    ],
+)
+def test_a_year_alone_gets_one_folder(tmp_path, layout, folder):
+    job = Job.of(tmp_path, {"1998 Summer/a.jpg": jpeg(None)})
+    job.import_(layout=layout)
+    assert set(job.stored()) == {f"_uncertain/{folder}/a.jpg"}
 
 
 def test_only_refile_changes_the_layout_of_an_archive_with_copies(job):
