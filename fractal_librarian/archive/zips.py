@@ -121,6 +121,13 @@ def _by_name(entries: list[zipfile.ZipInfo], size: int) -> dict[str, list[zipfil
         members.setdefault("/".join(steps), []).append(entry)
     if not members:
         raise _refusal("The zip lists no files. Download it again")
+    for folder in {name.rpartition("/")[0] for name in members}:
+        while folder:
+            if folder in members:
+                raise _refusal(
+                    f"It has both a file and a folder named {folder[:200]!r}. Download it again"
+                )
+            folder = folder.rpartition("/")[0]
     return members
 
 

@@ -126,6 +126,7 @@ def test_a_bad_member_is_unsafe_until_it_is_waived(tmp_path, make, reason):
         (lambda: packed(two_photos())[:-40], "incomplete"),
         (lambda: b"<html>Sign in</html>", "incomplete"),
         (lambda: packed({}), "no files"),
+        (lambda: packed({"Takeout/Google Photos": b"x", **two_photos()}), "a file and a folder"),
         (lambda: packed({"Takeout/../../a.jpg": jpeg()}), "leads outside"),
         (lambda: packed({"/a.jpg": jpeg()}), "leads outside"),
         (lambda: packed({"..\\a.jpg": jpeg()}), "leads outside"),

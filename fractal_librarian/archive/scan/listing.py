@@ -1,6 +1,5 @@
 """List a source for classify, with each zip of an export as a folder."""
 
-import errno
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -45,8 +44,6 @@ class SourceListing:
             inner, type_ = join(path, member), EntryType.FILE
             while inner != path:
                 inner, _, name = inner.rpartition("/")
-                if folders[inner].setdefault(name, type_) is not type_:
-                    reason = f"It has both a file and a folder named {name!r}. Download it again"
-                    raise OSError(errno.EBADMSG, reason)
+                folders[inner][name] = type_
                 type_ = EntryType.FOLDER
         return folders
