@@ -1,11 +1,13 @@
 """Random histories of two cards and one archive, judged against a model that is a few dictionaries.
 
+The second card holds its files in a Takeout zip.
 For a longer run: ARCHIVE_SEQUENCES=2000 pytest tests/archive/test_properties.py
 """
 
 import os
 import shutil
 import tempfile
+import zipfile
 from collections import Counter
 from pathlib import Path
 
@@ -22,12 +24,22 @@ from tests.archive.drives import Job, Steered, fill, jpeg, run_killed, xmp
 PHOTOS = [jpeg(salt=number) for number in range(6)] + [jpeg(None, number) for number in range(2)]
 CONTENTS = [*PHOTOS, b"a note", b"a list", xmp("2001-02-03T04:05:06")]
 NAMES = ["a.jpg", "A.JPG", "b.jpg", "a.xmp", "in/a.jpg", "in/c.jpg"]
+ZIP = "takeout-001.zip"
 
 cards, names, contents = st.sampled_from("xy"), st.sampled_from(NAMES), st.sampled_from(CONTENTS)
 files = st.dictionaries(names, contents, min_size=1, max_size=4)
 choice = st.integers(0, 20)
 dates = st.sampled_from(["1998", "1998-07", "2020-11-17"])
 layouts = st.sampled_from([None, None, "{year}", "{year}/{month}/{day}"])
+
+
+def write_zip(path, members):
+    path.parent.mkdir(exist_ok=True)
+    path.unlink(missing_ok=True)
+    if members:
+        with zipfile.ZipFile(path, "w") as file:
+            for name, content in members.items():
+                file.writestr(zipfile.ZipInfo(name, (2019, 3, 15, 12, 0, 0)), content)
 
 
 class Archiving(RuleBasedStateMachine):
@@ -47,9 +59,12 @@ class Archiving(RuleBasedStateMachine):
 
     def write(self, card, wanted):
         source = self.jobs[card].source
-        for name in self.on_card[card].keys() - wanted.keys():
-            (source / name).unlink()
-        fill(source, dict(wanted.items() - self.on_card[card].items()))
+        if card == "y":
+            write_zip(source / ZIP, wanted)
+        else:
+            for name in self.on_card[card].keys() - wanted.keys():
+                (source / name).unlink()
+            fill(source, dict(wanted.items() - self.on_card[card].items()))
         self.on_card[card] = wanted
 
     @initialize(x=files, y=files)
@@ -159,7 +174,7 @@ class Archiving(RuleBasedStateMachine):
                 name for name, content in self.on_card[card].items() if content not in stored
             }
             assert found.safe == (not found.missing)
-            assert set(found.missing) == missing
+            assert {path.removeprefix(f"{ZIP}/") for path in found.missing} == missing
             assert found.counts.stored + found.counts.missing == len(self.on_card[card])
 
     @rule()
