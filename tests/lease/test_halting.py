@@ -32,6 +32,7 @@ class Job:
         rig.broker = Broker(rig.journal, rig.broker.catalogue, wait_seconds=0.01)
         self.agent = rig.grant()
         self.name = self.agent.start("test.work").result["job"]
+        eventually(lambda: self.files)  # The snapshot comes first, and a stop would end that.
 
     def halts_at_the_next_file(self):
         before = self.files
