@@ -102,6 +102,8 @@ class DateRule:
 
 VIDEO_ZONE = "QuickTime:TimeZone"
 """The UTC offset of the place where a video was taken, from whichever tag its maker uses."""
+TAKEOUT_UPLOAD = "Takeout:creationTime"
+"""The time of upload, which Google Photos gives as the date of a photo that has none."""
 
 PRECEDENCE = (
     DateRule("EXIF:DateTimeOriginal", rest="EXIF:OffsetTimeOriginal"),
@@ -123,7 +125,7 @@ PRECEDENCE = (
     DateRule("ASF:CreationDate", utc=True, weak=True),
     DateRule("PNG:CreationTime", weak=True),
     DateRule("Takeout:photoTakenTime", DateSource.SIDECAR, utc=True),
-    DateRule("Takeout:creationTime", DateSource.SIDECAR, utc=True, weak=True),
+    DateRule(TAKEOUT_UPLOAD, DateSource.SIDECAR, utc=True, weak=True),
     DateRule("iCloud:originalCreationDate", DateSource.SIDECAR, utc=True),
     DateRule("EXIF:ModifyDate", DateSource.EDIT, rest="EXIF:OffsetTime"),
     DateRule("XMP:ModifyDate", DateSource.EDIT),

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from fractal_librarian.archive.media.binary import MAX_READ, ByteRange
+from fractal_librarian.archive.media.dates import TAKEOUT_UPLOAD
 from fractal_librarian.archive.media.tags import DamagedMedia, EmbeddedDate, RawTags
 from fractal_librarian.base.text import encoding_of
 
@@ -33,7 +34,7 @@ def read_takeout(file: ByteRange, found: RawTags) -> None:
         tag, taken = "Takeout:photoTakenTime", _moment(fields["photoTakenTime"]["timestamp"])
         with suppress(*_NOT_A_TIMESTAMP):
             if abs(_moment(fields["creationTime"]["timestamp"]) - taken) < _SAME_MOMENT:
-                tag = "Takeout:creationTime"
+                tag = TAKEOUT_UPLOAD
         found.add_date(tag, f"{taken:%Y:%m:%d %H:%M:%S}Z")
 
 

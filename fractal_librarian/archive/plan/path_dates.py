@@ -12,7 +12,7 @@ from functools import lru_cache
 from msgspec import structs
 
 from fractal_librarian.archive.media import DateSource
-from fractal_librarian.archive.media.dates import MONTHS, WEAK_TAGS
+from fractal_librarian.archive.media.dates import MONTHS, TAKEOUT_UPLOAD, WEAK_TAGS
 from fractal_librarian.archive.records import WITH_NAME, DateClass, Observation
 
 DAY = timedelta(days=1)
@@ -107,9 +107,15 @@ def _weigh_reliable(seen: Observation, named: Period | None, folder: Period | No
     if folder and ((weak and own > folder.end + _YEAR) or (restarted and not folder.includes(own))):
         return _overruled(seen, folder, DateSource.FOLDER)
     if restarted and not folder:
-        seen = with_note(seen, f"{seen.date_tag} is in a year's first hour, where clocks restart")
-        return structs.replace(seen, class_=DateClass.FALLBACK, date_source=DateSource.UNCONFIRMED)
+        return _unconfirmed(seen, "is in a year's first hour, where clocks restart")
+    if seen.date_tag == TAKEOUT_UPLOAD:
+        return _unconfirmed(seen, "is only the time of upload")
     return seen
+
+
+def _unconfirmed(seen: Observation, why: str) -> Observation:
+    seen = with_note(seen, f"{seen.date_tag} {why}")
+    return structs.replace(seen, class_=DateClass.FALLBACK, date_source=DateSource.UNCONFIRMED)
 
 
 def _weigh_fallback(seen: Observation, named: Period | None, folder: Period | None) -> Observation:

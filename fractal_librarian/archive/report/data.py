@@ -18,7 +18,7 @@ _WHY_UNCERTAIN = {
     DateSource.EDIT: "It says when it was edited, but not when it was taken",
     DateSource.FILENAME: "Its best date is in its name",
     DateSource.FOLDER: "Its best date is in the name of its folder",
-    DateSource.UNCONFIRMED: "Its camera's clock may just have restarted",
+    DateSource.UNCONFIRMED: "Its date may come from a clock that restarted, or an upload",
     DateSource.FILESYSTEM: "It has no plausible date, so the file's own time was used",
     None: "It has no date at all",
 }

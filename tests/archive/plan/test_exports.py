@@ -135,6 +135,14 @@ def test_the_time_of_an_export_or_upload_corrects_nothing(tmp_path, name, conten
 
 
 @pytest.mark.parametrize(
+    ("name", "folder"), [("scan.jpg", "_uncertain/2019/03"), ("IMG_20200913.jpg", "2020/09")]
+)
+def test_the_time_of_upload_is_reliable_only_if_the_name_agrees(tmp_path, name, folder):
+    job = imported(tmp_path, {name: jpeg(None), f"{name}.json": takeout(taken=1_600_000_000)})
+    assert set(folders(job).values()) == {folder}
+
+
+@pytest.mark.parametrize(
     ("first", "second", "folder"),
     [
         ("takeout-20240101T000000Z-001/Takeout", "takeout-20240101T000000Z-002/Takeout", "1987/08"),
