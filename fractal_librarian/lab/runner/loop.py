@@ -139,7 +139,7 @@ class _Run:
                 raise
             raise ModelFault("provider", str(error)) from error
         if not answer.input_tokens and self._recorder.tokens_left() is not None:
-            answer = self._conversation.with_estimated_cost(answer)
+            answer = self._conversation.with_estimated_cost(answer, tools)
         self._turns += 1
         self._input_tokens += answer.input_tokens
         self._output_tokens += answer.output_tokens

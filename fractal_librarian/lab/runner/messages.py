@@ -61,10 +61,11 @@ class Conversation:
         if answer.input_tokens:
             self._counted = (len(self.messages), answer.input_tokens + answer.output_tokens)
 
-    def with_estimated_cost(self, answer: Completion) -> Completion:
+    def with_estimated_cost(self, answer: Completion, tools: Sequence[Json]) -> Completion:
         """Fill in the tokens of an answer to these messages, for a provider that reports none."""
-        read = sum(map(_size, self.messages))
-        return replace(answer, input_tokens=read, output_tokens=_size(answer.message))
+        read = sum(map(_size, self.messages)) + estimate_tokens(to_json(tools))
+        written = answer.output_tokens or _size(answer.message)
+        return replace(answer, input_tokens=read, output_tokens=written)
 
     def is_full(self, tools: Sequence[Json]) -> bool:
         # A server that silently drops old turns undercounts, so our estimate is the minimum.

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from fractal_librarian.lab.model import Completion
 from fractal_librarian.service import webhook
-from tests.lab.scripted import Http, Scripted, invoke, last_reply, serving
+from tests.lab import scripted
+from tests.lab.scripted import Http, Scripted, chat_completion, invoke, last_reply, serving
 from tests.listener import listening
 
 pytest.importorskip("pydantic_ai")
@@ -79,6 +81,16 @@ def complete(messages):
     return invoke("mission.complete", summary="Wrote the report.", receipts=receipts)
 
 
+def sending(number):
+    """A step that signals the run, which is in this process, while it waits for its model."""
+
+    def send(_):
+        signal.pthread_kill(threading.main_thread().ident, number)
+        return "Too late."
+
+    return send
+
+
 def rows(librarian, *options):
     return librarian("lease", "list", *options, "--json").json["missions"]
 
@@ -101,9 +113,7 @@ def test_seven_nights_give_seven_notices_and_one_table_that_tells_them_apart(
         night(invoke("files.list", path=rig.outside)).status,
         night(invoke("files.delete", path=rig.workspace / "report.txt")).status,
     ]
-    with hanging(look) as process:
-        process.terminate()
-        exits.append(process.wait(60))
+    exits.append(night(look, sending(signal.SIGTERM)).status)
     with hanging(look) as process:
         process.kill()
         exits.append(process.wait(60))
@@ -136,6 +146,40 @@ def test_seven_nights_give_seven_notices_and_one_table_that_tells_them_apart(
     assert all(word in line for word, line in zip(telling, table, strict=True))
     assert len({n["message"].replace(n["mission"], "") for n in receiver.got}) == 7
     assert librarian("journal", "verify").status == 0
+
+
+def test_a_hangup_ends_the_mission(night, receiver):
+    previous = signal.signal(signal.SIGHUP, lambda *_: None)  # the tests may run under nohup
+    try:
+        assert night(sending(signal.SIGHUP)).status == 1
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+    assert [(n["ending"], n["cause"]) for n in receiver.got] == [("given_up", "interrupted")]
+
+
+def test_an_unexpected_error_ends_the_mission(night, receiver, librarian, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("A defect.")
+
+    monkeypatch.setattr("fractal_librarian.lab.runner.launch.run_mission", fail)
+    with pytest.raises(RuntimeError, match="A defect"):
+        night()
+    assert [(n["ending"], n["cause"]) for n in receiver.got] == [("given_up", "crashed")]
+    assert "A defect." in rows(librarian)[0]["reason"]
+
+
+@pytest.mark.parametrize("usage", ["zero", "missing"])
+def test_the_token_budget_holds_when_the_provider_gives_no_count(rig, lease, librarian, usage):
+    look = invoke("files.list", path=rig.workspace)
+    answer = chat_completion(Completion(look))
+    if usage == "missing":
+        del answer["usage"]
+    with scripted.listening(lambda _: Http(200, answer)) as server:
+        options = "--set", "budget.tokens=100", "--surface", "flat", "--most-turns", "2"
+        assert librarian(*words(lease, server), *options).status == 1
+    [row] = rows(librarian)
+    assert (row["cause"], len(server.requests)) == ("stopped", 1)
+    assert row["tokens"] > len(json.dumps(server.requests[0].body)) / 6  # tools are most of it
 
 
 def test_a_run_that_cannot_start_says_so_and_leaves_the_working_one_alone(
