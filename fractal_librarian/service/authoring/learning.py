@@ -9,6 +9,7 @@ rule that the newest mission had. At the end the calls are replayed, and any ref
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
 from fractal_librarian.base.errors import InputError
@@ -27,6 +28,7 @@ from fractal_librarian.lease.argument_rules import (
     is_pattern,
 )
 from fractal_librarian.lease.file import as_typed
+from fractal_librarian.lease.mission_state import MissionStatus
 from fractal_librarian.lease.terms import (
     ROOT_KEYS,
     RUNTIME,
@@ -46,6 +48,12 @@ from fractal_librarian.service.authoring.past_calls import (
 )
 
 _MAX_CITED = 3
+_UNFINISHED = (
+    MissionStatus.STOPPED,
+    MissionStatus.EXPIRED,
+    MissionStatus.GIVEN_UP,
+    MissionStatus.REVOKED,
+)
 
 Comments = dict[tuple[str, ...], str]
 
@@ -71,6 +79,7 @@ def learn(reader: Reader, catalogue: Catalogue, names: Sequence[str]) -> LearntL
     if not by_tool:
         cause = " ".join(warnings) or "No call that needs a lease ran there."
         raise InputError(f"Nothing can be learnt from {missions}. {cause} Run the job once more.")
+    warnings += _unfinished(pasts)
     lease, comments = _narrow(pasts, by_tool, known)
     for past in pasts:
         if refused := replay(lease, catalogue, past).refused:
@@ -88,6 +97,16 @@ def learn(reader: Reader, catalogue: Catalogue, names: Sequence[str]) -> LearntL
 
 def _has_arguments(call: PastCall) -> bool:
     return call.arguments is not None
+
+
+def _unfinished(pasts: list[PastMission]) -> Iterator[str]:
+    now = datetime.now(UTC)
+    for mission in (past.mission for past in pasts):
+        if mission.state.status(now) in _UNFINISHED:
+            yield (
+                f"{mission.id} is {mission.status_text(now)}, not complete, "
+                "so this lease may lack calls that the job needs."
+            )
 
 
 def _gaps(by_tool: dict[str, list[PastCall]], catalogue: Catalogue) -> Iterator[str]:

@@ -201,3 +201,12 @@ def test_the_commands_learn_a_lease_and_show_what_an_edit_would_refuse(rig, libr
     assert (edited.status, refused["name"]) == (1, "files.write")
     assert "allows 1 call" in refused["reason"]
     assert "Nothing can be learnt" in librarian("lease", "learn", rig.grant().mission).err
+
+
+def test_learning_from_a_mission_that_was_given_up_warns(rig):
+    agent = ran(rig, "m.pay", PAY)
+    agent.invoke("mission.give_up", reason="No time.")
+    lease = learnt(rig, agent)
+    (warning,) = lease.warnings
+    assert warning.startswith(f"{agent.mission} is given up, not complete")
+    assert f"# Warning: {agent.mission}" in lease.text
