@@ -29,7 +29,7 @@ SIZES = (200, 2000)
 ROUNDS = 11
 PAGES = (
     *("/inbox", "/pupils", "/unrated", "/series", "/series/compare?series=s0"),
-    *("/missions/task-150/forge", "/lessons", "/lessons/{lesson}", "/admin/grids"),
+    *("/missions/t151-1/forge", "/lessons", "/lessons/{lesson}", "/admin/grids"),
 )
 
 
@@ -43,7 +43,7 @@ def fill(broker: Broker, missions: int) -> str:
     journal = broker.journal
     for n in range(missions):
         pupil, series = f"p{n // 2 % 4}", f"s{n % 2}"
-        lease = Lease(name="task", goal="Measure.", allow=("*",), pupil=pupil, series=series)
+        lease = Lease(name=f"t{n}", goal="Measure.", allow=("*",), pupil=pupil, series=series)
         issued = operator_actions.grant(journal, lease)
         cited = [invoke(broker, issued.mission, "mission.status")]
         invoke(broker, issued.mission, "mission.status", guessed="1")
@@ -61,9 +61,10 @@ def fill(broker: Broker, missions: int) -> str:
 
 
 def milliseconds(client: httpx2.Client, path: str) -> float:
-    began = time.perf_counter()
+    """Return the processor time of the client and the server, which share this process."""
+    began = time.process_time()
     client.get(path).raise_for_status()
-    return (time.perf_counter() - began) * 1000
+    return (time.process_time() - began) * 1000
 
 
 def main(folder: Path, stack: ExitStack) -> None:

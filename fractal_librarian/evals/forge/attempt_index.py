@@ -4,6 +4,7 @@ A server keeps one index, and each request reads only the grants and ratings tha
 """
 
 import threading
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -48,7 +49,8 @@ class AttemptIndex:
                 for entry in reader.entries(None, [Granted, Amended, Rated], after=self._seen):
                     self._take(entry)
                 self._seen = head
-            return [attempt for attempt in self._attempts.values() if attempt.seq <= head]
+            attempts = list(self._attempts.values())
+        return attempts[: bisect_right(attempts, head, key=lambda attempt: attempt.seq)]
 
     def _take(self, entry: Entry) -> None:
         name = entry.mission

@@ -1,5 +1,6 @@
 """Pupils over time: what needs a rating, one pupil's grids, and a series with all its pupils."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from fastapi import APIRouter, HTTPException
@@ -59,9 +60,9 @@ def need_rating(visit: LoggedIn, page: PageNumber = 1) -> Response:
 def all_series(visit: LoggedIn, page: PageNumber = 1) -> Response:
     with visit.journal.reading() as reader:
         known = visit.attempts.current(reader)
-    groups: dict[str, list[IndexedAttempt]] = {}
+    groups = defaultdict(list)
     for each in reversed(known):
-        groups.setdefault(each.series, []).append(each)
+        groups[each.series].append(each)
     shown = page_of(visit, list(groups.values()), page, _UNRATED_PER_PAGE)
     return visit.render(
         "mentor/all_series.html",
@@ -106,4 +107,4 @@ def one_series(
 
 
 def _latest_pupils(known: Sequence[IndexedAttempt]) -> list[str]:
-    return list(dict.fromkeys(each.pupil or "" for each in reversed(known)))
+    return list(dict.fromkeys([each.pupil or "" for each in reversed(known)]))
