@@ -56,5 +56,7 @@ def format_duration(seconds: float) -> str:
 
 
 def format_size(size: int) -> str:
+    if size == 1:
+        return "1 byte"
     power = min((len(str(size)) - 1) // 3, 5)
     return f"{size / 1000**power:.4g} {' kMGTP'[power]}B" if power else f"{size} bytes"

@@ -1,7 +1,7 @@
 import pytest
 
 from fractal_librarian.base.errors import InputError
-from fractal_librarian.base.quantities import parse_duration, parse_size
+from fractal_librarian.base.quantities import format_size, parse_duration, parse_size
 from fractal_librarian.lease.file import read_lease
 
 BASE = 'name = "n"\ngoal = "g"\nallow = ["files.*"]\n'
@@ -81,3 +81,8 @@ def test_usual_sizes(text, size):
 def test_a_decimal_comma_is_refused_not_guessed():
     with pytest.raises(ValueError, match="not a size"):
         parse_size("1,5 GB")
+
+
+@pytest.mark.parametrize(("size", "text"), [(0, "0 bytes"), (1, "1 byte"), (1500, "1.5 kB")])
+def test_a_size_is_written_so_that_it_reads_back(size, text):
+    assert (format_size(size), parse_size(text)) == (text, size)
