@@ -95,8 +95,10 @@ def latest_advice(reader: Reader, limit: int) -> list[Advice]:
     return [advice(reader, entry) for entry in latest]
 
 
-def open_count(reader: Reader) -> int:
-    return sum(len(row.questions) for row in reader.rows(PENDING).values())
+def open_count(reader: Reader, without: Container[str]) -> int:
+    """Count the open questions, leaving out those of the missions in `without`."""
+    rows = reader.rows(PENDING).items()
+    return sum(len(row.questions) for mission, row in rows if mission not in without)
 
 
 def question(reader: Reader, receipt: str) -> MentorQuestion:

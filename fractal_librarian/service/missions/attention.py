@@ -26,12 +26,13 @@ class AttentionCounts(Value):
 
 def counts(index: MissionIndex) -> AttentionCounts:
     states = [mission.state for mission in index.blocked()]
+    revoked = index.revoked()  # No answer can reach their agents.
     with index.journal.reading() as reader:
         return AttentionCounts(
             waiting_calls=sum(len(state.waiting) for state in states),
             stopped_missions=sum(bool(state.stops) for state in states),
             server_questions=len(open_questions(reader)),
-            mentor_questions=questions.open_count(reader),
+            mentor_questions=questions.open_count(reader, without=revoked),
         )
 
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from fractal_librarian.evals.forge.lessons import series_of
 from fractal_librarian.journal import Journal
-from fractal_librarian.lease.mission_state import GRANTS, Mission, load, missions
+from fractal_librarian.lease.mission_state import GRANTS, Mission, MissionStatus, load, missions
 from fractal_librarian.service.missions.outcome import WorkTally
 from fractal_librarian.workspace.store import Snapshots
 
@@ -24,6 +24,7 @@ class MissionIndex:
         self._seen = 0
         self._missions: dict[str, tuple[str, Mission]] = {}  # with the series, in order of grant
         self._blocked: dict[str, Mission] = {}
+        self._revoked: set[str] = set()
 
     def newest_first(self, series: str = "") -> list[Mission]:
         with self._lock:
@@ -36,6 +37,11 @@ class MissionIndex:
         with self._lock:
             self._catch_up()
             return sorted(self._blocked.values(), key=_grant_order)
+
+    def revoked(self) -> frozenset[str]:
+        with self._lock:
+            self._catch_up()
+            return frozenset(self._revoked)
 
     def _catch_up(self) -> None:
         with self.journal.reading() as reader:
@@ -50,6 +56,8 @@ class MissionIndex:
             self._blocked.pop(mission.id, None)
             if (mission.state.stops or mission.state.waiting) and not mission.state.ended:
                 self._blocked[mission.id] = mission
+            if mission.state.ended is MissionStatus.REVOKED:
+                self._revoked.add(mission.id)
 
 
 def _grant_order(mission: Mission) -> int:

@@ -13,6 +13,7 @@ from fractal_librarian.evals.mentoring.questions import FIELDS
 from fractal_librarian.journal import Role
 from fractal_librarian.lease import operator_actions
 from tests.service.console.test_mentor_pages import attempt, box, press, rate_itself
+from tests.service.console.test_reports import words
 
 
 def entries(rig, kind):
@@ -103,6 +104,17 @@ def test_the_inbox_shows_delivery_a_new_stop_and_a_revoked_mission(rig, named):
     live = ask(rig)
     page = ann.get("/inbox").text
     assert page.index(f'id="{live}"') < page.index(f"{other.mission} is revoked, so no agent")
+
+
+def test_a_revoked_missions_question_is_not_counted_as_needing_a_person(rig, named):
+    agent, ann = rig.grant(), named("Ann")
+    ask(rig, agent)
+    ask(rig)
+    assert "Needs you 2 Missions Inbox 2" in words(ann.get("/"))
+    operator_actions.revoke(rig.journal, agent.mission)
+    page = words(ann.get("/"))
+    assert "Needs you 1 Missions Inbox 1" in page
+    assert "1 question waits for a mentor" in page
 
 
 def test_the_plot_marks_a_lesson_between_the_attempts_that_it_separates(rig, named):
