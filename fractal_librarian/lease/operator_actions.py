@@ -164,13 +164,18 @@ def _checked_reason(reason: str) -> str:
 def revoke(journal: Journal, name: str, *, by_id: bool = False) -> str:
     """End a mission permanently and return its id.
 
-    With `by_id`, raise LookupError if `name` is only the name of a lease.
+    A mission that was completed or given up keeps that ending, and loses its tokens. With `by_id`,
+    raise LookupError if `name` is only the name of a lease.
     """
 
     def act(writer: Writer) -> str:
         mission = load(writer, name) if by_id else find(writer, name)
         if not mission.state.ended:
             writer.append(mission.id, Role.OPERATOR, facts.Revoked())
+        elif mission.state.ended in _REOPENABLE:
+            for bearer in writer.rows(tokens.TOKENS).values():
+                if bearer.mission == mission.id:
+                    tokens.revoke(writer, bearer)
         return mission.id
 
     return _write_despite_damage(journal, act)

@@ -35,6 +35,16 @@ def damage(rig, statement, view, key="%"):
         assert link.execute(f"{statement} WHERE view = ? AND key LIKE ?", (view, key)).rowcount
 
 
+def test_revoking_a_finished_mission_keeps_its_ending_and_ends_its_tokens(rig, url):
+    agent, other = rig.grant(), rig.grant()
+    agent.invoke("mission.give_up", reason="The folder is empty.")
+    operator_actions.revoke(rig.journal, agent.mission)
+    for token, code in ((agent.token, 401), (other.token, 200)):
+        with client(url, token) as web:
+            assert web.post("/invoke", json={"name": "mission.status"}).status_code == code
+    assert agent.state.ended == "given_up"
+
+
 def test_a_revoked_token_only_learns_that_it_is_revoked(rig, url):
     (rig.source / "a.txt").write_text("Private.")
     agent = rig.grant()
