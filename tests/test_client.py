@@ -18,7 +18,7 @@ def test_the_tools_are_the_brokers_own():
 
 def test_the_example_agent_works_a_scripted_mission(rig, url, monkeypatch, capsys):
     note = {"path": str(rig.workspace / "note.txt"), "text": "hello"}
-    script = [("files.write", note), ("invoke", {"name": "files.write", "arguments": note})]
+    script = [("write_note", note), ("invoke", {"name": "files.write", "arguments": note})]
     model, seen = FastAPI(), []
 
     @model.post("/v1/chat/completions")

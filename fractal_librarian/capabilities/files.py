@@ -336,12 +336,13 @@ def write_text(call: Call, path: CreatePath, text: str) -> FileHash:
     "files.check_kept",
     effect=Effect.CHECK,
     pace=Pace.RESUMABLE,
-    keywords="tidy organise verify nothing lost missing",
+    keywords="verify nothing lost missing",
 )
 def check_kept(call: Call) -> Done[KeptCheck]:
-    """Prove that tidying lost nothing: every file's content is still in the lease's folders.
+    """Prove that no file was lost: every file's content is still in the lease's folders.
 
-    Moving a file, or deleting a duplicate, loses nothing. Editing a file loses its old content.
+    Use it after tidying. Moving a file, or deleting a duplicate, loses nothing. Editing a file
+    loses its old content.
     """
     lost = lost_files(call.services.snapshots, call.mission, lambda: call.checkpoint("checking"))
     proof = Proof(passed=not lost, covers=call.lease.roots)

@@ -49,6 +49,7 @@ def test_a_program_reads_sources_and_writes_in_the_workspace(rig, mechanism, pho
         "stderr": "note\n",
         "confinement": mechanism,
         "bytes_written": 8,
+        "changes": {"count": 1, "paths": [f"made {rig.workspace}/copy"]},
     }
     assert os.listdir(rig.workspace) == ["copy"]
 

@@ -15,7 +15,8 @@ from fractal_librarian.lab.model import (
     ModelUnavailable,
 )
 from fractal_librarian.lab.providers import ModelSpec, connect
-from fractal_librarian.lab.runner import RunOptions, run_mission
+from fractal_librarian.lab.runner import RunOptions
+from fractal_librarian.lab.runner.loop import run_mission
 from tests.lab.scripted import Http, Scripted, call, chat_completion, invoke, listening, serving
 
 pytest.importorskip("pydantic_ai")

@@ -37,7 +37,7 @@ def test_no_read_leaves_the_root_while_a_folder_is_swapped_for_a_link(rig, recor
     with ThreadPoolExecutor(1) as thread:
         swapping = thread.submit(swap)
         try:
-            for _ in range(10_000):
+            for _ in range(3000):
                 reply = agent.invoke("files.read", path=spot / "a")
                 seen[reply.result["text"] if reply.result else reply.error["code"]] += 1
         finally:

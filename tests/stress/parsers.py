@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fractal_librarian.archive import records
 from fractal_librarian.archive.media import dates, read_media
-from fractal_librarian.archive.plan import names
+from fractal_librarian.archive.plan import path_dates
 from fractal_librarian.base import quantities
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.toml import parse_toml, validate
@@ -28,7 +28,7 @@ from fractal_librarian.lease.file import override
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.service.hook import tools
 from fractal_librarian.upstreams.configuration import read_configuration
-from fractal_librarian.upstreams.openapi.operations import parse_operations
+from fractal_librarian.upstreams.openapi.operations import ApiService, parse_operations
 from tests.stress import samples
 from tests.stress.samples import texts
 
@@ -64,7 +64,7 @@ def openapi(data):
         document = json.loads(data)
     match document:
         case {"paths": dict()}:
-            parse_operations("pets", document, ())
+            parse_operations(ApiService(document, "http://pets.test", "http://pets.test/", {}, {}))
 
 
 def transcript(text):
@@ -86,7 +86,7 @@ _PROSE = texts(
 PARSERS = {
     "media": Parser(lambda data: read_media(io.BytesIO(data), UTC), samples.MEDIA),
     "dates": Parser(
-        of_text(lambda text: (dates.parse_date(text), names.date_in_name(text))),
+        of_text(lambda text: (dates.parse_date(text), path_dates.date_in_name(text))),
         texts("2012-09-10T8:52 pm+02:00", "Mon, 10 Sep 2012 20:52 GMT", "IMG_20120910_205200.jpg"),
     ),
     "manifest": Parser(

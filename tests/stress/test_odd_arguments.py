@@ -45,8 +45,9 @@ def test_no_arguments_crash_a_capability(rig):
         lease = load_current(rig.journal, agent.mission).lease
         words = [*map(str, places), "Copied 12 files.", "files.list", "C1", "L1"]
         words.append(agent.invoke("files.list", path=rig.source).receipt)
-        # Completion comes last, since it ends the mission.
-        for found in sorted(offered, key=lambda found: found.name == "mission.complete"):
+        # These come last, since they end the mission.
+        endings = ("mission.complete", "mission.give_up")
+        for found in sorted(offered, key=lambda found: found.name in endings):
             schema = found.input_schema
             for _ in range(12):
                 fitting = by_schema(dice, schema, schema, words)

@@ -15,8 +15,8 @@ def choose(tags, zone=NEW_YORK):
     return choose_date(dates, zone, now=datetime(2024, 6, 1))
 
 
-def test_only_capture_and_sidecar_dates_are_reliable():
-    assert [source for source in DateSource if source.reliable] == ["capture", "sidecar"]
+def test_only_the_owners_the_capture_and_a_sidecars_dates_are_reliable():
+    assert [source for source in DateSource if source.reliable] == ["owner", "capture", "sidecar"]
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_a_model_without_a_key_fails_nothing_and_passes_nothing(librarian, monke
     words = ("--model", "openai:m", "--key-variable", "NO_SUCH_KEY", "--json")
     ran = librarian("scenario", "run", *words)
     report = ran.json["models"]["openai:m"]
-    assert (ran.status, report["failed"], report["unavailable"]) == (2, 0, 11)
+    assert (ran.status, report["failed"], report["unavailable"]) == (2, 0, 13)
 
 
 def test_advice_becomes_a_draft_that_catches_the_mistake(rig, librarian, tmp_path):
