@@ -339,10 +339,9 @@ def write_text(call: Call, path: CreatePath, text: str) -> FileHash:
     keywords="verify nothing lost missing",
 )
 def check_kept(call: Call) -> Done[KeptCheck]:
-    """Prove that no file was lost: every file's content is still in the lease's folders.
+    """Prove that nothing was lost: every original content is still in the lease's folders.
 
-    Use it after tidying. Moving a file, or deleting a duplicate, loses nothing. Editing a file
-    loses its old content.
+    Content counts as kept under any name. Editing loses the old content.
     """
     lost = lost_files(call.services.snapshots, call.mission, lambda: call.checkpoint("checking"))
     proof = Proof(passed=not lost, covers=call.lease.roots)
