@@ -4,7 +4,7 @@ import os
 import secrets
 import stat
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
@@ -45,6 +45,16 @@ _fields_of = attrgetter(*(f"st_{name}" for name in Stamp._fields))
 
 def stamp_of(status: os.stat_result) -> Stamp:
     return Stamp(*_fields_of(status))
+
+
+@contextmanager
+def opened_folder(path: str) -> Iterator[int]:
+    """Open a folder without following a link anywhere in its path."""
+    descriptor = ReadPath(Path(path), Path(path)).open_folder()
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def excluded_from(mission: Mission) -> set[str]:
@@ -149,14 +159,11 @@ class WorkspaceScan:
         """Rename each new audit folder, so that no archive mistakes it for its own records."""
         made = sorted(path for path, _ in self.audits.items() - before.audits.items())
         for path in map(Path, reversed(made)):  # inner ones first, while their paths are valid
-            parent = ReadPath(path.parent, path.parent).open_folder()
-            try:
+            with opened_folder(str(path.parent)) as parent:
                 if not (mode := os.fstat(parent).st_mode) & stat.S_IWUSR:
                     os.fchmod(parent, stat.S_IMODE(mode) | stat.S_IWUSR)
                 aside = f"not-an-audit-{secrets.token_hex(4)}"
                 os.rename(path.name, aside, src_dir_fd=parent, dst_dir_fd=parent)
-            finally:
-                os.close(parent)
         return made
 
     def _list(self, folder: str, descriptor: int, skipped: list[tuple[str, str]]) -> list[str]:

@@ -38,7 +38,13 @@ from fractal_librarian.lease.paths import ReadPath
 from fractal_librarian.lease.protected_files import ProtectedFiles
 from fractal_librarian.lease.protection import Protection, names_to_check, protection_of
 from fractal_librarian.lease.terms import Access
-from fractal_librarian.workspace.scan import Stamp, WorkspaceScan, excluded_from, stamp_of
+from fractal_librarian.workspace.scan import (
+    Stamp,
+    WorkspaceScan,
+    excluded_from,
+    opened_folder,
+    stamp_of,
+)
 from fractal_librarian.workspace.store import (
     SMALL_FILE,
     Edit,
@@ -78,16 +84,6 @@ def missing_workspaces(mission: Mission) -> list[str]:
     """Return the workspaces that are unplugged or replaced. Their files only look deleted."""
     absent = mission.root_problems().absent
     return [workspace for workspace in mission.lease.workspaces if workspace in absent]
-
-
-@contextmanager
-def opened_folder(path: str) -> Iterator[int]:
-    """Open a folder without following a link anywhere in its path."""
-    descriptor = ReadPath(Path(path), Path(path)).open_folder()
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def _in_snapshot(mission: Mission, path: str, *, folder: bool) -> bool:

@@ -39,6 +39,7 @@ from fractal_librarian.workspace.changes import (
     recorded,
     selected,
 )
+from fractal_librarian.workspace.scan import opened_folder
 from fractal_librarian.workspace.store import (
     Edit,
     Snapshots,
@@ -48,12 +49,7 @@ from fractal_librarian.workspace.store import (
     is_file,
     is_folder,
 )
-from fractal_librarian.workspace.tracking import (
-    STAGED_NAME,
-    Tracker,
-    missing_workspaces,
-    opened_folder,
-)
+from fractal_librarian.workspace.tracking import STAGED_NAME, Tracker, missing_workspaces
 
 
 class Reason(StrEnum):
