@@ -7,7 +7,9 @@ PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
 demo: .venv/.installed-demo
 	@.venv/bin/librarian demo
 
+# Compiles first: where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would do so.
 test: .venv/.installed-dev
+	.venv/bin/python -m compileall -q fractal_librarian
 	.venv/bin/pytest -q -n auto
 
 wheel: .venv/.installed-dev
