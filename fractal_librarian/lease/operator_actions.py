@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -324,8 +325,13 @@ def _accept_roots(writer: Writer, mission: Mission) -> None:
 
 def next_id(reader: Reader, name: str) -> str:
     stem = re.sub(r"\W+", "-", name.lower())[:40].strip("-") or "mission"
-    taken = reader.rows(GRANTS, stem)
-    return next(mission for n in count(1) if (mission := f"{stem}-{n}") not in taken)
+
+    def is_free(number: int) -> bool:
+        return reader.row(GRANTS, f"{stem}-{number}") is None
+
+    # Numbers are given out in order, so a binary search finds the first free one.
+    limit = next(2**power for power in count() if is_free(2**power))
+    return f"{stem}-{bisect_left(range(limit), True, lo=limit // 2 + 1, key=is_free)}"
 
 
 def arguments_of(reader: Reader, waiting: PendingCall) -> Json | None:
