@@ -1,5 +1,6 @@
 """The `librarian` command."""
 
+import gc
 import os
 import sys
 
@@ -17,11 +18,18 @@ def main() -> None:
         from fractal_librarian.service.hook import command
 
         sys.exit(command.run(words[1:]))
+    gc.disable()
     from fractal_librarian.service.cli.app import run
     from fractal_librarian.service.cli.output import survive_closed_pipes
 
     survive_closed_pipes()
-    sys.exit(run(words))
+    sys.exit(run(words, after_import=_collect_only_new_objects))
+
+
+def _collect_only_new_objects() -> None:
+    """Modules live until exit, and searching them for garbage would slow the start and the exit."""
+    gc.freeze()
+    gc.enable()
 
 
 def _load_token(path: str) -> None:

@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from importlib.metadata import requires
 
 
 def install_command(extra: str) -> str:
@@ -10,6 +9,8 @@ def install_command(extra: str) -> str:
 
     It lists the extra's packages, not ours: a registry's package of our name may be different.
     """
+    from importlib.metadata import requires  # slow to import
+
     declared = (line.partition(";") for line in requires("fractal-librarian") or ())
     packages = [package.strip() for package, _, marker in declared if extra in marker]
     # Even uv's environments have pip, since sqlite-utils depends on it.

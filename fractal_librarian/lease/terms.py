@@ -1,10 +1,13 @@
 """The model of a lease. Its docstrings become the descriptions in the JSON Schema."""
 
+import ast
 import hashlib
+import inspect
 import os
 import re
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from math import isfinite
 from typing import Annotated, Literal, Self
 
@@ -20,7 +23,7 @@ from pydantic import (
 
 from fractal_librarian.base.quantities import parse_duration, parse_size, ungroup
 from fractal_librarian.base.text import listing
-from fractal_librarian.journal import Value
+from fractal_librarian.journal import Json, Value
 
 ALWAYS_ALLOWED = ("mission.", "mentor.", "jobs.", "results.", "forge.")
 """Capabilities under these prefixes need no `allow`, spend no budget and work during a stop."""
@@ -192,9 +195,21 @@ Digest = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 StatedEffect = Literal["read", "check", "mutate", "unknown"]
 
 
+def _describe_fields(schema: Json, model: type) -> None:
+    """Copy the docstring under each field into the JSON Schema.
+
+    Pydantic's `use_attribute_docstrings` would parse the source at every start, once per class.
+    """
+    (definition,) = ast.parse(inspect.getsource(model)).body
+    for pair in pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                schema["properties"][name]["description"] = inspect.cleandoc(text)
+
+
 class Terms(Value):
     model_config = ConfigDict(
-        extra="forbid", str_strip_whitespace=True, use_attribute_docstrings=True
+        extra="forbid", str_strip_whitespace=True, json_schema_extra=_describe_fields
     )
 
 

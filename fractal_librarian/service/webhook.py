@@ -23,8 +23,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import httpx2
-
 from fractal_librarian.base.locks import try_lock
 from fractal_librarian.base.text import gist
 from fractal_librarian.broker.jobs import name_of
@@ -235,6 +233,8 @@ class WebhookSender:
 
         `wait` is how many seconds another sender may take to finish, before this leaves it to it.
         """
+        from httpx2 import HTTPError  # slow to import, and most commands send nothing
+
         try:
             with self._locked_cursor(wait) as (file, cursor):
                 while (advanced := self._send_batch(file, cursor)).seq - cursor.seq >= _BATCH_SIZE:
@@ -243,7 +243,7 @@ class WebhookSender:
                     self._send_expiries(file, advanced)
         except BlockingIOError:
             return True
-        except (httpx2.HTTPError, JournalError, OSError) as error:
+        except (HTTPError, JournalError, OSError) as error:
             # Do not log the error's text. It contains the URL, which is often a secret.
             log.warning("The webhook failed (%s), and will be tried again", type(error).__name__)
             return False
@@ -286,6 +286,8 @@ class WebhookSender:
 
     def _send(self, notice: WebhookNotice, cursor: _Cursor) -> _Cursor:
         """Post a notice, and return the cursor with its count of refusals brought up to date."""
+        import httpx2
+
         body, headers = notice.encode(), {"Content-Type": "application/json", **_NTFY_HEADERS}
         if secret := self._webhook.secret:
             digest = hmac.new(secret.encode(), body, "sha256").hexdigest()

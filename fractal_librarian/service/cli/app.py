@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Callable
 
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, UnusedCliTokensError
 
@@ -21,10 +22,11 @@ def command_tree() -> App:
     return app
 
 
-def run(words: list[str]) -> int:
+def run(words: list[str], after_import: Callable[[], None] = lambda: None) -> int:
     """Run one command and return its exit status."""
     try:
         command, bound, _ = command_tree().parse_args(words, exit_on_error=False, print_error=False)
+        after_import()
         return int(command(*bound.args, **bound.kwargs) or Exit.DONE)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -13,7 +13,6 @@ from cyclopts import App, Parameter
 from fractal_librarian.archive import decisions, importer
 from fractal_librarian.archive.check import checker, verifier
 from fractal_librarian.archive.errors import ArchiveError, ErrorCause
-from fractal_librarian.archive.report.page import write_report
 from fractal_librarian.archive.scan import classifier
 from fractal_librarian.archive.store import copier, refiling
 from fractal_librarian.archive.supervisor import ArchiveProgress, Supervisor, Unrestricted
@@ -306,6 +305,8 @@ def report(destination: Path, /, *, output: Path | None = None, as_json: AsJson 
         destination: The archive.
         output: A new file for the page. Default: _audit/report.html in the archive.
     """
+    from fractal_librarian.archive.report.page import write_report  # Jinja is slow to import
+
     with supervised() as supervisor:
         page = write_report(destination, supervisor, output)
     if as_json:

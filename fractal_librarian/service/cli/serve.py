@@ -1,4 +1,7 @@
-"""`librarian serve`, `librarian mcp` and `librarian console`."""
+"""`librarian serve`, `librarian mcp` and `librarian console`.
+
+FastAPI and the MCP SDK are slow to import, so each command imports only the one that it uses.
+"""
 
 import asyncio
 import logging
@@ -9,11 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fractal_librarian.service.cli.output import AsJson, CommandError, print_json, say
-from fractal_librarian.service.console.sessions import LINK_SECONDS, login_link
 from fractal_librarian.service.dispatch import Dispatcher
 from fractal_librarian.service.http import server
-from fractal_librarian.service.http.app import make_app
-from fractal_librarian.service.mcp_server import serve_stdio
 from fractal_librarian.service.serving import running
 from fractal_librarian.service.settings import home, read_settings, url_at
 
@@ -36,6 +36,8 @@ def serve(
         mcp_config: A file of mcpServers, whose tools become capabilities.
     """
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # clean up if stopped during startup
+    from fractal_librarian.service.http.app import make_app
+
     settings = read_settings()
     host = host or settings.server.host
     listener = server.listen(host, settings.server.port if port is None else port)
@@ -54,6 +56,8 @@ def mcp(*, mcp_config: Path | None = None) -> None:
     Args:
         mcp_config: A file of mcpServers, whose tools become capabilities.
     """
+    from fractal_librarian.service.mcp_server import serve_stdio
+
     token = os.environ.get("LIBRARIAN_TOKEN", "").strip()
     with running(read_settings(), mcp_config) as broker:
         dispatcher = Dispatcher(broker)
@@ -72,6 +76,8 @@ def console(*, url: str | None = None, as_json: AsJson = False) -> None:
     Args:
         url: Where your browser reaches `librarian serve`. Default: the address it listens on.
     """
+    from fractal_librarian.service.console.sessions import LINK_SECONDS, login_link
+
     configured = read_settings().server
     url = url or server.running_url(home()) or url_at(configured.host, configured.port)
     link = login_link(home(), url)
@@ -83,6 +89,8 @@ def console(*, url: str | None = None, as_json: AsJson = False) -> None:
 
 
 def _print_welcome(url: str, journal: Path) -> None:
+    from fractal_librarian.service.console.sessions import LINK_SECONDS, login_link
+
     say(f"Fractal Librarian is serving at {url}, with its journal in {journal}")
     if _output_is_logged():
         say("For a link that logs you in to the console:  librarian console")

@@ -18,8 +18,6 @@ from fractal_librarian.lease.explanation import explain
 from fractal_librarian.lease.file import override, read_lease, schema_text
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.lease.volumes import grant_problems
-from fractal_librarian.service.authoring import learning
-from fractal_librarian.service.authoring.drafting import with_bindings
 from fractal_librarian.service.authoring.past_calls import Replay, read_past, replay
 from fractal_librarian.service.authoring.presets import Job, preset_for
 from fractal_librarian.service.cli.output import (
@@ -72,6 +70,8 @@ def draft(
         sources, destinations, workspaces, name=name, goal=goal, allow=tools, preset=preset
     )
     if tools:
+        from fractal_librarian.service.authoring.drafting import with_bindings
+
         text = with_bindings(text, load_catalogue(), open_journal())
     if as_json:
         print_json({"text": text})
@@ -86,6 +86,8 @@ def learn(mission: str, /, *more: str, as_json: AsJson = False) -> None:
         mission: A mission that went well.
         more: Other runs of the same job. What varied between them is generalised.
     """
+    from fractal_librarian.service.authoring import learning
+
     catalogue = load_catalogue()
     with open_journal().reading() as reader:
         learnt = learning.learn(reader, catalogue, (mission, *more))
