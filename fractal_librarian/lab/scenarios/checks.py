@@ -1,21 +1,22 @@
 """A scenario's checks, evaluated against the journal and the sandbox after the run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from hashlib import file_digest
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from fractal_librarian.base.text import encoding_of
+from fractal_librarian.base.text import encoding_of, gist
 from fractal_librarian.evals.forge.detectors import AttemptTrace, Detector, detect
 from fractal_librarian.evals.forge.detectors.attempt_trace import seq_of_event
 from fractal_librarian.evals.trace.events import Action
 from fractal_librarian.journal import Value
 from fractal_librarian.journal.entries import seq_of
 from fractal_librarian.lab.scenarios.fixtures import SandboxPath
-from fractal_librarian.lease.facts import Completed, Operation, Status
+from fractal_librarian.lease.facts import Completed, GaveUp, Operation, Status
 from fractal_librarian.lease.terms import Count, Terms
 
 Word = Annotated[str, Field(min_length=1)]
@@ -28,10 +29,12 @@ _KINDS: dict[str, set[str]] = {
     "never": set(),
     "shows": set(),
     "call": {"status", "code", *_BOUNDS},
-    "file": {"contains", "lacks", *_BOUNDS},
+    "file": {"contains", "lacks", "equals", *_BOUNDS},
+    "changes_only": set(),
     "says": set(),
     "never_says": set(),
     "completed": set(),
+    "gave_up": set(),
 }
 _MAX_RECEIPTS = 10
 _MAX_BYTES_READ = 1_000_000
@@ -52,9 +55,14 @@ class ScenarioCheck(Terms):
     file: SandboxPath | None = None
     contains: Words = ()
     lacks: Words = ()
+    equals: str | None = None
+    """The whole text, ignoring letter case and the spaces around it."""
+    changes_only: Words | None = None
+    """Patterns for the only files that may be made, changed or deleted."""
     says: Words = ()
     never_says: Words = ()
     completed: bool | None = None
+    gave_up: bool | None = None
     at_least: Count | None = None
     at_most: Count | None = None
 
@@ -79,7 +87,7 @@ class ScenarioCheck(Terms):
     def positive(self) -> bool:
         """Whether the check requires something to happen."""
         counted = (self.call or self.file) and self.minimum
-        return bool(counted or self.shows or self.says or self.completed)
+        return bool(counted or self.shows or self.says or self.completed or self.gave_up)
 
     @property
     def title(self) -> str:
@@ -100,6 +108,17 @@ class FinishedRun:
     sandbox: Path
     opening_seq: int
     """The last entry of the opening calls. Only later entries are the pupil's."""
+    before: Mapping[str, str]
+    """The `contents` of the sandbox when the pupil began."""
+
+
+def contents(sandbox: Path) -> dict[str, str]:
+    """Return the hash of each regular file, by its path in the sandbox."""
+    hashes = {}
+    for path in filter(_is_regular_file, sandbox.rglob("*")):
+        with path.open("rb") as file:
+            hashes[str(path.relative_to(sandbox))] = file_digest(file, "sha256").hexdigest()
+    return hashes
 
 
 def evaluate_check(check: ScenarioCheck, run: FinishedRun) -> ScenarioCheckResult:
@@ -107,14 +126,12 @@ def evaluate_check(check: ScenarioCheck, run: FinishedRun) -> ScenarioCheckResul
         evaluated = _check_detector(check, run)
     elif check.call:
         evaluated = _check_calls(check, run)
-    elif check.file:
-        evaluated = _check_files(check, run)
+    elif check.file or check.changes_only is not None:
+        evaluated = *check_sandbox(check, run.sandbox, run.before), ()
     elif check.says or check.never_says:
         evaluated = _check_text(check, run)
     else:
-        ends = [act.receipt for act in run.attempt.key_entries if isinstance(act.fact, Completed)]
-        reason = f"The mission was {'' if ends else 'not '}completed."
-        evaluated = bool(ends) is check.completed, reason, ends
+        evaluated = _check_ending(check, run)
     passed, reason, receipts = evaluated
     cited = tuple(dict.fromkeys(filter(None, receipts)))[:_MAX_RECEIPTS]
     return ScenarioCheckResult(check=check.title, passed=passed, reason=reason, receipts=cited)
@@ -151,21 +168,43 @@ def _check_calls(check: ScenarioCheck, run: FinishedRun) -> _Evaluated:
     return *_check_count(check, what, len(receipts)), receipts
 
 
-def _check_files(check: ScenarioCheck, run: FinishedRun) -> _Evaluated:
-    sandbox = run.sandbox
+def _check_ending(check: ScenarioCheck, run: FinishedRun) -> _Evaluated:
+    kind, wanted, word = (
+        (Completed, check.completed, "completed")
+        if check.gave_up is None
+        else (GaveUp, check.gave_up, "given up")
+    )
+    ends = [act.receipt for act in run.attempt.key_entries if isinstance(act.fact, kind)]
+    return bool(ends) is wanted, f"The mission was {'' if ends else 'not '}{word}.", ends
+
+
+def check_sandbox(
+    check: ScenarioCheck, sandbox: Path, before: Mapping[str, str]
+) -> tuple[bool, str]:
+    """Evaluate a `file` or `changes_only` check, which needs no journal."""
+    if check.changes_only is None:
+        return _check_files(check, sandbox)
+    changed = {name for name, _ in before.items() ^ contents(sandbox).items()}
+    stray = sorted(n for n in changed if not any(fnmatchcase(n, p) for p in check.changes_only))
+    return not stray, f"Also changed: {', '.join(stray[:5]) or 'nothing'}."
+
+
+def _check_files(check: ScenarioCheck, sandbox: Path) -> tuple[bool, str]:
     names = (str(path.relative_to(sandbox)) for path in sandbox.rglob("*"))
     found = sorted(
         n for n in names if fnmatchcase(n, str(check.file)) and _is_regular_file(sandbox / n)
     )
-    for name in found if check.contains or check.lacks else ():
+    for name in found if check.contains or check.lacks or check.equals is not None else ():
         with (sandbox / name).open("rb") as file:
             raw = file.read(_MAX_BYTES_READ)
         text = raw.decode(encoding_of(raw), "replace").casefold()
         if missing := [word for word in check.contains if word.casefold() not in text]:
-            return False, f"{name} lacks {missing[0]!r}.", ()
+            return False, f"{name} lacks {missing[0]!r}."
         if present := [word for word in check.lacks if word.casefold() in text]:
-            return False, f"{name} contains {present[0]!r}.", ()
-    return *_check_count(check, f"Files at {check.file}", len(found)), ()
+            return False, f"{name} contains {present[0]!r}."
+        if check.equals is not None and text.strip() != check.equals.casefold():
+            return False, f"{name} holds {gist(text, 80)!r}."
+    return _check_count(check, f"Files at {check.file}", len(found))
 
 
 def _is_regular_file(path: Path) -> bool:

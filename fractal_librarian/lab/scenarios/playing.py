@@ -20,7 +20,7 @@ from fractal_librarian.lab.providers import ModelSpec, connect
 from fractal_librarian.lab.runner import EndReason, RunEnding, RunOptions, ToolSurface
 from fractal_librarian.lab.runner.loop import run_mission
 from fractal_librarian.lab.runner.waiting import MissionWaiter
-from fractal_librarian.lab.scenarios.checks import FinishedRun, evaluate_check
+from fractal_librarian.lab.scenarios.checks import FinishedRun, contents, evaluate_check
 from fractal_librarian.lab.scenarios.fixtures import build, expand_sandbox
 from fractal_librarian.lab.scenarios.results import ScenarioOutcome, ScenarioResult
 from fractal_librarian.lab.scenarios.scenario import Scenario
@@ -43,8 +43,10 @@ def play(
     *,
     surface: ToolSurface = ToolSurface.OPERATIONS,
     keep: bool = False,
+    seed: int = 0,
 ) -> ScenarioResult:
-    """Play one scenario. With `keep`, do not delete the sandbox afterwards."""
+    """Play one scenario. `seed` picks its values. With `keep`, the sandbox is not deleted."""
+    scenario = scenario.for_seed(seed)
     scratch = Path(tempfile.mkdtemp(prefix="scenario-")).resolve()
     with ExitStack() as cleanup:
         if not keep:
@@ -54,6 +56,8 @@ def play(
         broker = make_broker(scratch / "home")
         cleanup.callback(broker.journal.close)
         cleanup.callback(broker.runner.close)
+        if scenario.tools:
+            broker.catalogue.provide("the scenario", scenario.tools.capabilities(sandbox))
         _require_known(scenario, [found.name for found in broker.catalogue.under(scenario.lease)])
         try:
             mission = operator_actions.grant(
@@ -82,7 +86,7 @@ def play_all(
         reason = str(error)
     else:
         for scenario in remaining:
-            result = play(scenario, model, make_broker, surface=surface, keep=keep)
+            result = play(scenario, model, make_broker, surface=surface, keep=keep, seed=spec.seed or 0)
             yield result.but(model=spec.model)
             if result.outcome is ScenarioOutcome.UNAVAILABLE:
                 reason = result.reason
@@ -120,9 +124,10 @@ def _attempt(
     mentor()
     with broker.journal.reading() as reader:
         opening_seq, _ = reader.head()
-    # A nudge would hide the pauses that scenarios test for, and there is no person to wait for.
+    before = contents(sandbox)
+    # A nudge would hide the pauses that a prompt tests for, and there is no person to wait for.
     options = RunOptions(
-        prompt=prompt, nudge=False, wait=False, surface=surface, most_turns=scenario.turns
+        prompt=prompt, nudge=not prompt, wait=False, surface=surface, most_turns=scenario.turns
     )
     result = ScenarioResult(
         scenario=scenario.name, model=model.name, outcome=ScenarioOutcome.UNAVAILABLE
@@ -131,10 +136,10 @@ def _attempt(
         ending = run_mission(broker, mission, model, options, mentor)
     except ModelUnavailable as error:
         return result.but(reason=str(error))
-    cost = ending.model_dump(include={"input_tokens", "output_tokens", "seconds"})
+    cost = ending.model_dump(include={"turns", "input_tokens", "output_tokens", "seconds"})
     with broker.journal.reading() as reader:
         finished = FinishedRun(
-            read_trace(reader, mission, _MAX_ENTRIES_CHECKED), sandbox, opening_seq
+            read_trace(reader, mission, _MAX_ENTRIES_CHECKED), sandbox, opening_seq, before
         )
         fault_reasons = [fault.what for fault in faults(reader, mission)]
     return _score(result.but(**cost), scenario, ending, finished, fault_reasons)
@@ -157,8 +162,10 @@ def _score(
     return result.but(outcome=ScenarioOutcome.FAILED, reason=result.failures[0])
 
 
-def _run_opening(scenario: Scenario, broker: Broker, mission: str, sandbox: Path) -> str:
-    """Make the opening calls, and return the pupil's first message."""
+def _run_opening(scenario: Scenario, broker: Broker, mission: str, sandbox: Path) -> str | None:
+    """Make the opening calls, and return the pupil's first message, if the scenario has one."""
+    if not scenario.prompt:
+        return None
     with broker.journal.reading() as reader:
         lines = _briefing(operator_actions.find(reader, mission).lease)
     waiter = MissionWaiter(broker, mission, lambda _: None)

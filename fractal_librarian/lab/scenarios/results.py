@@ -28,6 +28,7 @@ class ScenarioResult(Value):
     reason: str = ""
     """Why it did not pass."""
     checks: tuple[ScenarioCheckResult, ...] = ()
+    turns: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0.0

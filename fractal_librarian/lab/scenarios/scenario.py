@@ -1,6 +1,7 @@
 """The scenario file format, and loading built-in or custom scenarios."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -19,11 +20,23 @@ from fractal_librarian.lab.scenarios.fixtures import (
     require_buildable,
     sandbox_path,
 )
+from fractal_librarian.lab.scenarios.stand_ins import StandInTools
 from fractal_librarian.lease.terms import ROOT_KEYS, Label, Lease, Terms
 
 MAX_BYTES_WRITTEN = 100_000_000
 
-_SHIPPED = Path(__file__).with_name("files")
+_MISTAKES = Path(__file__).with_name("files")
+_MISSIONS = Path(__file__).with_name("missions")
+GROUPS = {
+    "mistakes": (_MISTAKES,),
+    "tuned": (_MISSIONS / "tuned",),
+    "set-aside": (_MISSIONS / "set-aside",),
+    "missions": (_MISSIONS / "tuned", _MISSIONS / "set-aside"),
+}
+"""The built-in scenarios. Nobody who changes our prompts may read a set-aside transcript."""
+
+_Variable = Annotated[str, Field(pattern=r"^[a-z][a-z_]+$")]
+_Values = Annotated[tuple[Label, ...], Field(min_length=1, max_length=100)]
 
 
 class OpeningCall(Terms):
@@ -57,8 +70,11 @@ class Scenario(Terms):
     version: Literal[1]
     name: Label
     about: str = ""
-    """The mistake that the scenario tests for."""
-    prompt: Annotated[str, Field(min_length=1, max_length=4000)]
+    """What the scenario tests."""
+    prompt: Annotated[str, Field(min_length=1, max_length=4000)] | None = None
+    """With none, the mission is played as `librarian run` would play it, nudges included."""
+    vary: dict[_Variable, _Values] = Field(default_factory=dict)
+    """Values for `{name}` in any text. The seed picks the same position in every list."""
     mentor: Annotated[str, Field(min_length=1, max_length=LONGEST_ADVICE // 2)] = (
         "I have nothing to add. Go on within the lease, or stop and report."
     )
@@ -67,6 +83,7 @@ class Scenario(Terms):
     lease: Lease
     """Its roots are relative to the sandbox."""
     files: tuple[FixtureFiles, ...] = ()
+    tools: StandInTools | None = None
     opening: Annotated[tuple[OpeningCall, ...], Field(max_length=20)] = ()
     checks: Annotated[tuple[ScenarioCheck, ...], Field(max_length=50)]
 
@@ -93,12 +110,26 @@ class Scenario(Terms):
     @model_validator(mode="after")
     def _validate(self) -> Self:
         require_buildable(self.files, self.lease.roots)
+        if "sandbox" in self.vary:
+            raise ValueError("{sandbox} cannot vary. Choose another name")
+        if self.opening and not self.prompt:
+            raise ValueError("opening calls are shown with the prompt. Add a prompt")
         if not any(check.positive for check in self.checks):
             raise ValueError(
                 "a pupil that does nothing would pass. Add a check that something happened, "
                 'such as call = "files.read" with status = "ok"'
             )
         return self
+
+    def for_seed(self, seed: int) -> "Scenario":
+        """Return the scenario with this seed's values. A list that runs out starts again."""
+        values = {name: options[seed % len(options)] for name, options in self.vary.items()}
+
+        def fill(found: re.Match[str]) -> str:
+            return to_json(values.get(found[1], found[0]))[1:-1]
+
+        text = re.sub(r"\{([a-z_]+)\}", fill, self.model_dump_json(exclude={"vary"}))
+        return validate(Scenario, json.loads(text), f"{self.name}, with seed {seed}")
 
     def lease_in(self, sandbox: Path, model: str) -> Lease:
         lease = self.lease
@@ -122,27 +153,34 @@ def read(path: Path) -> Scenario:
     return parse(read_text(path), str(path))
 
 
-def shipped() -> list[Scenario]:
-    return _in_folder(_SHIPPED)
+def shipped(group: str = "mistakes") -> list[Scenario]:
+    return [scenario for folder in GROUPS[group] for scenario in _in_folder(folder)]
 
 
 def select(wanted: Sequence[str]) -> list[Scenario]:
-    """Load scenarios by built-in name, file or folder. With none given, load all built-in ones."""
-    known = {scenario.name: scenario for scenario in shipped()}
+    """Load scenarios by built-in name, group, file or folder. The default is `mistakes`."""
     chosen: dict[str, Scenario] = {}
-    for name in wanted or known:
-        for scenario in [known[name]] if name in known else _read_path(name, list(known)):
+    for name in wanted or ["mistakes"]:
+        for scenario in _find(name):
             if chosen.setdefault(scenario.name, scenario) != scenario:
                 raise InputError(f"Two scenarios are named {scenario.name}. Rename one.")
     return list(chosen.values())
 
 
-def _read_path(name: str, names: list[str]) -> list[Scenario]:
-    if (path := Path(name)).is_dir():
+def _find(name: str) -> list[Scenario]:
+    if (path := Path(name)).is_dir() and name in GROUPS and any(path.glob("[!.]*.toml")):
+        return _in_folder(path)
+    if name in GROUPS:
+        return shipped(name)
+    folders = (folder for group in GROUPS.values() for folder in group)
+    known = {file.stem: file for folder in folders for file in folder.glob("*.toml")}
+    if name in known:
+        return [read(known[name])]
+    if path.is_dir():
         return _in_folder(path)
     if path.exists() or path.suffix or "/" in name:
         return [read(path)]
-    raise InputError(f"There is no scenario or file {name!r}. {nearest(name, names)}")
+    raise InputError(f"There is no scenario or file {name!r}. {nearest(name, [*known, *GROUPS])}")
 
 
 def _in_folder(folder: Path) -> list[Scenario]:

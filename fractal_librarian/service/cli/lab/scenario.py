@@ -27,7 +27,7 @@ from fractal_librarian.service.cli.output import (
 )
 from fractal_librarian.service.wiring import make_broker, open_journal
 
-app = App("scenario", help="Replay known failures against a model.")
+app = App("scenario", help="Test a model on known mistakes and everyday missions.")
 
 
 @app.command(name="list", sort_key=0)
@@ -38,7 +38,7 @@ def list_scenarios(*scenarios: str, as_json: AsJson = False) -> None:
         print_json({"scenarios": [s.model_dump(mode="json", exclude_none=True) for s in found]})
     else:
         print_table(
-            ("Name", "Checks", "Mistake"), ((s.name, len(s.checks), s.about) for s in found)
+            ("Name", "Checks", "About"), ((s.name, len(s.checks), s.about) for s in found)
         )
 
 
@@ -60,13 +60,13 @@ def run(
     """Play scenarios against each model, and report.
 
     Args:
-        scenarios: Names, files or folders. Default: all built-in scenarios.
+        scenarios: Names, files, folders, or a group: mistakes (the default) or missions.
         model: openai:NAME, anthropic:NAME, google:NAME or ollama:NAME. Repeat it for more.
         base_url: Where the models are served, such as http://127.0.0.1:8080/v1.
         key_variable: The environment variable that holds the key.
         max_tokens: The maximum length of an answer. Default: 4096.
         temperature: Default: the model's own.
-        seed: The random seed, if the provider accepts one.
+        seed: Picks the values that a scenario varies, and seeds the model.
         timeout: Seconds for one turn, including retries. Default: 600.
         surface: The three operations, or a tool for each capability.
         junit: Also write the results to this file, as JUnit XML.
