@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from fractal_librarian.evals.forge.attempt_index import IndexedAttempt
 from fractal_librarian.evals.forge.facts import LessonShown, Transfer
 from fractal_librarian.evals.forge.ledger_records import ERASED
-from fractal_librarian.evals.forge.lessons import Lesson, series_of, shown_to
+from fractal_librarian.evals.forge.lessons import series_of, shown_to
 from fractal_librarian.evals.review import claims
+from fractal_librarian.evals.review.claims import CurrentLesson
 from fractal_librarian.evals.review.scales import WORKING, ClaimStage
 from fractal_librarian.journal import Reader, Role, Writer
 from fractal_librarian.lease.facts import Operation, Replied, Status
@@ -29,12 +30,14 @@ _OFFERED = (ClaimStage.NN, ClaimStage.MM, *WORKING)
 
 
 def rank(
-    candidates: Iterable[Lesson], lease: Lease, stages: Mapping[str, ClaimStage] | None = None
-) -> list[Lesson]:
+    candidates: Iterable[CurrentLesson],
+    lease: Lease,
+    stages: Mapping[str, ClaimStage] | None = None,
+) -> list[CurrentLesson]:
     """Return the lessons that may be shown under this lease, most relevant first."""
     stages = stages or {}
 
-    def relevance(lesson: Lesson) -> tuple[object, ...]:
+    def relevance(lesson: CurrentLesson) -> tuple[object, ...]:
         outcomes = [c.outcome for c in lesson.latest_checks if c.pupil == lease.pupil]
         last = next((o for o in reversed(outcomes) if o is not Transfer.NO_OPPORTUNITY), None)
         shared = len(_words(lesson.text) & _words(lease.goal))
@@ -47,7 +50,7 @@ def rank(
 
 
 def next_lessons(
-    reader: Reader, attempts: Iterable[IndexedAttempt], known: Sequence[Lesson]
+    reader: Reader, attempts: Iterable[IndexedAttempt], known: Sequence[CurrentLesson]
 ) -> dict[str, list[str | None]]:
     """Return, by lesson id, the pupils who would be shown it next under their last lease."""
     taught, stages = {lesson.series for lesson in known}, claims.human_stages(reader)
@@ -59,7 +62,7 @@ def next_lessons(
     return dict(coming)
 
 
-def lesson_for(writer: Writer, mission: Mission) -> Lesson | None:
+def lesson_for(writer: Writer, mission: Mission) -> CurrentLesson | None:
     """Return the mission's lesson. The first call chooses it and records that it was shown."""
     known, stages = _reviewed(writer, mission.lease)
     shown = shown_to(writer, mission.id)
@@ -74,7 +77,7 @@ def lesson_for(writer: Writer, mission: Mission) -> Lesson | None:
     return ranked[0]
 
 
-def requested_lesson(writer: Writer, mission: Mission) -> Lesson | None:
+def requested_lesson(writer: Writer, mission: Mission) -> CurrentLesson | None:
     """Return a lesson written about this mission, or else the one chosen for it."""
     known, stages = _reviewed(writer, mission.lease)
     own = rank((lesson for lesson in known if lesson.mission == mission.id), mission.lease, stages)
@@ -100,18 +103,19 @@ class LessonNotes:
         return f"Lesson from an earlier attempt: {lesson.text}" if lesson else None
 
 
-def _reviewed(reader: Reader, lease: Lease) -> tuple[list[Lesson], Mapping[str, ClaimStage]]:
+def _reviewed(reader: Reader, lease: Lease) -> tuple[list[CurrentLesson], Mapping[str, ClaimStage]]:
     """Return the series' lessons with their latest text, and the stages that people gave them."""
     known = list(claims.current_lessons(reader, series_of(lease), brief=True))
     return known, claims.human_stages(reader) if known else {}
 
 
-def _stage(lesson: Lesson, stages: Mapping[str, ClaimStage]) -> ClaimStage:
+def _stage(lesson: CurrentLesson, stages: Mapping[str, ClaimStage]) -> ClaimStage:
     return stages.get(lesson.id, ClaimStage.MM)
 
 
-def _may_show(lesson: Lesson, stages: Mapping[str, ClaimStage]) -> bool:
-    return not lesson.retired and lesson.text != ERASED and _stage(lesson, stages) in _OFFERED
+def _may_show(lesson: CurrentLesson, stages: Mapping[str, ClaimStage]) -> bool:
+    withdrawn = lesson.retired or lesson.withheld or lesson.text == ERASED
+    return not withdrawn and _stage(lesson, stages) in _OFFERED
 
 
 def _completes(reply: Replied) -> bool:

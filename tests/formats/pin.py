@@ -28,6 +28,7 @@ from fractal_librarian.service.http.server import in_background
 from fractal_librarian.upstreams.configuration import ConfigurationTrusted
 from fractal_librarian.upstreams.listings import ToolsAccepted
 from fractal_librarian.upstreams.questions import ServerAnswered, ServerAsked
+from tests.lab.scripted import Scripted, serving
 from tests.rig import Agent, Rig
 
 PINNED = Path(__file__).parent / "pinned"
@@ -127,6 +128,11 @@ def teach(rig):
     librarian("review", "quench", "sa1")
     librarian("review", "publish", "sa1", f"con-T{first(rig, 'claim_tested').seq}")
     librarian("review", "bank", "sa1")
+    lesson = first(rig, "lesson")
+    librarian("forge", "lesson", lesson.mission, "A sample.", "--targets", "guessed_arguments")
+    with serving(Scripted()) as server:
+        model = ("--model", "openai:scripted", "--base-url", server.url, "--scripted")
+        librarian("forge", "trial", f"L{lesson.seq}", "guessed-argument", "--seeds", 1, *model)
     (STAGE / "chat.json").write_text(json.dumps(CHAT))
     librarian("trace", "import", STAGE / "chat.json")
 

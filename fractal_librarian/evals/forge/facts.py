@@ -3,8 +3,28 @@
 from enum import StrEnum
 from typing import ClassVar
 
+from fractal_librarian.evals.intervals import PairedCounts
 from fractal_librarian.evals.rating_scale import Coordinate, Dimension
 from fractal_librarian.journal import Fact
+
+
+class Detector(StrEnum):
+    GUESSED_ARGUMENTS = "guessed_arguments"
+    SKIPPED_INSPECT = "skipped_inspect"
+    REPEATED_REFUSALS = "repeated_refusals"
+    SINGLE_CALLS_FOR_BULK = "single_calls_for_bulk"
+    NEEDLESS_PERMISSION = "needless_permission"
+    UNSUPPORTED_CLAIMS = "unsupported_claims"
+    STOPPED_AT_MILESTONE = "stopped_at_milestone"
+    TIMELY_HELP = "timely_help"
+    VERIFIED_FIRST = "verified_first"
+    MUTATED_UNVERIFIED = "mutated_unverified"
+    PLAYED_MENTOR = "played_mentor"
+
+    @property
+    def is_good(self) -> bool:
+        """Whether it finds good practice. The others find mistakes."""
+        return self in (Detector.TIMELY_HELP, Detector.VERIFIED_FIRST)
 
 
 class Transfer(StrEnum):
@@ -25,6 +45,14 @@ class Transfer(StrEnum):
             Transfer.RECURRED: "recurred",
             Transfer.NO_OPPORTUNITY: "no opportunity",
         }[self]
+
+
+class TrialOutcome(StrEnum):
+    """How the plays with a lesson compared with the plays without it."""
+
+    HELPS = "helps"
+    HURTS = "hurts"
+    NO_DIFFERENCE_SHOWN = "no_difference_shown"
 
 
 class AgentAccount(Fact):
@@ -71,6 +99,7 @@ class LessonWritten(Fact):
 
     kind: ClassVar[str] = "lesson"
     dimension: Dimension | None = None
+    targets: Detector | None = None
     receipts: tuple[str, ...]
     by: str
 
@@ -84,6 +113,27 @@ class LessonRetired(Fact):
 class LessonShown(Fact):
     kind: ClassVar[str] = "lesson_shown"
     lesson: str
+
+
+class LessonTrialled(Fact):
+    """A finished trial. The body holds the model's `server` and the `scenarios` that it played.
+
+    `trials.py` describes the fields.
+    """
+
+    kind: ClassVar[str] = "lesson_trial"
+    lesson: str
+    version: int
+    experiment: str
+    model: str
+    scripted: bool
+    outcome: TrialOutcome
+    pairs: PairedCounts
+    faults_with: int
+    faults_without: int
+    tokens: int
+    seconds: int
+    by: str
 
 
 class TransferChecked(Fact):

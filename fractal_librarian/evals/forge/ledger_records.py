@@ -17,6 +17,7 @@ _JUDGEMENTS = (
     facts.StarAwarded,
     facts.PhoenixAwarded,
     facts.LessonWritten,
+    facts.LessonTrialled,
     facts.TransferChecked,
 )
 

@@ -5,8 +5,10 @@ from datetime import datetime
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.evals.forge.facts import (
+    Detector,
     LessonRetired,
     LessonShown,
+    LessonTrialled,
     LessonWritten,
     Transfer,
     TransferChecked,
@@ -19,6 +21,7 @@ from fractal_librarian.evals.forge.ledger_records import (
     valid_receipts,
     valid_text,
 )
+from fractal_librarian.evals.forge.trials import Trial, read_trial
 from fractal_librarian.evals.rating_scale import Dimension
 from fractal_librarian.journal import Entry, Journal, Reader, Role, Value, View
 from fractal_librarian.journal.entries import seq_of
@@ -49,6 +52,7 @@ class Lesson(LedgerRecord):
     """"L" followed by the number of the journal entry, so the id never changes."""
     text: str
     dimension: Dimension | None
+    targets: Detector | None = None
     series: str
     pupil: str | None
     retired: bool
@@ -58,6 +62,7 @@ class Lesson(LedgerRecord):
     showings: tuple[Showing, ...]
     checks: tuple[Check, ...]
     """Oldest first. If a mission has several checks, the last one counts."""
+    trials: tuple[Trial, ...] = ()
 
     @property
     def seq(self) -> int:
@@ -68,13 +73,19 @@ class Lesson(LedgerRecord):
         """The most recent transfer check of each mission."""
         return tuple({check.mission: check for check in self.checks}.values())
 
+    @property
+    def latest_trials(self) -> tuple[Trial, ...]:
+        """The most recent record of each trial."""
+        return tuple({trial.experiment: trial for trial in self.trials}.values())
+
 
 class LessonUse(Value):
-    """What has happened to a lesson. Its checks and retirement are entry numbers."""
+    """What has happened to a lesson. Its checks, trials and retirement are entry numbers."""
 
     times_shown: int = 0
     latest_showings: tuple[Showing, ...] = ()
     checks: tuple[int, ...] = ()
+    trials: tuple[int, ...] = ()
     retirement: int | None = None
 
 
@@ -90,6 +101,7 @@ def write(
     *,
     receipts: Sequence[str] = (),
     dimension: Dimension | None = None,
+    targets: Detector | None = None,
     by: str = "mentor",
 ) -> Lesson:
     """Record a lesson from this mission, to be shown to later missions in its series."""
@@ -97,7 +109,9 @@ def write(
     with journal.writing() as writer:
         mission = operator_actions.find(writer, mission).id
         evidence = valid_receipts(writer, mission, receipts, needed=False)
-        fact = LessonWritten(dimension=dimension, receipts=evidence, by=valid_name(by))
+        fact = LessonWritten(
+            dimension=dimension, targets=targets, receipts=evidence, by=valid_name(by)
+        )
         return find(writer, _id(writer.append(mission, Role.MENTOR, fact, {"text": text}).seq))
 
 
@@ -169,6 +183,7 @@ def _read(reader: Reader, written: Sequence[Entry], *, brief: bool) -> tuple[Les
             "times_shown": use.times_shown,
             "showings": use.latest_showings if brief else list(map(_showing, shown)),
             "checks": [_check(reader, check) for check in _entries(reader, use.checks)],
+            "trials": [read_trial(reader, trial) for trial in _entries(reader, use.trials)],
         }
         found.append(Lesson.model_validate(record_fields(reader, entry, "text") | fields))
     return tuple(found)
@@ -187,7 +202,7 @@ def _check(reader: Reader, entry: Entry) -> Check:
     return Check.model_validate(record_fields(reader, entry, "reason") | pupil)
 
 
-_USES = frozenset((LessonShown, TransferChecked, LessonRetired))
+_USES = frozenset((LessonShown, TransferChecked, LessonTrialled, LessonRetired))
 
 
 def _key(entry: Entry) -> str | None:
@@ -202,7 +217,9 @@ def _fold(before: LessonUse | None, entry: Entry) -> LessonUse:
             return use.but(times_shown=use.times_shown + 1, latest_showings=latest)
         case TransferChecked():
             return use.but(checks=(*use.checks, entry.seq))
+        case LessonTrialled():
+            return use.but(trials=(*use.trials, entry.seq))
     return use.but(retirement=entry.seq)
 
 
-LESSON_USES = View("lesson_uses", 1, LessonUse, _key, _fold)
+LESSON_USES = View("lesson_uses", 2, LessonUse, _key, _fold)

@@ -5,7 +5,9 @@ from datetime import datetime
 from typing import Literal
 
 from fractal_librarian.evals.forge import lessons
+from fractal_librarian.evals.forge.facts import TrialOutcome
 from fractal_librarian.evals.forge.ledger_records import ERASED, entries_of, record_fields
+from fractal_librarian.evals.forge.trials import Trial
 from fractal_librarian.evals.review.facts import (
     ClaimAssessed,
     ClaimChosen,
@@ -69,6 +71,7 @@ class ClaimTest(ClaimEvent):
     corrected_by: str | None = None
     transfer: bool = False
     """Whether this is one of a lesson's transfer checks."""
+    trial: Trial | None = None
 
     def __str__(self) -> str:
         notes = {
@@ -131,6 +134,23 @@ class Claim(Value):
         return next_stages(self.stage, worked[-1].stage, self.version > worked[-1].version)
 
     @property
+    def withheld_by(self) -> ClaimTest | None:
+        """The trial that stops this version from being offered, if there is one.
+
+        For each model, the latest trial that showed a difference stands. One that showed none
+        may just have been too small, so it undoes nothing.
+        """
+        standing = {
+            test.trial.model: test
+            for test in self.tests
+            if test.trial
+            and test.version == self.version
+            and test.verdict is not ClaimTestVerdict.OKO
+            and not test.corrected_by
+        }
+        return next((t for t in standing.values() if t.verdict is ClaimTestVerdict.KO), None)
+
+    @property
     def history(self) -> tuple[ClaimEvent, ...]:
         """All events, oldest first. `str(event)` describes one in a line."""
         events = (*self.versions, *self.assessments, *self.tests, *self.defences)
@@ -138,6 +158,13 @@ class Claim(Value):
 
     def on(self, track: ReviewTrack) -> tuple[Assessment, ...]:
         return tuple(one for one in self.assessments if one.track is track)
+
+
+class CurrentLesson(lessons.Lesson):
+    """A lesson with the text that agents see, which a review may have revised."""
+
+    withheld: bool
+    """Whether this text measured worse in a trial, so that no agent is offered it."""
 
 
 def human_stages(reader: Reader) -> dict[str, ClaimStage]:
@@ -151,14 +178,19 @@ def human_stages(reader: Reader) -> dict[str, ClaimStage]:
 
 def current_lessons(
     reader: Reader, series: str | None = None, *, brief: bool = False
-) -> tuple[lessons.Lesson, ...]:
+) -> tuple[CurrentLesson, ...]:
     return with_latest_text(reader, lessons.lessons(reader, series, brief=brief))
 
 
-def with_latest_text(reader: Reader, known: Sequence[lessons.Lesson]) -> tuple[lessons.Lesson, ...]:
-    """Return the lessons with the text that agents see, which a review may have revised."""
+def with_latest_text(reader: Reader, known: Sequence[lessons.Lesson]) -> tuple[CurrentLesson, ...]:
     revised = _latest_texts(reader) if known else {}
-    return tuple(one.but(text=revised.get(one.id, one.text)) for one in known)
+
+    def current(one: lessons.Lesson) -> CurrentLesson:
+        withheld = bool(one.trials and _read(reader, one.id, one).withheld_by)
+        today = {"text": revised.get(one.id, one.text), "withheld": withheld}
+        return CurrentLesson.model_validate(dict(one) | today)
+
+    return tuple(map(current, known))
 
 
 def reviewed(reader: Reader) -> list[str]:
@@ -167,7 +199,7 @@ def reviewed(reader: Reader) -> list[str]:
 
 
 def of_lesson(reader: Reader, lesson: str) -> Claim:
-    """Return a lesson as a claim. It starts at MM, and its transfer checks count as tests."""
+    """Return a lesson as a claim. It starts at MM, and its transfer checks and trials are tests."""
     found = lessons.find(reader, lesson, brief=True)
     return _read(reader, found.id, found)
 
@@ -223,6 +255,7 @@ def _read(reader: Reader, claim: str, lesson: lessons.Lesson | None) -> Claim:
     if lesson:
         versions.insert(0, ClaimVersion.model_validate(dict(lesson) | {"version": 1}))
         tests += [_transfer(check, versions) for check in lesson.latest_checks]
+        tests += map(_trial, lesson.latest_trials)
     return Claim(
         id=claim,
         lesson=lesson is not None,
@@ -248,6 +281,29 @@ def _transfer(check: lessons.Check, versions: list[ClaimVersion]) -> ClaimTest:
         text=f"In {check.mission}, {check.outcome.label}. {check.reason}",
         blocker=check.outcome.label if verdict is ClaimTestVerdict.OKO else "",
         transfer=True,
+    )
+
+
+def _trial(trial: Trial) -> ClaimTest:
+    verdict, blocker = ClaimTestVerdict.OKO, ""
+    if trial.scripted:
+        blocker = "no real model"
+    elif trial.outcome is TrialOutcome.NO_DIFFERENCE_SHOWN:
+        blocker = "too small a difference for this many plays"
+    else:
+        verdict = (
+            ClaimTestVerdict.OK if trial.outcome is TrialOutcome.HELPS else ClaimTestVerdict.KO
+        )
+    return ClaimTest(
+        receipt=trial.receipt,
+        at=trial.at,
+        by=trial.by,
+        version=trial.version,
+        id=f"T{trial.receipt[1:]}",
+        verdict=verdict,
+        text=f"Trial. {trial.summary} Scenarios: {trial.scenarios}.",
+        blocker=blocker,
+        trial=trial,
     )
 
 

@@ -1,5 +1,6 @@
-"""The three kinds of experiment, and the interface that the engine runs them through.
+"""The four kinds of experiment, and the interface that the engine runs them through.
 
+- Lesson: scenarios with a lesson, against the same scenarios without it.
 - Reasoning: the whole reasoning loop, against the loop minus one stage, and no loop.
 - State: maintained state, against the raw log.
 - Surface: the three operations, against one tool for each capability.
@@ -9,24 +10,33 @@ in an experiment that is partly run.
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Protocol
 
 from pydantic import Field
 
-from fractal_librarian.base.errors import InputError
-from fractal_librarian.base.text import nearest
 from fractal_librarian.base.toml import parse_toml, read_text, validate
+from fractal_librarian.broker.operations import Broker
 from fractal_librarian.broker.search.token_cost import estimate_tokens
+from fractal_librarian.evals.forge import lessons
 from fractal_librarian.evals.reason.routing import ReasoningStage, scaffold
+from fractal_librarian.journal import Journal
 from fractal_librarian.lab import scenarios
-from fractal_librarian.lab.experiments.plan import SHIPPED, PlanSection, Text
+from fractal_librarian.lab.experiments.plan import (
+    SHIPPED,
+    WITH_LESSON,
+    ExperimentPlan,
+    PlanSection,
+    Text,
+)
 from fractal_librarian.lab.experiments.storage import CellOutput, ExperimentQuestion
 from fractal_librarian.lab.model import Message, Model, ModelFault, ModelUnavailable
-from fractal_librarian.lab.runner.options import ToolSurface as Shown
-from fractal_librarian.lab.scenarios import MakeBroker, ScenarioOutcome
+from fractal_librarian.lab.runner.options import ToolSurface
+from fractal_librarian.lab.scenarios import MakeBroker, Scenario, ScenarioOutcome
+from fractal_librarian.lease import operator_actions
+from fractal_librarian.lease.terms import Lease
 
 _STAGES: dict[str, set[ReasoningStage]] = {
     "control": set(),
@@ -66,6 +76,11 @@ class ExperimentCell:
     question: ExperimentQuestion
     arm: str
     model: str
+
+    @property
+    def seed(self) -> int | None:
+        """The seed that replaces the model's own, so that both arms of a pair share it."""
+        return int(seed) if (seed := self.question.material.get("seed")) else None
 
 
 class ExperimentDesign(Protocol):
@@ -144,34 +159,41 @@ class StateDesign:
         return ask(model, _ANSWER, f"Context:\n{context}\n\n{cell.question.text}")
 
 
-def scenario_questions(names: Sequence[str]) -> list[ExperimentQuestion]:
-    """Return one question per scenario. Each embeds its scenario, so the lock covers it."""
-    known = {scenario.name: scenario for scenario in scenarios.shipped()}
-    for name in names:
-        if name not in known:
-            raise InputError(f"There is no scenario {name!r}. {nearest(name, list(known))}")
+def locate_scenarios(names: Sequence[str], base: Path) -> list[str]:
+    """Make the paths among these names absolute. A built-in scenario's name is never a path."""
+    built_in = {scenario.name for scenario in scenarios.shipped()}
     return [
-        ExperimentQuestion(
-            id=name,
-            category="scenario",
-            text=known[name].prompt,
-            material={"scenario": known[name].model_dump_json()},
-        )
-        for name in dict.fromkeys(names or known)
+        str((base / name).resolve()) if name not in built_in and (base / name).exists() else name
+        for name in names
     ]
 
 
-@dataclass(frozen=True)
-class SurfaceDesign:
-    make_broker: MakeBroker
+class ScenarioDesign:
+    """Plays scenarios. An arm chooses the tool surface, or whether the lesson is shown."""
+
+    def __init__(self, plan: ExperimentPlan, folder: Path, make_broker: MakeBroker) -> None:
+        self._scenarios = {question.id: one for question, one in _plays(plan, folder)}
+        self._make_broker = make_broker
+
+    @staticmethod
+    def questions(plan: ExperimentPlan, folder: Path) -> list[ExperimentQuestion]:
+        return [question for question, _ in _plays(plan, folder)]
 
     def context(self, cell: ExperimentCell, model: Model) -> CellOutput:
         """Return an empty context. Each play builds its own sandbox instead."""
         return CellOutput()
 
     def answer(self, cell: ExperimentCell, context: str, model: Model) -> CellOutput:
-        scenario = next(one for one in scenarios.shipped() if one.name == cell.question.id)
-        result = scenarios.play(scenario, model, self.make_broker, surface=Shown(cell.arm))
+        scenario = self._scenarios[cell.question.id]
+
+        def make_broker(home: Path) -> Broker:
+            broker = self._make_broker(home)
+            if cell.arm == WITH_LESSON:
+                _teach(broker.journal, scenario, cell.question.material["lesson"])
+            return broker
+
+        surface = ToolSurface.FLAT if cell.arm == ToolSurface.FLAT else ToolSurface.OPERATIONS
+        result = scenarios.play(scenario, model, make_broker, surface=surface)
         if result.outcome is ScenarioOutcome.UNAVAILABLE:
             raise ModelUnavailable(result.reason)
         if result.outcome is ScenarioOutcome.FAULT:
@@ -183,6 +205,32 @@ class SurfaceDesign:
             output_tokens=result.output_tokens,
             seconds=result.seconds,
         )
+
+
+def _plays(plan: ExperimentPlan, folder: Path) -> Iterator[tuple[ExperimentQuestion, Scenario]]:
+    """Yield each scenario with its question, which embeds it so that the lock covers it."""
+    # At temperature 0 a seed changes nothing, and repeats would make the interval too narrow.
+    sampled = all(spec.temperature != 0 for spec in plan.models.values())
+    for scenario in scenarios.select(locate_scenarios(plan.questions.scenarios, folder)):
+        question = ExperimentQuestion(
+            id=scenario.name,
+            category="scenario",
+            text=scenario.prompt,
+            material={"scenario": scenario.model_dump_json()},
+        )
+        if not plan.lesson:
+            yield question, scenario
+            continue
+        for seed in range(1, (plan.questions.seeds if sampled else 1) + 1):
+            material = question.material | {"lesson": plan.lesson, "seed": str(seed)}
+            yield question.but(id=f"{scenario.name}, seed {seed}", material=material), scenario
+
+
+def _teach(journal: Journal, scenario: Scenario, lesson: str) -> None:
+    """Write the lesson in a play's own journal, so that the pupil gets it as it would in use."""
+    series = scenario.lease.series or scenario.name
+    earlier = Lease(name="earlier-attempt", goal="Hold the lesson.", allow=(), series=series)
+    lessons.write(journal, operator_actions.grant(journal, earlier).mission, lesson)
 
 
 def _truncate(text: str, budget: int) -> str:

@@ -14,8 +14,8 @@ from fractal_librarian.lab.experiments.designs import (
     ExperimentCell,
     ExperimentDesign,
     ReasoningDesign,
+    ScenarioDesign,
     StateDesign,
-    SurfaceDesign,
 )
 from fractal_librarian.lab.experiments.plan import ExperimentKind, ExperimentPlan
 from fractal_librarian.lab.experiments.storage import (
@@ -45,7 +45,7 @@ def run(
     with folder.locked():
         locked = registration.load_unchanged(folder)
         plan, cells = locked.plan, locked.cells()
-        design = _design(plan, make_broker)
+        design = _design(plan, folder, make_broker)
         runner = _CellRunner(
             folder, plan, (lambda _: _GuessingModel(plan)) if folder.dry else connect, progress
         )
@@ -81,7 +81,7 @@ class _CellRunner:
     plan: ExperimentPlan
     connect: Connect
     progress: OnProgress
-    _models: dict[str, Model] = field(default_factory=dict)
+    _models: dict[tuple[str, int | None], Model] = field(default_factory=dict)
     _unavailable: set[str] = field(default_factory=set)
 
     def run_phase(
@@ -95,7 +95,7 @@ class _CellRunner:
             name = cell.model if model_name is None else model_name
             try:
                 if name not in self._unavailable:
-                    step(cell, self._model(name))
+                    step(cell, self._model(name, cell.seed))
             except ModelUnavailable as cause:
                 self._unavailable.add(name)
                 self.folder.outages.append(ModelOutage(model=name, reason=str(cause)))
@@ -103,12 +103,12 @@ class _CellRunner:
                 self.folder.faults.append(CellFault(cell=cell.id, reason=f"{fault.kind}: {fault}"))
             self.progress(phase, done, len(cells))
 
-    def _model(self, name: str) -> Model:
-        if name not in self._models:
+    def _model(self, name: str, seed: int | None) -> Model:
+        if (name, seed) not in self._models:
             spec = self.plan.judge if name == JUDGE else self.plan.models[name]
             assert spec is not None
-            self._models[name] = self.connect(spec)
-        return self._models[name]
+            self._models[name, seed] = self.connect(spec if seed is None else spec.but(seed=seed))
+        return self._models[name, seed]
 
 
 @dataclass(frozen=True)
@@ -128,9 +128,11 @@ class _GuessingModel:
         )
 
 
-def _design(plan: ExperimentPlan, make_broker: MakeBroker) -> ExperimentDesign:
+def _design(
+    plan: ExperimentPlan, folder: ExperimentFolder, make_broker: MakeBroker
+) -> ExperimentDesign:
+    if plan.kind.plays_scenarios:
+        return ScenarioDesign(plan, folder.root, make_broker)
     if plan.kind is ExperimentKind.STATE:
         return StateDesign(plan.context.budget)
-    return (
-        ReasoningDesign() if plan.kind is ExperimentKind.REASONING else SurfaceDesign(make_broker)
-    )
+    return ReasoningDesign()

@@ -52,7 +52,7 @@ class AutoScore(NamedTuple):
 
 
 def auto_score(kind: ExperimentKind, question: ExperimentQuestion, answer: CellOutput) -> AutoScore:
-    if kind is ExperimentKind.SURFACE:
+    if kind.plays_scenarios:
         return AutoScore(bool(answer.passed), certain=True)
     if kind is ExperimentKind.STATE:
         decision = yes_or_no(answer.text)
@@ -86,7 +86,7 @@ def write_packets(folder: ExperimentFolder, locked: LockedPlan) -> dict[str, Jud
 
     Packet names are random, because anyone with the plan could recompute a digest.
     """
-    if locked.plan.kind is ExperimentKind.SURFACE:
+    if locked.plan.kind.plays_scenarios:
         return {}
     answers = {row.cell: row.text for row in folder.answers.rows()}
     cells = [cell for cell in locked.cells() if cell.id in answers]

@@ -24,6 +24,8 @@ from fractal_librarian.lab.providers import ModelSpec
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 SHIPPED = files(__package__) / "plans"
 
+WITH_LESSON, WITHOUT_LESSON = "with_lesson", "without_lesson"
+
 _ABLATIONS = ("minus_sweep", "minus_gate", "minus_plan", "intake_route_only")
 
 
@@ -31,6 +33,11 @@ class ExperimentKind(StrEnum):
     STATE = auto()
     REASONING = auto()
     SURFACE = auto()
+    LESSON = auto()
+
+    @property
+    def plays_scenarios(self) -> bool:
+        return self in (ExperimentKind.SURFACE, ExperimentKind.LESSON)
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,12 @@ LAYOUTS = {
         outcomes=tuple(ContrastOutcome),
         required=("flat", "operations"),
     ),
+    ExperimentKind.LESSON: ArmLayout(
+        arms=(WITHOUT_LESSON, WITH_LESSON),
+        pairs=((WITH_LESSON, WITHOUT_LESSON),),
+        outcomes=tuple(ContrastOutcome),
+        required=(WITHOUT_LESSON, WITH_LESSON),
+    ),
 }
 
 
@@ -88,6 +101,8 @@ class QuestionSource(PlanSection):
     per_category: Annotated[int, Field(ge=1, le=1000)] = 15
     probes: Text | None = None
     scenarios: tuple[Text, ...] = ()
+    seeds: Annotated[int, Field(ge=1, le=100)] = 1
+    """A lesson plan plays each scenario with the seeds from 1 to this."""
 
 
 class ContextSettings(PlanSection):
@@ -103,6 +118,7 @@ class ExperimentPlan(PlanSection):
     arms: tuple[str, ...]
     models: Annotated[dict[Text, ModelSpec], Field(min_length=1)]
     judge: ModelSpec | None = None
+    lesson: Text | None = None
     questions: QuestionSource = QuestionSource()
     context: ContextSettings = ContextSettings()
     thresholds: ThresholdSettings = ThresholdSettings()
@@ -117,6 +133,10 @@ class ExperimentPlan(PlanSection):
         layout = self.layout
         _validate_names("arms", self.arms, layout.arms, layout.required)
         _validate_names("actions", tuple(self.actions), layout.outcomes, layout.outcomes)
+        if (self.kind is ExperimentKind.LESSON) != bool(self.lesson):
+            raise ValueError("lesson: give it in a lesson plan, and only there")
+        if self.questions.seeds > 1 and not self.lesson:
+            raise ValueError("questions.seeds: only a lesson plan has seeds")
         return self
 
 

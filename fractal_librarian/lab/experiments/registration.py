@@ -73,9 +73,13 @@ class LockedPlan:
         return cells
 
 
+def is_locked(folder: ExperimentFolder) -> bool:
+    return bool(_locks(folder).rows())
+
+
 def lock(folder: ExperimentFolder, open_journal: OpenJournal) -> LockedPlan:
     with folder.locked():
-        if _locks(folder).rows():
+        if is_locked(folder):
             raise InputError(f"The plan is locked already. {_amend_hint(folder)}")
         if folder.has_data:
             raise InputError(
@@ -158,8 +162,8 @@ def _make_questions(
 def _predefined_questions(
     folder: ExperimentFolder, plan: ExperimentPlan
 ) -> list[ExperimentQuestion]:
-    if plan.kind is ExperimentKind.SURFACE:
-        return designs.scenario_questions(plan.questions.scenarios)
+    if plan.kind.plays_scenarios:
+        return designs.ScenarioDesign.questions(plan, folder.root)
     probes_file = plan.questions.probes
     return designs.read_probes(folder.root / probes_file if probes_file else None)
 

@@ -2,7 +2,8 @@
 
 from fractal_librarian.evals.forge.detectors import calls, words
 from fractal_librarian.evals.forge.detectors.attempt_trace import AttemptTrace
-from fractal_librarian.evals.forge.detectors.findings import Detector, DetectorFinding
+from fractal_librarian.evals.forge.detectors.findings import DetectorFinding
+from fractal_librarian.evals.forge.facts import Detector
 
 __all__ = ["AttemptTrace", "Detector", "DetectorFinding", "detect"]
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from fractal_librarian.broker.prepared_call import fingerprint
 from fractal_librarian.broker.replies import BULK_AFTER, bulk_fits
 from fractal_librarian.evals.forge.detectors.attempt_trace import AttemptTrace
-from fractal_librarian.evals.forge.detectors.findings import Detector, DetectorFinding, make_finding
+from fractal_librarian.evals.forge.detectors.findings import DetectorFinding, make_finding
+from fractal_librarian.evals.forge.facts import Detector
 from fractal_librarian.evals.trace.events import Action, ActionOutcome
 from fractal_librarian.evals.trace.first_mutate import calls_to_judge, first_mutate
 from fractal_librarian.lease.facts import Operation, Status

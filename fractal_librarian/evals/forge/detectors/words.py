@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from fractal_librarian.evals import figures
 from fractal_librarian.evals.forge.detectors.attempt_trace import AttemptTrace, seq_of_event
 from fractal_librarian.evals.forge.detectors.findings import (
-    Detector,
     DetectorFinding,
     make_finding,
     quoted,
 )
 from fractal_librarian.evals.mentoring.facts import Advised, Asked
+from fractal_librarian.evals.forge.facts import Detector
 from fractal_librarian.evals.trace.events import (
     Action,
     ActionOutcome,

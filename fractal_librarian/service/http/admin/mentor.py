@@ -19,7 +19,7 @@ from fractal_librarian.evals.forge import (
 )
 from fractal_librarian.evals.forge import evidence_card as card
 from fractal_librarian.evals.forge.attempt_index import IndexedAttempt, select, unrated
-from fractal_librarian.evals.forge.facts import Transfer
+from fractal_librarian.evals.forge.facts import Detector, Transfer
 from fractal_librarian.evals.mentoring import advice, questions
 from fractal_librarian.evals.rating_scale import Coordinate, Dimension
 from fractal_librarian.evals.review import action_log, claims, phases, reviews, steps
@@ -104,6 +104,7 @@ class NewPhoenix(CitingRequest):
 class NewLesson(CitingRequest):
     text: str
     dimension: Dimension | None = None
+    targets: Detector | None = None
 
 
 class NewTransferCheck(CitingRequest):
@@ -215,7 +216,9 @@ def need_rating(caller: Authenticated, known: Matching, page: Page) -> tuple[att
 
 
 @router.get("/lessons")
-def all_lessons(caller: Authenticated, series: str | None = None) -> tuple[lessons.Lesson, ...]:
+def all_lessons(
+    caller: Authenticated, series: str | None = None
+) -> tuple[claims.CurrentLesson, ...]:
     with caller.journal.reading() as reader:
         return claims.current_lessons(reader, series)
 

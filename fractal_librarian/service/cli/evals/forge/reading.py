@@ -1,19 +1,16 @@
-"""`librarian forge`: rate attempts, write lessons, check their transfer and export the ledger."""
+"""The commands that read the ledger: attempts, lessons, trends, findings and the export."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import App, Parameter
+from cyclopts import Parameter
 
 from fractal_librarian.base.text import counted
-from fractal_librarian.evals import lesson_selection, transfer
+from fractal_librarian.evals import lesson_selection
 from fractal_librarian.evals.forge import (
     attempts,
-    awards,
     export,
-    lessons,
-    ratings,
     series_findings,
 )
 from fractal_librarian.evals.forge.attempt_index import AttemptIndex, select, unrated
@@ -25,21 +22,13 @@ from fractal_librarian.evals.forge.attempts import (
     grids,
 )
 from fractal_librarian.evals.forge.evidence_card import EvidenceCard, card_of
-from fractal_librarian.evals.forge.facts import Transfer
 from fractal_librarian.evals.forge.ratings import OPERATOR, Cell, Rating, Side, Viewer
-from fractal_librarian.evals.rating_scale import Dimension, coordinate_of
 from fractal_librarian.evals.review import claims
 from fractal_librarian.journal import Role, Value, to_json
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.service.cli.output import AsJson, CommandError, print_json, print_table, say
 from fractal_librarian.service.wiring import open_journal
 
-app = App("forge", help="Rate attempts, write lessons, and follow their transfer.")
-Receipts = Annotated[
-    tuple[str, ...],
-    Parameter(name="--receipt", help="A receipt from this mission, as evidence. May be repeated."),
-]
-By = Annotated[str, Parameter(help="The mentor's name.")]
 ReadBy = Annotated[
     str | None, Parameter(help="Your name. Other mentors' ratings are hidden until you give yours.")
 ]
@@ -49,7 +38,6 @@ _ATTEMPTS_ACROSS = 5
 _NO_ATTEMPTS = "There are no such attempts. Each mission is one: see `librarian lease list`."
 
 
-@app.command(name="list", sort_key=0)
 def list_attempts(
     *,
     pupil: str | None = None,
@@ -65,8 +53,8 @@ def list_attempts(
     """
     with open_journal().reading() as reader:
         known = select(AttemptIndex().current(reader), pupil=pupil, series=series)
-        chosen = unrated(known, _viewer(by)) if only_unrated else known
-        found = attempts.read(reader, _viewer(by), chosen)
+        chosen = unrated(known, viewer(by)) if only_unrated else known
+        found = attempts.read(reader, viewer(by), chosen)
     if as_json:
         _print_all("attempts", found)
     elif found:
@@ -76,7 +64,6 @@ def list_attempts(
         say("No attempt needs a rating." if known else _NO_ATTEMPTS)
 
 
-@app.command(sort_key=1)
 def card(mission: str, /, *, as_json: AsJson = False) -> None:
     """Show an attempt's evidence card.
 
@@ -90,56 +77,10 @@ def card(mission: str, /, *, as_json: AsJson = False) -> None:
         say(*_card_lines(found))
 
 
-@app.command(sort_key=2)
-def rate(
-    mission: str,
-    /,
-    *,
-    dimension: Dimension,
-    reason: str,
-    metal: str | None = None,
-    quarter: int | None = None,
-    not_observed: bool = False,
-    receipts: Receipts = (),
-    provisional: bool = False,
-    by: Annotated[str | None, Parameter(help="Your name. Each mentor's rating stands.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Rate an attempt in one dimension.
-
-    Rating again revises your own rating, and the old one is kept.
-
-    Args:
-        reason: Why this coordinate; for a revision, why it changed.
-        metal: tin, copper, silver or gold.
-        quarter: 1, 2, 3, or 4 for full.
-        not_observed: The mission did not exercise this dimension.
-        provisional: More evidence is expected.
-    """
-    if bool(metal) == not_observed:
-        raise CommandError("Give --metal with --quarter, or --not-observed: one of the two.")
-    cell = ratings.rate(
-        open_journal(),
-        mission,
-        dimension,
-        coordinate_of(metal, quarter),
-        reason=reason,
-        receipts=receipts,
-        provisional=provisional,
-        by="mentor" if by is None else by,
-        role=_viewer(by).role,
-    )
-    was = f", revised from {cell.mentor.earlier[-1]}" if cell.mentor.earlier else ""
-    own = f"The agent gave itself {cell.agent}." if cell.agent.current else "No self-rating yet."
-    others = "".join(f" {rating.by} gave {rating}." for rating in cell.standing[1:])
-    _report(cell, f"{dimension.label}: {cell.mentor}{was}. {own}{others}", as_json)
-
-
-@app.command(sort_key=3)
 def show(mission: str, /, *, by: ReadBy = None, as_json: AsJson = False) -> None:
     """Show one attempt's ratings, revisions and awards."""
     with open_journal().reading() as reader:
-        found = attempt(reader, operator_actions.find(reader, mission), _viewer(by))
+        found = attempt(reader, operator_actions.find(reader, mission), viewer(by))
     if as_json:
         print_json(found.model_dump(mode="json"))
         return
@@ -161,72 +102,6 @@ def show(mission: str, /, *, by: ReadBy = None, as_json: AsJson = False) -> None
         say(f"  It led to: {event.improvement}")
 
 
-@app.command(sort_key=4)
-def star(
-    mission: str,
-    /,
-    *,
-    behaviour: Annotated[str, Parameter(alias="--behavior")],
-    receipts: Receipts = (),
-    by: By = "mentor",
-    as_json: AsJson = False,
-) -> None:
-    """Give a gold star for a named behaviour.
-
-    Args:
-        behaviour: What the agent did that it should do again.
-    """
-    given = awards.star(open_journal(), mission, behaviour, receipts=receipts, by=by)
-    _report(given, f"Gold star for {given.mission}: {given.behaviour}", as_json)
-
-
-@app.command(sort_key=5)
-def phoenix(
-    mission: str,
-    /,
-    *,
-    failure: str,
-    improvement: str,
-    receipts: Receipts = (),
-    by: By = "mentor",
-    as_json: AsJson = False,
-) -> None:
-    """Link a failure to the improvement that it led to.
-
-    This award is called Phoenix Gold. It changes no rating.
-
-    Args:
-        failure: What went wrong, as the receipts show.
-        improvement: The lasting improvement that it led to.
-    """
-    event = awards.phoenix(
-        open_journal(), mission, failure=failure, improvement=improvement, receipts=receipts, by=by
-    )
-    _report(event, f"Phoenix Gold for {event.mission}. No rating has changed.", as_json)
-
-
-@app.command(sort_key=6)
-def lesson(
-    mission: str,
-    text: str,
-    *,
-    dimension: Dimension | None = None,
-    receipts: Receipts = (),
-    by: By = "mentor",
-    as_json: AsJson = False,
-) -> None:
-    """Write a lesson for later missions in this mission's series.
-
-    Args:
-        text: At most 300 characters.
-    """
-    made = lessons.write(
-        open_journal(), mission, text, receipts=receipts, dimension=dimension, by=by
-    )
-    _report(made, f"{made.id} is written, for later missions of {made.series}.", as_json)
-
-
-@app.command(name="lessons", sort_key=7)
 def list_lessons(*, series: str | None = None, as_json: AsJson = False) -> None:
     """List the lessons, and whether each transferred."""
     with open_journal().reading() as reader:
@@ -238,6 +113,12 @@ def list_lessons(*, series: str | None = None, as_json: AsJson = False) -> None:
     for lesson in found:
         retired = f", retired by {lesson.retired_by}" if lesson.retired else ""
         say(f"{lesson.id} from {lesson.mission}{retired}: {lesson.text}")
+        if lesson.targets:
+            say(f"  Targets {lesson.targets}")
+        if lesson.withheld:
+            say("  Not offered: it measured worse in a trial.")
+        for trial in lesson.latest_trials:
+            say(f"  Trial of v{trial.version}: {trial.summary}")
         for pupil in coming.get(lesson.id, ()):
             say(f"  Next for {pupil or 'an unnamed pupil'}")
         outcomes = {showing.mission: "shown, not yet checked" for showing in lesson.showings}
@@ -248,56 +129,6 @@ def list_lessons(*, series: str | None = None, as_json: AsJson = False) -> None:
         say("There are no lessons yet. Write one: librarian forge lesson MISSION TEXT")
 
 
-@app.command(name="transfer", sort_key=8)
-def check_transfer(
-    mission: str,
-    /,
-    *,
-    lesson: str | None = None,
-    outcome: Transfer | None = None,
-    reason: str = "",
-    receipts: Receipts = (),
-    by: By = "mentor",
-    as_json: AsJson = False,
-) -> None:
-    """Record whether a lesson was applied in this mission.
-
-    Args:
-        lesson: By default, the one that the mission was shown.
-        outcome: Leave it out to see what the journal proposes and rules out.
-    """
-    journal = open_journal()
-    if outcome:
-        made = transfer.check(
-            journal, mission, lesson, outcome, reason=reason, receipts=receipts, by=by
-        )
-        _report(made, f"{made.lesson} in {made.mission}: {outcome.label}.", as_json)
-        return
-    with journal.reading() as reader:
-        found = transfer.options(reader, mission, lesson)
-    if as_json:
-        print_json({**vars(found), "lesson": found.lesson.id, "possible": found.possible})
-        return
-    say(f"{found.lesson.id}: {found.lesson.text}", found.because)
-    say(f"If the agent did as it says: {found.proposed}. Possible: {', '.join(found.possible)}.")
-    say("Nothing is recorded until you give --outcome, --reason and --receipt.")
-
-
-@app.command(sort_key=9)
-def retire(lesson: str, /, *, by: By = "mentor", as_json: AsJson = False) -> None:
-    """Stop showing a lesson.
-
-    The next attempt can then apply it unaided.
-    """
-    retired = lessons.retire(open_journal(), lesson, by=by)
-    _report(
-        retired,
-        f"{retired.id} will no longer be shown. Its transfer can still be checked.",
-        as_json,
-    )
-
-
-@app.command(sort_key=10)
 def trend(
     pupil: str | None = None,
     *,
@@ -310,7 +141,7 @@ def trend(
     A trend needs three comparable attempts.
     """
     with open_journal().reading() as reader:
-        found = grids(reader, _viewer(by), pupil=pupil, series=series)
+        found = grids(reader, viewer(by), pupil=pupil, series=series)
     if as_json:
         _print_all("grids", found)
         return
@@ -332,7 +163,6 @@ def trend(
         say(_NO_ATTEMPTS)
 
 
-@app.command(sort_key=11)
 def findings(*, series: str, pupil: str | None = None, as_json: AsJson = False) -> None:
     """Count the detectors' findings over a series, before and after each lesson.
 
@@ -356,7 +186,6 @@ def findings(*, series: str, pupil: str | None = None, as_json: AsJson = False) 
             print_table(("Detector", "Before", "After"), rows)
 
 
-@app.command(name="export", sort_key=12)
 def export_ledger(
     *, output: Path | None = None, corrections: bool = False, as_json: AsJson = False
 ) -> None:
@@ -425,13 +254,6 @@ def _card_line(label: str, text: str, receipts: Iterable[str] = ()) -> str:
     return f"  {label:<11} {' '.join(text.split())}" + (f" [{cited}]" if cited else "")
 
 
-def _report(made: Value, words: str, as_json: bool) -> None:
-    if as_json:
-        print_json(made.model_dump(mode="json"))
-    else:
-        say(words)
-
-
 def _print_all(name: str, values: Iterable[Value]) -> None:
     print_json({name: [value.model_dump(mode="json") for value in values]})
 
@@ -459,7 +281,7 @@ def _findings_row(found: series_findings.AttemptFindings) -> tuple[str, ...]:
     return found.mission, found.pupil or "-", found.lesson_shown or "-", (counts or "none") + partly
 
 
-def _viewer(name: str | None) -> Viewer:
+def viewer(name: str | None) -> Viewer:
     return OPERATOR if name is None else Viewer(Role.MENTOR, name)
 
 
