@@ -10,8 +10,8 @@ from fractal_librarian.evals.forge.detectors.findings import (
     make_finding,
     quoted,
 )
-from fractal_librarian.evals.mentoring.facts import Advised, Asked
 from fractal_librarian.evals.forge.facts import Detector
+from fractal_librarian.evals.mentoring.facts import Advised, Asked
 from fractal_librarian.evals.trace.events import (
     Action,
     ActionOutcome,
