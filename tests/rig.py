@@ -2,10 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.lease import operator_actions
@@ -85,8 +88,20 @@ class Rig:
         command = [sys.executable, "-m", "fractal_librarian", *map(str, words)]
         return subprocess.Popen(command, **{"env": self.env, "text": True, **options})
 
+    def hook_processes(self):
+        """Return the ids of the background processes that hooks have started for this home."""
+        found = []
+        for link in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if os.readlink(link / "cwd").startswith(str(self.home / "hook")):
+                    found.append(int(link.name))
+        return found
+
     def close(self):
         self.broker.runner.close()
+        if (self.home / "hook").is_dir():
+            shutil.rmtree(self.home / "hook")
+            eventually(lambda: not self.hook_processes())
 
 
 def eventually(condition, seconds=30):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from platformdirs import user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fractal_librarian.base.toml import parse_toml, read_text, validate
@@ -16,6 +15,7 @@ from fractal_librarian.broker.search.model_files import DEFAULT_MODEL
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.argument_rules import with_defaults
 from fractal_librarian.lease.terms import Binding, Duration, Lease, StatedEffect, Terms
+from fractal_librarian.service.state_folder import state_folder
 from fractal_librarian.workspace.store import SnapshotLimits
 
 WebhookEvent = Literal["stop", "approval", "question", "job", "ended", "not_started"]
@@ -103,8 +103,7 @@ class Settings(Terms):
 
 
 def home() -> Path:
-    chosen = os.environ.get("LIBRARIAN_HOME")
-    return (Path(chosen).expanduser() if chosen else user_data_path("fractal-librarian")).resolve()
+    return Path(state_folder())
 
 
 def read_settings(folder: Path | None = None) -> Settings:

@@ -5,23 +5,12 @@ imported lazily.
 """
 
 import logging
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.toml import read_text
-from fractal_librarian.evals.trace.events import Action
-from fractal_librarian.journal import Json
-from fractal_librarian.lease.facts import Effect
-from fractal_librarian.lease.veto import VetoMarks
-from fractal_librarian.service.settings import home, read_settings
-from fractal_librarian.workspace.store import Snapshots
-
-if TYPE_CHECKING:
-    from fractal_librarian.evals.trace.classify import ToolTable
-
-
 from fractal_librarian.broker import operations
 from fractal_librarian.broker.catalogue import Catalogue, load_plugins
 from fractal_librarian.broker.operations import Broker
@@ -30,7 +19,15 @@ from fractal_librarian.evals.forge.lessons import LESSON_USES
 from fractal_librarian.evals.lesson_selection import LessonNotes
 from fractal_librarian.evals.mentoring.advice import mentor_note
 from fractal_librarian.evals.mentoring.facts import PENDING
-from fractal_librarian.journal import Journal
+from fractal_librarian.evals.trace.events import Action
+from fractal_librarian.journal import Journal, Json
+from fractal_librarian.lease.facts import Effect
+from fractal_librarian.lease.veto import VetoMarks
+from fractal_librarian.service.settings import home, read_settings
+from fractal_librarian.workspace.store import Snapshots
+
+if TYPE_CHECKING:
+    from fractal_librarian.evals.trace.classify import ToolTable
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +49,9 @@ def bearing_of(name: str, arguments: Json, effect: Effect | None) -> VetoMarks:
     """Classify a call for the veto. `effect` is None for a runtime's own tool."""
     from fractal_librarian.evals.trace.classify import bearing
 
-    return bearing(Action(name, arguments, witnessed=True, effect=effect), _table_of(home()))
+    own = home() / "tools.toml"
+    table = _cached_table(own, own.stat().st_ctime_ns if own.exists() else None)
+    return bearing(Action(name, arguments, witnessed=True, effect=effect), table)
 
 
 def open_journal(folder: Path | None = None) -> Journal:
@@ -82,8 +81,8 @@ def make_broker(journal: Journal) -> Broker:
     )
 
 
-@cache
-def _table_of(_folder: Path) -> "ToolTable":
+@lru_cache(maxsize=1)
+def _cached_table(_file: Path, _changed_at: int | None) -> "ToolTable":
     from fractal_librarian.evals.trace.classify import DEFAULT_TABLE
 
     try:

@@ -22,7 +22,7 @@ from fractal_librarian.lease.terms import Access
 from fractal_librarian.lease.tokens import bearer_of
 from fractal_librarian.service.connect.json_edits import edited
 from fractal_librarian.service.hook.answers import AFTER_TOOL_EVENTS
-from fractal_librarian.service.hook.command import TIMEOUT_SECONDS
+from fractal_librarian.service.hook.limits import TIMEOUT_SECONDS
 from fractal_librarian.service.hook.tools import SERVER
 from fractal_librarian.service.upstreams import file_in_use
 

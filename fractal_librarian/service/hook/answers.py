@@ -20,8 +20,19 @@ def halt(reason: str, for_operator: str) -> HookAnswer:
     return {**deny(reason), "continue": False, "stopReason": for_operator}
 
 
-def undecided(cause: str) -> HookAnswer:
+def undecided(cause: str | Exception) -> HookAnswer:
+    if isinstance(cause, Exception):
+        cause = f"{type(cause).__name__}: {str(cause)[:200]}"
     return deny(f"The lease could not be checked: {cause}. Tell the operator, and end your turn.")
+
+
+def output(answer: HookAnswer, payload: bytes) -> str:
+    """Return the line to print. An error must not block an event that has no call to deny."""
+    match answer:
+        case {"hookSpecificOutput": {"permissionDecision": _}}:
+            if is_session_start(payload) or is_after_tool(payload):
+                answer = {}
+    return json.dumps(answer)
 
 
 def is_session_start(payload: bytes) -> bool:

@@ -37,6 +37,7 @@ EXEMPT_TOOLS = frozenset(
 _WILDCARD = re.compile(r"[*?\[({\\]")
 _BRACES = re.compile(r"\{([^{}]*)\}")
 _MAX_PATTERNS = 256
+_MAX_LINKS = 40  # Linux follows no more in one path.
 
 
 class MalformedPayloadError(ValueError):
@@ -195,8 +196,26 @@ def _accesses(call: HookCall, typed: str, access: Access) -> tuple[PathAccess, .
         if not os.path.isabs(full):
             raise MalformedPayloadError("a relative path needs the payload's cwd")
         # The kernel and Node resolve `..` after a symlink differently, so check both.
-        reals += [real_path(full), real_path(os.path.normpath(full))]
+        for path in dict.fromkeys((full, os.path.normpath(full))):
+            if _depends_on_process(path):
+                raise MalformedPayloadError("a path may not lead through /proc/self")
+            reals.append(real_path(path))
     return tuple(PathAccess(typed, real, access) for real in dict.fromkeys(reals))
+
+
+def _depends_on_process(path: str) -> bool:
+    """Return whether the path follows a link that leads elsewhere for the runtime than for us."""
+    folder, names, links = "/", path.split("/"), 0
+    while names and links <= _MAX_LINKS:
+        here = os.path.normpath(os.path.join(folder, names.pop(0)))
+        if here in ("/proc/self", "/proc/thread-self"):
+            return True
+        if os.path.islink(here):
+            target, links = os.readlink(here), links + 1
+            folder, names = "/" if os.path.isabs(target) else folder, target.split("/") + names
+        else:
+            folder = here
+    return False
 
 
 def _edit_size(call: HookCall, path: str) -> int:

@@ -158,15 +158,15 @@ def test_through_the_server_nothing_heavy_loads(rig, url):
     assert said == "allow"
     assert "pydantic" not in imports
     assert hook(rig, sent, LIBRARIAN_URL=url, LIBRARIAN_TOKEN="wrong")[0] == "deny"
+    assert not rig.hook_processes()
 
 
-def test_with_no_server_it_decides_by_itself(rig):
-    agent, sent = rig.grant(), payload(rig.workspace, "Read", file_path="a")
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        assert hook(rig, sent, LIBRARIAN_URL=url, LIBRARIAN_TOKEN=agent.token)[0] == "allow"
-    assert agent.state.calls == 1
+def test_a_path_that_leads_elsewhere_for_the_runtime_is_denied(rig, ask, monkeypatch):
+    monkeypatch.chdir(rig.workspace)
+    (rig.workspace / "here").symlink_to("/proc/self/cwd")
+    (rig.workspace / "further").symlink_to("../work/here")
+    for path in ("/proc/self/cwd/a", "/proc/thread-self/cwd/a", "here/a", "further/a"):
+        assert ask(rig.grant(), "Read", file_path=path) == "deny"
 
 
 def test_a_silent_server_denies(rig, monkeypatch, capsys):
