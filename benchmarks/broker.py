@@ -1,7 +1,7 @@
-"""What one invoke costs beside bare FastAPI and fastmcp, and how the broker bears load.
+"""What one invoke costs beside a bare FastAPI route, and how the broker bears load.
 
-Usage: python benchmarks/broker.py SCRATCH [--entries 1000000] [--load 60]
-Needs fastmcp, in this Python or in the one that --peer-python names.
+Usage: python benchmarks/broker.py SCRATCH [--entries 100000] [--load 60] [--peer-python PYTHON]
+With no option, it compares only with FastAPI, and takes about half a minute.
 """
 
 import argparse
@@ -15,12 +15,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 ROUNDS, CALLS_A_ROUND = 40, 50
 ARGUMENTS = {"a": 1, "b": 2}
 INVOKE = {"name": "sums.add7", "arguments": ARGUMENTS}
+BASELINE = "Bare FastAPI, `async def`"
 
 
 def add(a: int, b: int) -> int:
@@ -35,12 +36,12 @@ def serve_fastapi(port: int) -> None:
 
     app, pair = FastAPI(), create_model("Pair", a=int, b=int)
 
-    @app.post("/add")
-    def route(given: pair) -> dict[str, int]:  # type: ignore[valid-type]
-        return {"value": add(given.a, given.b)}
-
     @app.post("/add-async")
     async def on_the_loop(given: pair) -> dict[str, int]:  # type: ignore[valid-type]
+        return {"value": add(given.a, given.b)}
+
+    @app.post("/add")
+    def on_a_thread(given: pair) -> dict[str, int]:  # type: ignore[valid-type]
         return {"value": add(given.a, given.b)}
 
     uvicorn.run(app, port=port, log_level="warning")
@@ -89,7 +90,7 @@ def serving(python: str, *words: object) -> Iterator[tuple[int, int]]:
 
 def caller(port: int, route: str, body: object, token: str = "") -> Callable[[], bytes]:
     """The same lean client for every server, so that it hides none of their cost."""
-    link, raw = http.client.HTTPConnection("127.0.0.1", port), json.dumps(body).encode()
+    connection, raw = http.client.HTTPConnection("127.0.0.1", port), json.dumps(body).encode()
     headers = {
         "Content-Type": "application/json",
         "Accept": "application/json, text/event-stream",
@@ -97,8 +98,8 @@ def caller(port: int, route: str, body: object, token: str = "") -> Callable[[],
     }
 
     def call() -> bytes:
-        link.request("POST", route, raw, headers)
-        return link.getresponse().read()
+        connection.request("POST", route, raw, headers)
+        return connection.getresponse().read()
 
     return call
 
@@ -126,36 +127,83 @@ def grant(home: Path, entries: int = 0, **roots: list[str]) -> str:
     return issued.token
 
 
-def latency(scratch: Path, peer_python: str, entries: int) -> None:
-    rpc = {"name": "call_tool", "arguments": {"name": "add7", "arguments": ARGUMENTS}}
-    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": rpc}
+@dataclass
+class Timed:
+    """One request to one server, and what it has cost."""
+
+    call: Callable[[], bytes]
+    pid: int
+    expected: bytes = b":3}"
+    seconds: list[float] = field(default_factory=list)
+    processor_seconds: list[float] = field(default_factory=list)
+
+    def run_round(self) -> None:
+        before = processor_seconds(self.pid)
+        for _ in range(CALLS_A_ROUND):
+            began, said = time.perf_counter(), self.call()
+            self.seconds.append(time.perf_counter() - began)
+            assert self.expected in said, said
+        self.processor_seconds.append((processor_seconds(self.pid) - before) / CALLS_A_ROUND)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+
+def processor_seconds(pid: int) -> float:
+    """Return the processor time of a process's threads on Linux, and 0 elsewhere."""
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+
+def grant_roots(home: Path, count: int) -> tuple[str, Path]:
+    """Grant a lease of this many workspaces. Return its token, and a file in the last one."""
+    roots = [home.with_name(f"{home.name}-root{number}") for number in range(count)]
+    token = grant(home, workspaces=[str(root) for root in roots])
+    (file := roots[-1] / "file").write_text("123")
+    return token, file
+
+
+def latency(scratch: Path, peer_python: str | None, entries: int) -> None:
     with ExitStack() as stack:
-        calls = {}
-        for label, size, length in (
-            ("Ours, 200 capabilities", 200, 0),
-            ("Ours, 10,000 capabilities", 10_000, 0),
-            (f"Ours, {entries:,} journal entries", 200, entries),
-        ):
+        port, pid = stack.enter_context(serving(sys.executable, "fastapi"))
+        rows = {
+            BASELINE: Timed(caller(port, "/add-async", ARGUMENTS), pid),
+            "Bare FastAPI, `def` on a thread": Timed(caller(port, "/add", ARGUMENTS), pid),
+        }
+        port, pid = stack.enter_context(serving(sys.executable, "ours", scratch / "home", 200))
+        for count in (3, 300):
+            token, file = grant_roots(scratch / "home", count)
+            stat = {"name": "files.stat", "arguments": {"path": str(file)}}
+            rows[f"Ours, {count} roots"] = Timed(caller(port, "/invoke", INVOKE, token), pid)
+            rows[f"Ours, `files.stat`, {count} roots"] = Timed(
+                caller(port, "/invoke", stat, token), pid, b'"status":"ok"'
+            )
+        larger = {"Ours, 10,000 capabilities": (10_000, 0)}
+        larger |= {f"Ours, {entries:,} journal entries": (200, entries)} if entries else {}
+        for label, (size, length) in larger.items():
             token = grant(home := scratch / f"home-{size}-{length}", length)
-            port, _ = stack.enter_context(serving(sys.executable, "ours", home, size))
-            calls[label] = caller(port, "/invoke", INVOKE, token)
-        port, _ = stack.enter_context(serving(peer_python, "fastmcp"))
-        calls["fastmcp `call_tool`, 200 tools"] = caller(port, "/mcp", message)
-        port, _ = stack.enter_context(serving(sys.executable, "fastapi"))
-        calls["Bare FastAPI"] = caller(port, "/add", ARGUMENTS)
-        calls["Bare FastAPI, with no thread (`async def`)"] = caller(port, "/add-async", ARGUMENTS)
-        times: dict[str, list[float]] = {label: [] for label in calls}
+            port, pid = stack.enter_context(serving(sys.executable, "ours", home, size))
+            rows[label] = Timed(caller(port, "/invoke", INVOKE, token), pid)
+        if peer_python:
+            rpc = {"name": "call_tool", "arguments": {"name": "add7", "arguments": ARGUMENTS}}
+            message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": rpc}
+            port, pid = stack.enter_context(serving(peer_python, "fastmcp"))
+            rows["fastmcp `call_tool`, 200 tools"] = Timed(caller(port, "/mcp", message), pid)
         for _ in range(ROUNDS):
-            for label, call in calls.items():
-                for _ in range(CALLS_A_ROUND):
-                    began, said = time.perf_counter(), call()
-                    times[label].append(time.perf_counter() - began)
-                    assert b":3}" in said, said
-    bare = statistics.median(times["Bare FastAPI"])
-    print("| Server | Median | Times bare FastAPI |\n|---|---|---|")
-    for label, seconds in times.items():
-        median = statistics.median(seconds)
-        print(f"| {label} | {median * 1000:.2f} ms | {median / bare:.2f} |")
+            for row in rows.values():
+                row.run_round()
+    report(rows)
+
+
+def report(rows: dict[str, Timed]) -> None:
+    print("| Server | Median | Relative | Server's processor time |\n|---|---|---|---|")
+    for label, row in rows.items():
+        ratio, used = row.median / rows[BASELINE].median, statistics.median(row.processor_seconds)
+        print(f"| {label} | {row.median * 1000:.2f} ms | {ratio:.2f} | {used * 1000:.2f} ms |")
+    for name, label in (("adding", "Ours, {} roots"), ("files.stat", "Ours, `files.stat`, {} roots")):
+        ratio = rows[label.format(300)].median / rows[label.format(3)].median
+        print(f"300 roots against 3, {name}: {ratio:.2f}")
 
 
 def load(scratch: Path, seconds: int, clients: int = 64) -> None:
@@ -211,10 +259,11 @@ def main() -> None:
         return servers[sys.argv[2]](int(sys.argv[3]), *sys.argv[4:])
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=Path, help="a folder for journals and a drive")
-    parser.add_argument("--entries", type=int, default=1_000_000)
-    parser.add_argument("--load", type=int, default=60, help="seconds; 0 skips it")
-    parser.add_argument("--peer-python", default=sys.executable)
+    parser.add_argument("--entries", type=int, default=0, help="also time a journal this long")
+    parser.add_argument("--load", type=int, default=0, help="seconds of load from 64 clients")
+    parser.add_argument("--peer-python", help="a Python with fastmcp, to time that too")
     given = parser.parse_args()
+    given.scratch.mkdir(parents=True, exist_ok=True)
     latency(given.scratch.resolve(), given.peer_python, given.entries)
     return load(given.scratch.resolve(), given.load) if given.load else None
 
