@@ -201,7 +201,10 @@ def report(rows: dict[str, Timed]) -> None:
     for label, row in rows.items():
         ratio, used = row.median / rows[BASELINE].median, statistics.median(row.processor_seconds)
         print(f"| {label} | {row.median * 1000:.2f} ms | {ratio:.2f} | {used * 1000:.2f} ms |")
-    for name, label in (("adding", "Ours, {} roots"), ("files.stat", "Ours, `files.stat`, {} roots")):
+    for name, label in (
+        ("adding", "Ours, {} roots"),
+        ("files.stat", "Ours, `files.stat`, {} roots"),
+    ):
         ratio = rows[label.format(300)].median / rows[label.format(3)].median
         print(f"300 roots against 3, {name}: {ratio:.2f}")
 

@@ -6,7 +6,7 @@ which case applies, so these functions query it.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from unicodedata import normalize
 
@@ -14,6 +14,11 @@ from unicodedata import normalize
 def within(path: str, folder: str) -> bool:
     """Return whether a real path is this folder or is below it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def holding(path: str, folders: Iterable[str]) -> list[str]:
+    """Return the folders that a real path is within. It stays quick with hundreds of them."""
+    return [folder for folder in filter(path.startswith, folders) if within(path, folder)]
 
 
 def folders_above(path: str) -> Iterator[str]:

@@ -201,6 +201,7 @@ class _TypedFunction:
         self._output: TypeAdapter[Any] = TypeAdapter(_result_type(hints["return"]))
         self.input_schema = self._model.model_json_schema(schema_generator=_UntitledSchema)
         del self.input_schema["title"]
+        self._shape = SchemaShape.of(self.input_schema)
         if _PLAIN_PATH.search(to_json(self.input_schema)):
             fix = "use ReadPath, CreatePath or WritePath"
             raise TypeError(f"{name} takes a Path, which the lease would not see: {fix}")
@@ -210,7 +211,7 @@ class _TypedFunction:
         self.output_schema = output
 
     def prepare(self, arguments: Json, lease: Lease) -> PreparedWork:
-        bound = bind_arguments(lease, self._name, SchemaShape.of(self.input_schema), arguments)
+        bound = bind_arguments(lease, self._name, self._shape, arguments)
         collector = PathCollector(lease)
         errors = self._booleans_as_numbers(arguments)
         # A declared path resolves itself, and may need the link or the final / as it was typed.

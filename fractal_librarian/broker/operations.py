@@ -149,17 +149,22 @@ class Broker:
 
     def answer(self, operation: Operation, mission_id: str, raw: RawRequest) -> BrokerReply:
         """Perform one operation. The caller must have checked the mission's token."""
-        reply = self.begin(operation, mission_id, raw)
+        try:
+            mission = self.journal.look_up(lambda reader: load(reader, mission_id))
+        except JournalError as error:
+            log.error("%s", error)
+            return journal_unavailable()
+        reply = self.begin(operation, mission, raw)
         return reply.wait() if isinstance(reply, Pending) else reply
 
     def begin(
-        self, operation: Operation, mission_id: str, raw: RawRequest
+        self, operation: Operation, mission: Mission, raw: RawRequest
     ) -> BrokerReply | Pending[BrokerReply]:
-        """Like `answer`, but return `Pending` instead of waiting for a job."""
+        """Like `answer`, for a mission just loaded. Return `Pending` instead of waiting."""
+        if mission.state.ended is MissionStatus.REVOKED:
+            return REVOKED
         try:
-            mission = admission.load_current(self.journal, mission_id)
-            if mission.state.ended is MissionStatus.REVOKED:
-                return REVOKED
+            mission = admission.resume_if_connected(self.journal, mission)
             sent = repair(self.catalogue.under(mission.lease), operation, raw)
             if sent.operation is Operation.INVOKE:
                 reply = self._invoke(mission, sent)

@@ -80,11 +80,15 @@ def placeholders_in(arguments: Json, schema: Json) -> dict[str, str]:
     found = {}
     for name, part in properties_of(schema).items():
         given = arguments.get(name)
+        values = given if isinstance(given, list) else [given]
+        suspect = [v for v in values if isinstance(v, str) and ("<" in v or v == _FULL_PATH)]
+        if not suspect:
+            continue
         whole = {f"<{name}>"} if name in schema.get("required", ()) else set()
         whole |= {PROGRAM, ARGUMENT, COMMAND} if isinstance(given, list) else set()
         is_path = any(_type_name(p) == "path" for p in SchemaShape.of(part).of_items().parts)
-        for text in given if isinstance(given, list) else [given]:
-            if not isinstance(text, str) or text in part.get("enum", ()):
+        for text in suspect:
+            if text in part.get("enum", ()):
                 continue
             if text in whole or (is_path and text == _FULL_PATH):
                 found[name] = text

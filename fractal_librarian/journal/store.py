@@ -49,6 +49,7 @@ _MIN_FREE_BYTES = 1 << 20
 _COMMON_KINDS = {"call", "reply"}
 
 Row = TypeVar("Row", bound=Value)
+T = TypeVar("T")
 
 
 class DamagedRow(JournalError):
@@ -226,8 +227,31 @@ class WriterCache:
     head: tuple[int, str] | None = None
     rows: dict[tuple[View[Any], str], Any] = field(default_factory=dict)
 
+    def keep(self, view: View[Any], key: str, row: Value | None) -> None:
+        if len(self.rows) > _MAX_CACHED_ROWS:
+            self.rows.clear()
+        self.rows[view, key] = row
 
-class Writer(Reader):
+
+class _CachedReader(Reader):
+    """Reads through the write connection, whose cache knows when another process has written."""
+
+    def __init__(self, connection: sqlite3.Connection, cache: WriterCache) -> None:
+        super().__init__(connection)
+        self._cache = cache
+
+    def head(self) -> tuple[int, str]:
+        return self._cache.head or super().head()
+
+    def row(self, view: View[Row], key: str) -> Row | None:
+        try:
+            row: Row | None = self._cache.rows[view, key]
+        except KeyError:
+            self._cache.keep(view, key, row := super().row(view, key))
+        return row
+
+
+class Writer(_CachedReader):
     """Reads and appends while holding the journal's one write lock."""
 
     def __init__(
@@ -237,21 +261,11 @@ class Writer(Reader):
         secrets: Secrets,
         cache: WriterCache,
     ) -> None:
-        super().__init__(connection)
+        super().__init__(connection, cache)
         self._views = views
         self._secrets = secrets
-        self._cache = cache
         self.durable = False
         """If set, the transaction is synced to disk when it commits."""
-
-    def head(self) -> tuple[int, str]:
-        return self._cache.head or super().head()
-
-    def row(self, view: View[Row], key: str) -> Row | None:
-        known = self._cache.rows
-        if (view, key) not in known:
-            known[view, key] = super().row(view, key)
-        return cast(Row | None, known[view, key])
 
     def append(self, mission: str, role: Role, fact: Fact, body: Json | None = None) -> Entry:
         """Append an entry. An operator's or mentor's entry is always synced to disk."""
@@ -308,9 +322,7 @@ class Writer(Reader):
         return digest(text, salt)
 
     def _put(self, view: View[Any], key: str, row: Value | None) -> None:
-        if len(self._cache.rows) > _MAX_CACHED_ROWS:
-            self._cache.rows.clear()
-        self._cache.rows[view, key] = row
+        self._cache.keep(view, key, row)
         if row is None:
             self._connection.execute(
                 "DELETE FROM derived WHERE view = ? AND key = ?", (view.name, key)
@@ -357,6 +369,26 @@ class Journal:
         except sqlite3.Error as cause:
             raise database.failure(self.path, cause) from cause
 
+    def look_up(self, read: Callable[[Reader], T]) -> T:
+        """Run `read` on a snapshot, from the cache of rows unless a thread is writing.
+
+        It is as current as `reading`, but writers wait for it, so read only a few rows.
+        """
+        if not self._write_lock.acquire(blocking=False):
+            with self.reading() as reader:
+                return read(reader)
+        connection = self._write_connection
+        try:
+            connection.execute("BEGIN")
+            try:
+                return read(_CachedReader(connection, self._current_cache()))
+            finally:
+                connection.rollback()
+        except sqlite3.Error as cause:
+            raise database.failure(self.path, cause) from cause
+        finally:
+            self._write_lock.release()
+
     @contextmanager
     def writing(self) -> Iterator[Writer]:
         """Open a write transaction. Keep it short, because every other writer waits for it."""
@@ -365,10 +397,8 @@ class Journal:
             with self._write_lock, database.exclusive(self._lock_file):
                 connection.execute("BEGIN IMMEDIATE")
                 try:
-                    (version,) = connection.execute("PRAGMA data_version").fetchone()
-                    if version != self._cache.data_version:
-                        self._cache = WriterCache(version)
-                    yield (writer := Writer(connection, self.views, self.secrets, self._cache))
+                    cache = self._current_cache()
+                    yield (writer := Writer(connection, self.views, self.secrets, cache))
                     connection.commit()
                 except BaseException:
                     self._cache = WriterCache()
@@ -412,6 +442,12 @@ class Journal:
                 self._idle_readers.pop().close()
             self._write_connection.close()
             self._lock_file.close()
+
+    def _current_cache(self) -> WriterCache:
+        (version,) = self._write_connection.execute("PRAGMA data_version").fetchone()
+        if version != self._cache.data_version:
+            self._cache = WriterCache(version)
+        return self._cache
 
     def _reader_connection(self) -> sqlite3.Connection:
         try:

@@ -81,13 +81,18 @@ def load_current(journal: Journal, mission_id: str) -> Mission:
     """Load a mission, first clearing its hardware stop if the volume is connected again."""
     with journal.reading() as reader:
         mission = load(reader, mission_id)
+    return resume_if_connected(journal, mission)
+
+
+def resume_if_connected(journal: Journal, mission: Mission) -> Mission:
+    """Clear a mission's hardware stop if the volume is connected again, and return the mission."""
     if not _is_waiting_for_volume(mission) or mission.root_problems().absent:
         return mission
     with journal.writing() as writer:
-        if _is_waiting_for_volume(load(writer, mission_id)):
-            writer.append(mission_id, Role.LIBRARIAN, Resumed(lifted=(StopKind.MISSING_HARDWARE,)))
+        if _is_waiting_for_volume(load(writer, mission.id)):
+            writer.append(mission.id, Role.LIBRARIAN, Resumed(lifted=(StopKind.MISSING_HARDWARE,)))
             writer.durable = True
-        return load(writer, mission_id)
+        return load(writer, mission.id)
 
 
 def _is_waiting_for_volume(mission: Mission) -> bool:

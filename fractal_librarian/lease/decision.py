@@ -29,7 +29,7 @@ from datetime import datetime
 from enum import StrEnum
 from fnmatch import fnmatchcase
 
-from fractal_librarian.base.paths import within
+from fractal_librarian.base.paths import holding, within
 from fractal_librarian.base.text import counted
 from fractal_librarian.journal import Json
 from fractal_librarian.lease.argument_rules import unenforceable
@@ -250,7 +250,7 @@ def _write_restriction(
     """Return why a path may not be written, if so. Where roots overlap, the strictest wins."""
     if _inside(path, lease.sources):
         return Rule.SOURCES, "is in a source, and sources are read-only"
-    root = min((root for root in lease.roots if within(path.real, root)), key=len)
+    root = min(holding(path.real, lease.roots), key=len)
     # exFAT and SMB ignore case, and trailing dots and spaces.
     if AUDIT_FOLDER in (part.rstrip(". ").lower() for part in path.real[len(root) :].split("/")):
         return Rule.AUDIT, f"is under {AUDIT_FOLDER}, which only the archive writes"
@@ -265,7 +265,7 @@ def _write_restriction(
 
 
 def _inside(path: PathAccess, folders: Iterable[str]) -> bool:
-    return any(within(path.real, folder) for folder in folders)
+    return bool(holding(path.real, folders))
 
 
 def _check_budget(lease: Lease, state: MissionState, name: str) -> Decision | None:

@@ -23,7 +23,7 @@ from typing import Any, BinaryIO, ClassVar, Generic, Self, TypeVar
 
 from pydantic_core import core_schema
 
-from fractal_librarian.base.paths import real_path, within
+from fractal_librarian.base.paths import holding, real_path
 from fractal_librarian.lease.decision import PathAccess
 from fractal_librarian.lease.protected_files import ProtectedFiles
 from fractal_librarian.lease.protection import Protection
@@ -80,8 +80,7 @@ class LeasedPath:
 
     @classmethod
     def under(cls, lease: Lease, resolved: PathAccess) -> Self:
-        roots = (root for root in lease.roots if within(resolved.real, root))
-        root = Path(max(roots, key=len, default=resolved.real))
+        root = Path(max(holding(resolved.real, lease.roots), key=len, default=resolved.real))
         return cls(Path(resolved.real), root, resolved.typed, ProtectedFiles(lease))
 
     @classmethod
@@ -331,7 +330,7 @@ class PathList(Generic[PathT]):
     def _expand(cls, lease: Lease, typed: str) -> list[PathAccess]:
         literal, matches = cls.kind.resolve(typed), []
         folder, pattern = os.path.split(literal.real)
-        if _has_wildcard(typed) and any(within(folder, root) for root in lease.roots):
+        if _has_wildcard(typed) and holding(folder, lease.roots):
             protected = ProtectedFiles(lease)
             with suppress(OSError):
                 for name in sorted(fnmatch.filter(os.listdir(folder), pattern.replace("[", "[[]"))):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from fractal_librarian.base.paths import within
+from fractal_librarian.base.paths import holding
 from fractal_librarian.lease.decision import PathAccess
 from fractal_librarian.lease.protection import Protection, names_to_check, protection_of
 from fractal_librarian.lease.terms import Access, Lease
@@ -43,8 +43,7 @@ class ProtectedFiles:
     def examine(self, path: PathAccess, *, recursive: bool = False) -> PathAccess:
         """Add what the disk shows to an access. A change to a folder is always recursive."""
         lease = self._lease
-        in_roots = any(within(path.real, root) for root in lease.roots)
-        if not (in_roots and (lease.hidden or lease.read_only)):
+        if not ((lease.hidden or lease.read_only) and holding(path.real, lease.roots)):
             return path
         found = {self.of(path.real)}
         if path.typed.startswith("/"):  # It may go through a link that has a protected name.

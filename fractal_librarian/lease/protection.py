@@ -13,7 +13,7 @@ from unicodedata import normalize
 
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-from fractal_librarian.base.paths import within
+from fractal_librarian.base.paths import holding
 from fractal_librarian.lease.terms import Lease
 
 
@@ -57,7 +57,7 @@ class _Patterns:
         self._covers_folder = lru_cache(maxsize=4096)(self._match_folder)
 
     def covers(self, roots: tuple[str, ...], real: str, is_folder: bool) -> bool:
-        below = (_folded(real[len(root) :].strip("/")) for root in roots if within(real, root))
+        below = (_folded(real[len(root) :].strip("/")) for root in holding(real, roots))
         return any(
             self._covers_folder(relative.rpartition("/")[0]) or self._names(relative, is_folder)
             for relative in below

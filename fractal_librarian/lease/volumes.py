@@ -30,6 +30,9 @@ _FS_IOC_GETFSUUID = 0x80111500
 _FS_IOC_GETVERSION = 0x80087601
 _FAT_IOCTL_GET_VOLUME_ID = 0x80047213
 
+_Volumes = dict[int, dict[str, str]]
+"""The marks of each volume that one check has met, by device number. They are slow to read."""
+
 
 class RootIdentity(Value):
     marks: dict[str, str]
@@ -94,27 +97,36 @@ def prepare_roots(lease: Lease, private: Sequence[str]) -> None:
 def find_root_problems(lease: Lease, granted: Mapping[str, RootIdentity]) -> RootProblems:
     """Compare the roots with those granted. Costs one `stat` per unchanged root."""
     absent, forbidden = [], []
+    # Two FAT sticks in one port can share all three numbers of a stamp, but not within one second.
+    passed = _passed_in(int(time.monotonic()), lease.sources)
+    volumes: _Volumes = {}
     for root, identity in granted.items():
         try:
-            found, accessible = _examine_cached(root, root in lease.sources)
+            status = os.lstat(root)
+            stamp = status.st_dev, status.st_ino, status.st_ctime_ns, identity
+            if passed.get(root) == stamp:
+                continue
+            is_source = root in lease.sources
+            if not identity.fits(_identify(root, is_source, volumes)):
+                absent.append(root)
+            elif not os.access(root, os.X_OK if is_source else os.X_OK | os.W_OK):
+                forbidden.append(root)
+            else:
+                passed[root] = stamp
         except PermissionError:
             forbidden.append(root)
         except OSError:
             absent.append(root)
-        else:
-            if not identity.fits(found):
-                absent.append(root)
-            elif not accessible:
-                forbidden.append(root)
     return RootProblems(tuple(absent), tuple(forbidden))
 
 
 def identify_roots(lease: Lease) -> dict[str, RootIdentity]:
     """Identify each root as it is now, skipping any that cannot be opened."""
     found = {}
+    volumes: _Volumes = {}
     for root in lease.roots:
         with suppress(OSError):
-            found[root] = _examine(root, root in lease.sources, object())[0]
+            found[root] = _identify(root, root in lease.sources, volumes)
     return found
 
 
@@ -125,35 +137,37 @@ def _misspelt(folders: Sequence[str]) -> Iterator[str]:
             yield f"{folder} is spelt {listed} on its disk. Write it that way."
 
 
-def _examine_cached(root: str, is_source: bool) -> tuple[RootIdentity, bool]:
-    status = os.lstat(root)
-    # Two FAT sticks in one port can share all three numbers, but not within one second.
-    stamp = (status.st_dev, status.st_ino, status.st_ctime_ns, int(time.monotonic()))
-    return _examine(root, is_source, stamp)
+@lru_cache(maxsize=64)
+def _passed_in(_second: int, _sources: tuple[str, ...]) -> dict[str, object]:
+    """Return the stamps of the roots that have passed in this second, for the caller to add to."""
+    return {}
 
 
-@lru_cache(maxsize=256)
-def _examine(root: str, is_source: bool, _stamp: object) -> tuple[RootIdentity, bool]:
+def _identify(root: str, is_source: bool, volumes: _Volumes) -> RootIdentity:
     folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         with os.scandir(folder) as names:
             occupied = is_source and next(names, None) is not None
-        identity = RootIdentity(marks=dict(_marks(root, folder)), occupied=occupied)
+        status = os.fstat(folder)
+        marks = dict(volumes.get(status.st_dev) or _volume_marks(root, folder))
+        # Two shares of one server, or two volumes of a Mac, can have the same device number.
+        if marks.keys().isdisjoint(("share", "mount")):
+            volumes[status.st_dev] = marks.copy()
+        if marks.get("filesystem") in _STABLE_INODES:
+            marks["inode"] = str(status.st_ino)
+            # An inode's number is reused as soon as it is free. Its generation is not.
+            marks.update(_ioctl_mark("generation", folder, _FS_IOC_GETVERSION))
     finally:
         os.close(folder)
-    return identity, os.access(root, os.X_OK if is_source else os.X_OK | os.W_OK)
+    return RootIdentity(marks=marks, occupied=occupied)
 
 
-def _marks(root: str, folder: int) -> Iterator[tuple[str, str]]:
+def _volume_marks(root: str, folder: int) -> Iterator[tuple[str, str]]:
     if sys.platform != "linux":
         yield "mount", next(str(p) for p in (Path(root), *Path(root).parents) if p.is_mount())
         return
     kind, device = mounted_at(root)
     yield "filesystem", kind
-    if kind in _STABLE_INODES:
-        yield "inode", str(os.fstat(folder).st_ino)
-        # An inode's number is reused as soon as it is free. Its generation is not.
-        yield from _ioctl_mark("generation", folder, _FS_IOC_GETVERSION)
     if kind in _FSID_FROM_UUID:
         yield "fsid", str(os.fstatvfs(folder).f_fsid)
     if kind in _FIXED_CAPACITY:

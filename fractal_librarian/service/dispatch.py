@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from functools import partial
 from itertools import product
 from weakref import WeakValueDictionary
 
@@ -14,10 +13,11 @@ from fractal_librarian.broker.operations import REVOKED, Broker, journal_unavail
 from fractal_librarian.broker.replies import BrokerReply
 from fractal_librarian.broker.requests import RawRequest
 from fractal_librarian.broker.waiting import Pending
-from fractal_librarian.journal import JournalError, to_json
+from fractal_librarian.journal import JournalError, Reader, to_json
 from fractal_librarian.lease.facts import Operation, Status
-from fractal_librarian.lease.mission_state import MissionStatus, load
+from fractal_librarian.lease.mission_state import Mission, MissionStatus, load
 from fractal_librarian.lease.tokens import mission_of
+from fractal_librarian.service.worker_threads import WorkerThreads
 
 BAD_TOKEN = BrokerReply(
     Status.DENIED,
@@ -36,7 +36,7 @@ class Dispatcher:
 
     def __init__(self, broker: Broker) -> None:
         self.broker = broker
-        self._threads = ThreadPoolExecutor(_THREADS, "call")
+        self._threads = WorkerThreads(_THREADS, "call")
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[BrokerReply]] = set()  # the loop holds tasks only weakly
         self.call_counts = dict.fromkeys(product(Operation, Status), 0)
@@ -52,11 +52,9 @@ class Dispatcher:
     def mission_of(self, token: str) -> str | BrokerReply:
         """Return the token's mission, or the refusal to send if it is unknown or revoked."""
         with self.broker.journal.reading() as reader:
-            if (mission := mission_of(reader, token)) is None:
+            if (mission := _mission_of(token, reader)) is None:
                 return BAD_TOKEN
-            return (
-                REVOKED if load(reader, mission).state.ended is MissionStatus.REVOKED else mission
-            )
+            return REVOKED if mission.state.ended is MissionStatus.REVOKED else mission.id
 
     def knows(self, token: str) -> bool:
         """Return whether the token belongs to a mission, even a revoked one.
@@ -77,32 +75,30 @@ class Dispatcher:
         return reply
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False)
+        self._threads.close()
 
     async def _run(self, operation: Operation, token: str, sent: RawRequest) -> BrokerReply:
-        loop = asyncio.get_running_loop()
-        run = copy_context().run  # carries the federation chain to the worker thread
         turn = self._turns.setdefault(token, asyncio.Semaphore(_THREADS_PER_MISSION))
         async with turn:
-            reply = await loop.run_in_executor(
-                self._threads, run, self._begin, operation, token, sent
-            )
+            reply = await self._threads.run(partial(self._begin, operation, token, sent))
         if not isinstance(reply, Pending):
             return reply
         await asyncio.wait([asyncio.wrap_future(reply.ready)], timeout=reply.seconds)
         async with turn:
-            return await loop.run_in_executor(self._threads, reply.resume)
+            return await self._threads.run(reply.resume)
 
     def _begin(
         self, operation: Operation, token: str, sent: RawRequest
     ) -> BrokerReply | Pending[BrokerReply]:
         try:
-            mission = self.mission_of(token)
+            mission = self.broker.journal.look_up(partial(_mission_of, token))
         except JournalError:
             return journal_unavailable()
-        if isinstance(mission, BrokerReply):
-            return mission
-        return self.broker.begin(operation, mission, sent)
+        return self.broker.begin(operation, mission, sent) if mission else BAD_TOKEN
+
+
+def _mission_of(token: str, reader: Reader) -> Mission | None:
+    return load(reader, mission) if (mission := mission_of(reader, token)) else None
 
 
 def bearer_token(authorization: str | None) -> str:

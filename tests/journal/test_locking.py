@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from fractal_librarian.journal import Journal, JournalError
+from fractal_librarian.journal import Journal, JournalError, Role
+from fractal_librarian.lease import tokens
 
 
 @pytest.fixture
@@ -33,6 +34,24 @@ def test_commits_and_checkpoints_wait_for_the_lock(journal, act):
         threading.Thread(target=lambda: (act(journal), done.set())).start()
         assert not done.wait(0.1)
     assert done.wait(30)
+
+
+def test_a_look_up_sees_at_once_what_another_connection_has_committed(tmp_path):
+    ours, theirs = (Journal(tmp_path / "journal.db", [tokens.TOKENS]) for _ in range(2))
+    with ours.writing() as writer:
+        token = tokens.create(writer, Role.MENTOR)
+    bearer = ours.look_up(lambda reader: tokens.bearer_of(reader, token))
+    with theirs.writing() as writer:
+        tokens.revoke(writer, bearer)
+    assert ours.look_up(lambda reader: tokens.bearer_of(reader, token)) is None
+
+
+def test_a_look_up_neither_waits_for_a_transaction_nor_sees_its_rows(tmp_path):
+    journal = Journal(tmp_path / "journal.db", [tokens.TOKENS])
+    with journal.writing() as writer:
+        token = tokens.create(writer, Role.MENTOR)
+        assert journal.look_up(lambda reader: tokens.bearer_of(reader, token)) is None
+    assert journal.look_up(lambda reader: tokens.bearer_of(reader, token)).role is Role.MENTOR
 
 
 def test_a_closed_journal_raises_its_own_error(journal):

@@ -31,6 +31,22 @@ def test_an_unplugged_destination_takes_no_file_and_its_return_clears_the_stop(r
     assert verify(rig.journal).ok
 
 
+@pytest.mark.parametrize("place", [0, 299])
+def test_the_next_call_notices_any_one_of_many_roots(rig, place):
+    roots = [rig.workspace / str(number) for number in range(300)]
+    agent = rig.grant(workspaces=[str(root) for root in roots])
+    assert agent.invoke("files.list", path=roots[100]).status == "ok"
+    unplug(roots[place])
+    assert agent.invoke("files.list", path=roots[100]).error["code"] == "missing_hardware"
+
+
+def test_a_folder_that_passes_for_one_mission_does_not_pass_for_an_earlier_one(rig):
+    earlier = rig.grant()
+    unplug(rig.destination)
+    assert rig.grant().invoke("files.list", path=rig.source).status == "ok"
+    assert earlier.invoke("files.list", path=rig.source).error["code"] == "missing_hardware"
+
+
 def test_a_source_that_has_become_empty_is_missing(rig):
     (rig.source / "a.jpg").write_text("x")
     agent = rig.grant()

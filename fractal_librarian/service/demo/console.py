@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
-from starlette.middleware.base import RequestResponseEndpoint
+from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
@@ -28,9 +28,7 @@ def sample_console(scratch: Path, port: int = 0) -> Iterator[tuple[Path, str]]:
     home, source = scratch / "state", scratch / "photos"
     make_samples(source)
     broker = wiring.make_broker(wiring.open_journal(home))
-    app = make_app(broker)
-    app.middleware("http")(_label)
-    with in_background(app, port) as url:
+    with in_background(BaseHTTPMiddleware(make_app(broker), _label), port) as url:
         MentoringStory(broker.journal, url, source, scratch / "archives").play()
         yield home, url
 

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.lease.facts import Operation
@@ -19,10 +20,11 @@ from fractal_librarian.service.http.openapi import agent_document
 from fractal_librarian.service.mcp_server import McpEndpoint
 
 
-def make_app(broker: Broker, hosts: Iterable[str] = ()) -> FastAPI:
+def make_app(broker: Broker, hosts: Iterable[str] = ()) -> ASGIApp:
     """Build the app. `hosts` are the host names to accept in addition to loopback."""
     dispatcher = Dispatcher(broker)
     mcp = McpEndpoint(dispatcher)
+    operations = {f"/{each}": routes.OperationEndpoint(dispatcher, each) for each in Operation}
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -34,7 +36,7 @@ def make_app(broker: Broker, hosts: Iterable[str] = ()) -> FastAPI:
 
     app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)
     app.router.routes += [
-        *(routes.operation_route(dispatcher, operation) for operation in Operation),
+        *(Route(path, endpoint, methods=["POST"]) for path, endpoint in operations.items()),
         routes.hook_route(broker.journal),
         Route("/mcp", mcp),
         Route("/mcp/", mcp),
@@ -57,5 +59,10 @@ def make_app(broker: Broker, hosts: Iterable[str] = ()) -> FastAPI:
     app.mount("/admin", make_admin(broker))
     # Mounting at "/" would turn a wrong method on the routes above into a 404 instead of a 405.
     app.router.default = make_console(broker)
-    app.add_middleware(RequestGuard, hosts=hosts)
-    return app
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        """Send the agents' calls straight to their endpoints, past middleware they do not use."""
+        direct = operations.get(scope["path"]) if scope.get("method") == "POST" else None
+        await (direct or app)(scope, receive, send)
+
+    return RequestGuard(route, hosts)

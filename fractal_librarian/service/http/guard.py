@@ -1,6 +1,7 @@
 """Rejects requests with a foreign Host or Origin header, or with too large a body."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.responses import Response
@@ -46,6 +47,7 @@ class RequestGuard:
         return _too_large() if int(length) > MAX_BODY_BYTES else None
 
 
+@lru_cache(maxsize=64)
 def _hostname(host: str) -> str:
     try:
         return urlsplit(f"//{host}").hostname or ""

@@ -7,6 +7,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from fractal_librarian.journal import Journal, JournalError, Role, to_json
 from fractal_librarian.lease.admission import load_current
@@ -23,10 +24,18 @@ from fractal_librarian.upstreams.federation import (
 )
 
 
-def operation_route(dispatcher: Dispatcher, operation: Operation) -> Route:
-    """Return the route for POST /discover, /inspect or /invoke."""
+class OperationEndpoint:
+    """The ASGI app for POST /discover, /inspect or /invoke."""
 
-    async def answer(request: Request) -> Response:
+    def __init__(self, dispatcher: Dispatcher, operation: Operation) -> None:
+        self._dispatcher = dispatcher
+        self._operation = operation
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self._answer(Request(scope, receive))
+        await response(scope, receive, send)
+
+    async def _answer(self, request: Request) -> Response:
         try:
             body = await request.body()
         except ClientDisconnect:
@@ -34,13 +43,11 @@ def operation_route(dispatcher: Dispatcher, operation: Operation) -> Route:
         # The header lists the librarians that have already forwarded this call.
         chain = tuple(request.headers.get(CHAIN_HEADER, "").replace(",", " ").split())
         CHAIN.set(chain)
-        if chain and librarian_id(dispatcher.broker.journal) in chain:
+        if chain and librarian_id(self._dispatcher.broker.journal) in chain:
             message = "This call has passed through this librarian already, so it is a cycle."
             return reject(200, "cycle", message, "Invoke the capability by its own name.")
         token = bearer_token(request.headers.get("authorization"))
-        return respond(await dispatcher.answer(operation, token, body))
-
-    return Route(f"/{operation}", answer, methods=["POST"])
+        return respond(await self._dispatcher.answer(self._operation, token, body))
 
 
 def metrics_route(dispatcher: Dispatcher) -> Route:
