@@ -8,12 +8,13 @@ then denies the call.
 import os
 from dataclasses import dataclass, field, replace
 
+from fractal_librarian.base.paths import holding
 from fractal_librarian.broker.requests import wrong_arguments
 from fractal_librarian.broker.schemas import SchemaShape
 from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lease.argument_rules import KEY, ArgumentRule, Bindings, dotted, is_pattern
 from fractal_librarian.lease.decision import PathAccess
-from fractal_librarian.lease.paths import resolve_access
+from fractal_librarian.lease.paths import EntryPath, resolve_access
 from fractal_librarian.lease.terms import Access, Lease
 
 _MAX_LISTED = 5
@@ -149,4 +150,10 @@ class _ArgumentWalk:
         if access is Access.CREATE and os.path.lexists(resolved.real):
             resolved = replace(resolved, access=Access.WRITE)
         self.accesses.append(resolved)
+        # A tool may delete a link or write through it, so it gets the link, and both are checked.
+        if access is not Access.READ:
+            entry = EntryPath.resolve(text)
+            if entry.real != resolved.real and holding(entry.real, self.lease.roots):
+                self.accesses.append(entry)
+                return entry.real
         return resolved.real

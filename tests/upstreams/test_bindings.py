@@ -1,5 +1,6 @@
 import os
 import threading
+from itertools import permutations
 
 import pytest
 
@@ -48,6 +49,34 @@ def test_the_server_gets_the_path_that_was_judged(rig, bound):
     (rig.workspace / "link").symlink_to(rig.source)
     reply = bound({"path": "read"}).invoke("fs.do", path=f"{rig.workspace}/x/../link/a")
     assert reply.result == {"path": f"{rig.source}/a"}
+
+
+def delete(_, arguments, __):
+    os.unlink(arguments["path"])
+    return Done({})
+
+
+def test_a_tool_that_deletes_a_link_leaves_its_target_and_the_link_is_tracked(rig, bound):
+    (target := rig.workspace / "target").write_text("kept")
+    (link := rig.workspace / "link").symlink_to(target)
+    agent = bound({"path": "write"}, run=delete)
+    assert agent.invoke("fs.do", path=link).status == "ok"
+    assert (link.is_symlink(), target.read_text()) == (False, "kept")
+    with rig.broker.snapshots.open(agent.mission) as store:
+        assert [edit.path for edit in store.history() if edit.after is None] == [str(link)]
+
+
+@pytest.mark.parametrize(("link_in", "target_in"), [*permutations(["workspace", "source"])])
+def test_a_link_is_changed_only_if_both_its_ends_may_be(rig, bound, link_in, target_in):
+    (target := getattr(rig, target_in) / "target").write_text("kept")
+    (link := getattr(rig, link_in) / "link").symlink_to(target)
+    reply = bound({"path": "write"}, run=delete).invoke("fs.do", path=link)
+    assert (reply.error["rule"], link.read_text()) == ("sources", "kept")
+
+
+def test_a_link_outside_the_roots_stands_for_its_target(rig, bound, tmp_path):
+    (link := tmp_path / "project").symlink_to(rig.workspace)
+    assert bound({"path": "write"}).invoke("fs.do", path=link).result["path"] == str(rig.workspace)
 
 
 def test_an_enum_needs_no_binding_but_a_list_narrows_it(bound):
