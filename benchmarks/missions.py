@@ -83,12 +83,17 @@ def with_command(arm: str, scenario: Scenario, spec: ModelSpec, sandbox: Path) -
     options |= {"most_turns": scenario.turns, "timeout": spec.timeout}
     if scenario.tools:
         lease["bind"] = {f"{SERVER}.*": {"*": "text"}}
-        server = {"command": sys.executable, "args": [__file__, "tools", scenario.name, str(sandbox)]}
+        server = {
+            "command": sys.executable,
+            "args": [__file__, "tools", scenario.name, str(sandbox)],
+        }
         options["mcp_config"] = folder / "mcp.json"
         options["mcp_config"].write_text(to_json({"mcpServers": {SERVER: server}}))
     if arm != "today":
         lease = for_first_release(lease)
-    (folder / "lease.toml").write_text("".join(f"{k} = {toml_value(v)}\n" for k, v in lease.items()))
+    (folder / "lease.toml").write_text(
+        "".join(f"{k} = {toml_value(v)}\n" for k, v in lease.items())
+    )
     command = str(Path(sys.executable).with_name("librarian")) if arm == "today" else arm
     flags = [f"--{key.replace('_', '-')}={v}" for key, v in options.items() if v is not None]
     with (folder / "run.log").open("w") as log:

@@ -48,7 +48,7 @@ from fractal_librarian.lease.protected_files import ProtectedFiles
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Access, Lease
 from fractal_librarian.workspace.store import SnapshotError, Snapshots
-from fractal_librarian.workspace.tracking import TrackedCall, paths_to_track
+from fractal_librarian.workspace.tracked_calls import TrackedCall, paths_to_track
 
 log = logging.getLogger(__name__)
 

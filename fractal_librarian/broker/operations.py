@@ -54,8 +54,8 @@ from fractal_librarian.lease.mission_state import (
 from fractal_librarian.lease.terms import Lease, Permission, always_allowed
 from fractal_librarian.lease.tokens import TOKENS
 from fractal_librarian.lease.veto import VetoMarks
+from fractal_librarian.workspace.pruning import prune
 from fractal_librarian.workspace.store import Snapshots
-from fractal_librarian.workspace.tracking import prune
 
 log = logging.getLogger(__name__)
 

@@ -97,11 +97,6 @@ def run(call: Call, argv: Argv) -> ShellResult:
 
 def run_confined(call: Call, argv: Sequence[str], start: str | None = None) -> ShellResult:
     """Run a program under the lease's limits. Raise Failed unless it exits with 0."""
-    unshared = sum(
-        toolchains.unshare_git_objects(workspace)
-        for workspace in call.lease.workspaces
-        if call.permits(Path(workspace, ".git", "objects"), Access.WRITE)
-    )
     program = toolchains.locate(call.lease, argv[0], start)
 
     def checkpoint() -> None:
@@ -112,7 +107,7 @@ def run_confined(call: Call, argv: Sequence[str], start: str | None = None) -> S
     try:
         protected = ProtectedMounts(call.lease, call.checkpoint)
         meter = WriteMeter(call.journal, call.mission, call.tracked, call.checkpoint)
-        if unshared:
+        if _unshare_git_objects(call, meter.before.shared()):
             meter.rescan()
         try:
             confinement = protected.added_to(_confinement(call, meter))
@@ -145,6 +140,14 @@ def run_confined(call: Call, argv: Sequence[str], start: str | None = None) -> S
         failure.error |= result.model_dump(mode="json")
         raise failure
     return result
+
+
+def _unshare_git_objects(call: Call, shared: list[str]) -> int:
+    return sum(
+        toolchains.unshare_git_objects(workspace, shared)
+        for workspace in call.lease.workspaces
+        if shared and call.permits(Path(workspace, ".git", "objects"), Access.WRITE)
+    )
 
 
 def _confinement(call: Call, meter: WriteMeter) -> Confinement:

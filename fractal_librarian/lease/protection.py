@@ -38,6 +38,8 @@ def names_to_check(lease: Lease, names: list[str]) -> list[str]:
 
     This lets a walk pass over most names at a small part of the cost of `protection_of`.
     """
+    if not (lease.hidden or lease.read_only):
+        return []
     could_match = _last_parts(lease.hidden + lease.read_only).match
     return [
         name

@@ -22,7 +22,7 @@ VIRTUAL_ENVIRONMENTS = (".venv", "venv")
 
 _MAX_LINKS = 40
 _MAX_SETTINGS_CHARS = 10_000
-_LOOSE_OBJECT = re.compile(r"[0-9a-f]{38}|[0-9a-f]{62}")
+_LOOSE_OBJECT = re.compile(r"[0-9a-f]{2}/([0-9a-f]{38}|[0-9a-f]{62})")
 
 
 def is_visible(path: str, folders: Iterable[str]) -> bool:
@@ -124,22 +124,24 @@ def links_to_tools(
     }
 
 
-def unshare_git_objects(workspace: str) -> int:
+def unshare_git_objects(workspace: str, shared: Iterable[str]) -> int:
     """Replace a local clone's hard-linked loose objects with equal copies, and count them.
 
-    A file that also has a name outside the workspace is read-only for programs, and so is its
-    folder if there are many. git could then add no object. Packs are few, so they stay shared.
+    `shared` are the files that also have a name outside the workspaces. Such a file is read-only
+    for programs, and so is its folder if there are many. git could then add no object. Packs are
+    few, so they stay shared.
     """
-    objects, copied = Path(workspace, ".git", "objects"), 0
-    for folder in objects.glob("[0-9a-f][0-9a-f]"):
-        # What cannot be copied stays linked, and so stays read-only.
-        with suppress(OSError):
-            descriptor = ReadPath(folder, Path(workspace)).open_folder()
-            try:
-                for name in filter(_LOOSE_OBJECT.fullmatch, os.listdir(descriptor)):
+    objects, copied = os.path.join(workspace, ".git", "objects", ""), 0
+    for path in shared:
+        if path.startswith(objects) and _LOOSE_OBJECT.fullmatch(path, len(objects)):
+            folder, name = os.path.split(path)
+            # What cannot be copied stays linked, and so stays read-only.
+            with suppress(OSError):
+                descriptor = ReadPath(Path(folder), Path(workspace)).open_folder()
+                try:
                     copied += _unshare(descriptor, name)
-            finally:
-                os.close(descriptor)
+                finally:
+                    os.close(descriptor)
     return copied
 
 

@@ -34,7 +34,7 @@ from fractal_librarian.workspace.store import (
     is_file,
     is_folder,
 )
-from fractal_librarian.workspace.tracking import Tracker, give_up_waiting
+from fractal_librarian.workspace.tracker import Tracker, give_up_waiting
 
 MAX_DIFFS = 200
 _MAX_MEASURED_FOLDERS = 20_000

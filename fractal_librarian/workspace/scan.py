@@ -116,6 +116,10 @@ class WorkspaceScan:
         pairs = ((listing, other.listings[folder]) for folder, listing in self.listings.items())
         return all(a == b or _without_folder_times(a) == _without_folder_times(b) for a, b in pairs)
 
+    def shared(self) -> list[str]:
+        """Return the files that have a hard link outside the scanned folders."""
+        return [p for links, names in self._linked.values() if links > len(names) for p in names]
+
     def guarded(self) -> tuple[str, ...]:
         """Return the paths to make read-only for a program.
 
@@ -123,8 +127,8 @@ class WorkspaceScan:
         workspaces. Writing to such a file would also change it under its other name, which may be
         in a source. If there are too many paths, their parents are returned instead.
         """
-        shared = (p for links, names in self._linked.values() if links > len(names) for p in names)
-        paths = {*shared, *self.unread, *(p for p, is_folder in self.audits.items() if is_folder)}
+        audits = (path for path, is_folder in self.audits.items() if is_folder)
+        paths = {*self.shared(), *self.unread, *audits}
         while len(paths) > MAX_GUARDED:
             if not (deep := [p for p in paths if p not in self.tops]):
                 raise ConfinementError("The lease has too many workspaces that cannot be checked.")

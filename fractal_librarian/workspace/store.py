@@ -20,7 +20,7 @@ import shutil
 import sqlite3
 import stat
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -216,6 +216,8 @@ class MissionStore:
             connection.executescript(_SCHEMA)
         # A deleted content needs no overwriting, and SQLite would write each page twice for it.
         connection.execute("PRAGMA secure_delete = OFF")
+        # New contents would push the index of hashes, which is written at random, out of 2 MB.
+        connection.execute("PRAGMA cache_size = -16000")
 
     def commit(self) -> None:
         """Sync to disk. The names of large contents go first, since the database refers to them."""
@@ -287,14 +289,17 @@ class MissionStore:
         rows = self._db.execute(query, (os.fsencode(folder),))
         return {os.fsdecode(name): Known(stamp, Version(*json.loads(v))) for name, stamp, v in rows}
 
-    def remember(self, path: str, known: Known | None) -> None:
-        folder, _, name = os.fsencode(path).rpartition(b"/")
-        if known is None:
-            query = "DELETE FROM known WHERE folder = ? AND name = ?"
-            self._db.execute(query, (folder or b"/", name))
-        else:
-            row = (folder or b"/", name, known.stamp, json.dumps(known.version))
-            self._db.execute("REPLACE INTO known VALUES (?, ?, ?, ?)", row)
+    def remember(self, folder: str, entries: Mapping[str, Known | None]) -> None:
+        """Store some entries of one folder, by name. None forgets an entry."""
+        above = os.fsencode(folder)
+        gone = [(above, os.fsencode(name)) for name, known in entries.items() if known is None]
+        rows = [
+            (above, os.fsencode(name), known.stamp, json.dumps(known.version))
+            for name, known in entries.items()
+            if known
+        ]
+        self._db.executemany("DELETE FROM known WHERE folder = ? AND name = ?", gone)
+        self._db.executemany("REPLACE INTO known VALUES (?, ?, ?, ?)", rows)
 
     def forget_below(self, folder: str) -> dict[str, Version]:
         """Forget everything in a folder, at any depth. Return it by path."""

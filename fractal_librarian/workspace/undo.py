@@ -49,7 +49,7 @@ from fractal_librarian.workspace.store import (
     is_file,
     is_folder,
 )
-from fractal_librarian.workspace.tracking import STAGED_NAME, Tracker, missing_workspaces
+from fractal_librarian.workspace.tracker import STAGED_NAME, Tracker, missing_workspaces
 
 
 class Reason(StrEnum):

@@ -13,7 +13,7 @@ from fractal_librarian.lease.decision import Decision, check_spending
 from fractal_librarian.lease.facts import Spent
 from fractal_librarian.lease.mission_state import Mission, load
 from fractal_librarian.workspace.scan import WorkspaceScan, excluded_from
-from fractal_librarian.workspace.tracking import TrackedCall
+from fractal_librarian.workspace.tracked_calls import TrackedCall
 
 _MIN_SCAN_INTERVAL_SECONDS = 0.25
 _PAUSE_PER_SECOND_SCANNED = 4

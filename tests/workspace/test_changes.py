@@ -11,7 +11,7 @@ from fractal_librarian.lease import operator_actions
 from fractal_librarian.sandbox import ConfinementError, probe
 from fractal_librarian.service import wiring
 from fractal_librarian.service.hook.decision import clear
-from fractal_librarian.workspace.tracking import prune
+from fractal_librarian.workspace.pruning import prune
 from tests.workspace.trees import doer, fill, tree
 
 

@@ -86,7 +86,9 @@ def play_all(
         reason = str(error)
     else:
         for scenario in remaining:
-            result = play(scenario, model, make_broker, surface=surface, keep=keep, seed=spec.seed or 0)
+            result = play(
+                scenario, model, make_broker, surface=surface, keep=keep, seed=spec.seed or 0
+            )
             yield result.but(model=spec.model)
             if result.outcome is ScenarioOutcome.UNAVAILABLE:
                 reason = result.reason

@@ -26,7 +26,7 @@ from fractal_librarian.service.hook import answers, tools
 from fractal_librarian.service.hook.answers import HookAnswer
 from fractal_librarian.service.hook.tools import HookCall, MalformedPayloadError
 from fractal_librarian.service.wiring import bearing_of, open_snapshots
-from fractal_librarian.workspace.tracking import begin_hooked, finish_hooked, paths_to_track
+from fractal_librarian.workspace.tracked_calls import begin_hooked, finish_hooked, paths_to_track
 
 _GATE = "Before you report a result, invoke reason.verdict_gate with your receipts."
 

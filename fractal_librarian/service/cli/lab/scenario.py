@@ -37,9 +37,7 @@ def list_scenarios(*scenarios: str, as_json: AsJson = False) -> None:
     if as_json:
         print_json({"scenarios": [s.model_dump(mode="json", exclude_none=True) for s in found]})
     else:
-        print_table(
-            ("Name", "Checks", "About"), ((s.name, len(s.checks), s.about) for s in found)
-        )
+        print_table(("Name", "Checks", "About"), ((s.name, len(s.checks), s.about) for s in found))
 
 
 @app.command(sort_key=1)

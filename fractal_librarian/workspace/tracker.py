@@ -1,27 +1,18 @@
-"""Records what each call changes in the workspaces, and keeps the contents that undo needs.
+"""Compares a mission's workspaces with its snapshot, and keeps the contents that undo needs.
 
-Everything here rests on `Tracker.look`, which compares some paths on disk with the store and saves
-what differs. A difference enters the history if an open step covers its path. Any other difference
-is somebody else's work, such as the owner's. So a call is tracked like this:
-
-    look at its paths, open a step, sync to disk, run the call, look again, close the step
-
-A call that declares which paths it writes is tracked at those paths only. Any other change, such as
-a program's, is tracked over all workspaces. A step whose process died stays open, and `settle`
-takes its second look later. So does the step of a hooked tool, which the runtime runs by itself.
+`Tracker.look` compares some paths on disk with the store, and saves what differs. A difference
+enters the history if an open step covers its path. Any other difference is somebody else's work,
+such as the owner's. A step whose process died stays open, and `settle` takes its last look later.
 """
 
 import errno
-import logging
 import marshal
 import os
-import shutil
 import stat
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -30,14 +21,10 @@ from blake3 import blake3
 from fractal_librarian.base.locks import try_lock
 from fractal_librarian.base.paths import within
 from fractal_librarian.base.quantities import parse_duration
-from fractal_librarian.journal import Journal
-from fractal_librarian.lease.decision import PathAccess
-from fractal_librarian.lease.facts import Effect
-from fractal_librarian.lease.mission_state import Mission, MissionStatus, load
+from fractal_librarian.lease.mission_state import Mission
 from fractal_librarian.lease.paths import ReadPath
 from fractal_librarian.lease.protected_files import ProtectedFiles
 from fractal_librarian.lease.protection import Protection, names_to_check, protection_of
-from fractal_librarian.lease.terms import Access
 from fractal_librarian.workspace.scan import (
     Stamp,
     WorkspaceScan,
@@ -51,14 +38,11 @@ from fractal_librarian.workspace.store import (
     Known,
     MissionStore,
     SnapshotError,
-    Snapshots,
     Step,
     Version,
     is_file,
     is_folder,
 )
-
-log = logging.getLogger(__name__)
 
 STAGED_NAME = ".librarian-undo.partial"
 
@@ -67,17 +51,6 @@ _COMMIT_SECONDS = 5
 _COARSE_TICK_NS = 2_000_000_000
 _FINE_TICK_NS = 20_000_000
 _READ_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-
-
-def paths_to_track(mission: Mission, effect: Effect, accesses: Iterable[PathAccess]) -> list[str]:
-    """Return where a changing call may write. Only a call of known effect is taken at its word."""
-    written = [path for path in accesses if path.access is not Access.READ]
-    if effect is Effect.UNKNOWN or not written:
-        return list(mission.lease.workspaces)
-    found = {path.real for path in written if not path.only_holds_targets}
-    workspaces = mission.lease.workspaces
-    inside = {path for path in found if any(within(path, w) for w in workspaces)}
-    return sorted(inside | {w for w in workspaces if any(within(w, path) for path in found)})
 
 
 def missing_workspaces(mission: Mission) -> list[str]:
@@ -94,7 +67,7 @@ def _in_snapshot(mission: Mission, path: str, *, folder: bool) -> bool:
     )
 
 
-def _unlocked(mission: Mission, step: Step, scan: WorkspaceScan) -> WorkspaceScan:
+def unlocked_scan(mission: Mission, step: Step, scan: WorkspaceScan) -> WorkspaceScan:
     """Let the owner read what a step made unreadable, and return a scan that includes it.
 
     Otherwise `chmod 0` on a folder would hide everything else that the step did inside it.
@@ -118,7 +91,7 @@ def _let_owner_read(path: str) -> None:
         os.chmod(name, stat.S_IMODE(mode) | needed, dir_fd=parent, follow_symlinks=False)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Difference:
     name: str
     known: Known | None
@@ -178,7 +151,7 @@ class Tracker:
     def finish(self, step: Step, scan: WorkspaceScan | None = None) -> None:
         """Take a step's second look, and close it."""
         if step.targets is None:
-            self.look(step.paths, scan or _unlocked(self.mission, step, self.scan(step.paths)))
+            self.look(step.paths, scan or unlocked_scan(self.mission, step, self.scan(step.paths)))
         else:
             for folder in {os.path.dirname(path) for path in step.targets}:
                 with suppress(OSError), opened_folder(folder) as descriptor:
@@ -193,7 +166,7 @@ class Tracker:
             if listing == earlier or any(within(folder, unread) for unread in before.unread):
                 continue
             for name in names_to_check(self.mission.lease, list(listing.keys() - earlier.keys())):
-                path, made = os.path.join(folder, name), _without_content(Stamp(*listing[name]))
+                path, made = os.path.join(folder, name), _version_of(Stamp(*listing[name]))
                 if self.sees(folder, folder=True) and not self.sees(path, folder=is_folder(made)):
                     self.store.record(Edit(step.seq, path, None, made))
 
@@ -207,7 +180,8 @@ class Tracker:
             if step.tool_use is None:
                 ended = not _is_locked(self.store.folder / f"{step.seq}.lock")
             elif not (ended := time.time_ns() > step.deadline_ns) and hooked:
-                self.look(step.paths, scan := _unlocked(self.mission, step, self.scan(step.paths)))
+                scan = unlocked_scan(self.mission, step, self.scan(step.paths))
+                self.look(step.paths, scan)
                 # A tool that writes one file has ended once that file has changed.
                 ended = not scan.listings and bool(self.store.history(step.seq))
             if ended and not missing_workspaces(self.mission):
@@ -266,7 +240,9 @@ class Tracker:
         doubtful = {os.path.basename(path) for path in excluded_from(self.mission)}
         doubtful.update(names_to_check(lease, [entry.name for entry in differences]))
         visible = self.sees(folder, folder=True)
+        seen: dict[str, Known | None] = {}
         with ExitStack() as stack:
+            stack.callback(self.store.remember, folder, seen)
             parent = None
             with suppress(OSError):
                 parent = stack.enter_context(opened_folder(folder))
@@ -281,7 +257,7 @@ class Tracker:
                     continue
                 now = self._read(parent, entry.name, entry.stamp, before) if entry.stamp else None
                 trusted &= now is None or now.stamp is not None
-                self.store.remember(path, now)
+                seen[entry.name] = now
                 if is_folder(before) and not (now and is_folder(now.version)):
                     for inner, version in self.store.forget_below(path).items():
                         if self.sees(inner, folder=is_folder(version)):
@@ -299,16 +275,15 @@ class Tracker:
         return ProtectedFiles(self.mission.lease, self.checkpoint)
 
     def _read(self, parent: int | None, name: str, stamp: Stamp, before: Version | None) -> Known:
-        version = _without_content(stamp)
         if stat.S_ISDIR(stamp.mode):
-            return Known(_packed(stamp), version._replace(size=0))
+            return Known(_packed(stamp), _version_of(stamp)._replace(size=0))
         # A second write within one tick of the file system's clock would leave the same stamp.
         tick = _FINE_TICK_NS if stamp.ctime_ns % 1_000_000 else _COARSE_TICK_NS
         recent = abs(time.time_ns() - stamp.ctime_ns) < tick
         content = self._content(parent, name, stamp) if parent is not None else None
-        if content is None and before and is_file(before) and before[1:3] == version[1:3]:
+        if content is None and before and is_file(before) and before[1:3] == _version_of(stamp)[1:3]:
             content = before.content  # Only the permission to read it has changed.
-        return Known(None if recent else _packed(stamp), version._replace(content=content))
+        return Known(None if recent else _packed(stamp), _version_of(stamp, content))
 
     def _content(self, parent: int, name: str, stamp: Stamp) -> str | None:
         try:
@@ -355,134 +330,8 @@ class Tracker:
         return not late or _is_locked(self.store.folder / f"{step.seq}.lock")
 
 
-class TrackedCall:
-    """The step of one call that the broker runs. It begins with the first `cover`."""
-
-    def __init__(self, snapshots: Snapshots, journal: Journal, mission: Mission, seq: int) -> None:
-        self.edits: list[Edit] = []
-        """What the call changed, once it has finished."""
-        self.changed_nothing = False
-        """Set by a caller that confined the work, and so knows that nothing else changed."""
-        self._snapshots = snapshots
-        self._journal = journal
-        self._mission = mission
-        self._seq = seq
-        self._step: Step | None = None
-        self._scan: WorkspaceScan | None = None
-        self._lock = ExitStack()
-
-    def cover(self, paths: Collection[str], checkpoint: Callable[[], None]) -> None:
-        """Save these paths as they are now, and count their changes as this call's from here on."""
-        covered = self._step.paths if self._step else []
-        if not (more := [p for p in paths if not (self._step and self._step.covers(p))]):
-            return
-        with _tracking(self._snapshots, self._journal, self._mission, checkpoint) as tracker:
-            tracker.look(more, scan := tracker.scan(more))
-            if self._step is None:
-                path = tracker.store.folder / f"{self._seq}.lock"
-                try_lock(self._lock.enter_context(path.open("wb")))
-                self._lock.callback(path.unlink, missing_ok=True)
-            self._scan = None if covered else scan
-            locked = {*scan.locked().values(), *(self._step.locked if self._step else ())}
-            self._step = tracker.new_step(self._seq, [*covered, *more], locked)
-            tracker.store.open_step(self._step)
-
-    def cover_workspaces(self, checkpoint: Callable[[], None]) -> WorkspaceScan:
-        """Cover every workspace, and return a scan of them from before the call."""
-        workspaces = self._mission.lease.workspaces
-        self.cover(workspaces, checkpoint)
-        if self._scan and self._step and set(self._step.paths) == set(workspaces):
-            return self._scan
-        return WorkspaceScan.take(workspaces, excluded_from(self._mission), checkpoint)
-
-    def scan_afterwards(self) -> WorkspaceScan:
-        """Scan every workspace after the call's work, and make readable what it locked."""
-        mission = self._mission
-        scan = WorkspaceScan.take(mission.lease.workspaces, excluded_from(mission), lambda: None)
-        return _unlocked(mission, self._step, scan) if self._step else scan
-
-    def finish(self, scan: WorkspaceScan | None = None) -> None:
-        """Record what the call changed. If that fails, it is left for `settle`."""
-        step, self._step = self._step, None
-        if step is None:
-            return
-        try:
-            with self._lock, self._snapshots.open(self._mission.id) as store:
-                if missing_workspaces(self._mission):
-                    return
-                tracker = Tracker(store, self._mission)
-                scan = scan or _unlocked(self._mission, step, tracker.scan(step.paths))
-                tracker.finish(step, scan)
-                self.edits = store.history(step.seq)
-                if self._scan and self._mission.lease.hidden:
-                    tracker.record_new_hidden(step, self._scan, scan)
-        except (OSError, SnapshotError) as error:
-            log.error("The changes of a call are not recorded yet: %s", error)
-
-
-def begin_hooked(
-    snapshots: Snapshots,
-    journal: Journal,
-    mission: Mission,
-    *,
-    seq: int,
-    paths: list[str],
-    tool_use: str,
-) -> None:
-    """Save the paths that a runtime's own tool is about to change."""
-    if paths:
-        with _tracking(snapshots, journal, mission, lambda: None) as tracker:
-            tracker.look(paths, scan := tracker.scan(paths))
-            tracker.store.open_step(tracker.new_step(seq, paths, scan.locked().values(), tool_use))
-
-
-def finish_hooked(snapshots: Snapshots, mission: Mission, tool_use: str) -> None:
-    """Record what a runtime's own tool changed, now that the runtime says that it has run."""
-    if snapshots.has(mission.id) and not missing_workspaces(mission):
-        with snapshots.open(mission.id) as store:
-            for step in store.open_steps():
-                if step.tool_use == tool_use:
-                    Tracker(store, mission).finish(step)
-
-
-def prune(snapshots: Snapshots, journal: Journal) -> None:
-    """Compact the stores of missions that have ended, and delete those past the age limit."""
-    oldest = time.time() - parse_duration(snapshots.limits.max_age)
-    for name in snapshots.missions():
-        folder = snapshots.folder / name
-        try:
-            marker = folder / "last-change"
-            too_old = (marker if marker.exists() else folder).stat().st_mtime < oldest
-            if not too_old and (folder / "compacted").exists():
-                continue
-            with journal.reading() as reader:
-                mission = load(reader, name)
-            status = mission.state.status(datetime.now(UTC))
-            if status in (MissionStatus.ACTIVE, MissionStatus.STOPPED):
-                continue
-            with snapshots.open(name, give_up_waiting) as store:
-                if too_old:
-                    shutil.rmtree(folder)
-                elif not Tracker(store, mission).settle():
-                    store.compact()
-        except (OSError, LookupError, SnapshotError) as error:
-            log.info("The snapshot of %s was not pruned: %s", name, error)
-
-
 def give_up_waiting() -> None:
     raise SnapshotError("The mission's snapshot is in use.")
-
-
-@contextmanager
-def _tracking(
-    snapshots: Snapshots, journal: Journal, mission: Mission, checkpoint: Callable[[], None]
-) -> Iterator[Tracker]:
-    if not snapshots.has(mission.id):
-        prune(snapshots, journal)
-    with snapshots.open(mission.id, checkpoint) as store:
-        tracker = Tracker(store, mission, checkpoint)
-        tracker.settle()
-        yield tracker
 
 
 def _is_locked(path: Path) -> bool:
@@ -493,8 +342,8 @@ def _is_locked(path: Path) -> bool:
         return False
 
 
-def _without_content(stamp: Stamp) -> Version:
-    return Version(stamp.mode, stamp.mtime_ns, stamp.size, None, stamp.uid, stamp.gid)
+def _version_of(stamp: Stamp, content: str | None = None) -> Version:
+    return Version(stamp.mode, stamp.mtime_ns, stamp.size, content, stamp.uid, stamp.gid)
 
 
 def _packed(stamp: tuple[int, ...]) -> bytes:
