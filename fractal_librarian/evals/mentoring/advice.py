@@ -72,11 +72,10 @@ def mark_delivered(writer: Writer, mission: str, advice: Sequence[int]) -> None:
 
 def mentor_note(writer: Writer, mission: Mission, reply: Replied) -> str | None:
     """Return unread advice as a note for a reply. With none, this costs one cached lookup."""
-    pending = writer.row(PENDING, mission.id)
-    if pending is None or not pending.advice or not _reaches_agent(writer, mission.id, reply):
-        return None
-    relayed = _relayed(writer, mission.id, reply)
-    unread = (advice for advice in take_unread(writer, mission.id) if as_result(advice) != relayed)
+    unread, pending = _left_in_job(writer, mission.id, reply), writer.row(PENDING, mission.id)
+    if pending and pending.advice and _reaches_agent(writer, mission.id, reply):
+        relayed = _relayed(writer, mission.id, reply)
+        unread += (one for one in take_unread(writer, mission.id) if as_result(one) != relayed)
     return "\n".join(map(as_note, unread)) or None
 
 
@@ -158,6 +157,18 @@ def _reaches_agent(reader: Reader, mission: str, reply: Replied) -> bool:
     if reply.outcome_of_job or reply.runtime:
         return False
     return reply.status is Status.RUNNING or not jobs.find(reader, mission, str(reply.call))
+
+
+def _left_in_job(reader: Reader, mission: str, reply: Replied) -> list[Advice]:
+    """Return the answer that a repeated question marked as delivered, if that call timed out.
+
+    The agent gets this `running` reply instead of the answer, and may never read the job's result.
+    """
+    if reply.name != "mentor.ask" or reply.status is not Status.RUNNING:
+        return []
+    marks = reader.entries(mission, [AdviceDelivered], after=reply.call)
+    seqs = [seq for mark in marks for seq in dict(mark.fact)["advice"]]
+    return [questions.advice(reader, entry) for seq in seqs if (entry := reader.entry(seq))]
 
 
 def _relayed(reader: Reader, mission: str, reply: Replied) -> object:

@@ -263,3 +263,22 @@ def test_an_answer_that_comes_before_the_asking_thread_ends_is_not_lost(rig):
     answered.set()
     rig.broker.runner.close()  # waits for the thread
     assert "Look in the attic." in "".join(agent.start("mission.status").notes)
+
+
+def test_a_repeated_question_that_times_out_still_gives_the_answer(rig, monkeypatch):
+    agent, ask_at_once, replied = rig.grant(), advice.ask, threading.Event()
+    ask(agent)
+    answer(rig)
+
+    def ask_slowly(call, fields):
+        result = ask_at_once(call, fields)
+        replied.wait(30)
+        return result
+
+    monkeypatch.setattr(advice, "ask", ask_slowly)
+    rig.broker.runner.wait_seconds = 0.3
+    again = ask(agent)
+    replied.set()
+    assert again.status == "running"
+    assert "Inspect it first." in "".join(again.notes)
+    assert agent.start("mission.status").notes == ()
