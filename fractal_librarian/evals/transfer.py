@@ -1,14 +1,18 @@
 """Transfer checks, which record whether a pupil applied a lesson in a later attempt.
 
-The mentor chooses the outcome. An outcome that the journal contradicts is rejected.
+The mentor chooses the outcome. An outcome that the journal contradicts is rejected. If the
+lesson targets a detector, its findings suggest the outcome.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.evals.forge import lessons
-from fractal_librarian.evals.forge.facts import LessonShown, Transfer, TransferChecked
+from fractal_librarian.evals.forge.detectors import AttemptTrace, detect
+from fractal_librarian.evals.forge.detectors.attempt_trace import read_trace
+from fractal_librarian.evals.forge.detectors.findings import MOST_CITED
+from fractal_librarian.evals.forge.facts import Detector, LessonShown, Transfer, TransferChecked
 from fractal_librarian.evals.forge.ledger_records import (
     entries_of,
     valid_name,
@@ -19,6 +23,7 @@ from fractal_librarian.evals.forge.lessons import Check, Lesson
 from fractal_librarian.evals.mentoring.facts import Advised
 from fractal_librarian.evals.review import claims
 from fractal_librarian.journal import Journal, Reader, Role
+from fractal_librarian.journal.entries import seq_of
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.mission_state import Mission, MissionStatus, load
 
@@ -27,9 +32,13 @@ from fractal_librarian.lease.mission_state import Mission, MissionStatus, load
 class TransferOptions:
     lesson: Lesson
     proposed: Transfer
-    """The outcome that applies if the mentor judges that the behaviour was correct."""
+    """If `detected`, the outcome that the lesson's detector suggests. Otherwise, the one that
+    applies if the mentor judges that the behaviour was correct."""
     because: str
     ruled_out: dict[Transfer, str]
+    detected: bool = False
+    receipts: tuple[str, ...] = ()
+    """The evidence that the detector found."""
 
     @property
     def possible(self) -> tuple[Transfer, ...]:
@@ -139,4 +148,55 @@ def _options(reader: Reader, attempt: Mission, lesson: Lesson) -> TransferOption
             ruled_out[Transfer.AFTER_CORRECTION] = advice
     unadvised = Transfer.WITH_LESSON if shown else Transfer.UNAIDED
     proposed = Transfer.AFTER_CORRECTION if advised else unadvised
-    return TransferOptions(lesson, proposed, f"{showing} {advice}", ruled_out)
+    found = TransferOptions(lesson, proposed, f"{showing} {advice}", ruled_out)
+    if lesson.targets is None:
+        return found
+    trace, shown_at = read_trace(reader, attempt.id), shown[0].seq if shown else 0
+    return _with_detector(found, lesson.targets, trace, shown_at, [e.seq for e in advised])
+
+
+def _with_detector(
+    found: TransferOptions,
+    detector: Detector,
+    trace: AttemptTrace,
+    shown_at: int,
+    advised_at: Sequence[int],
+) -> TransferOptions:
+    """Suggest an outcome from what the agent began after it was shown the lesson."""
+
+    def began(receipt: str | None) -> int:
+        reply = trace.replies.get(receipt or "")
+        return reply.call if reply else seq_of(receipt or "") or 0
+
+    findings = [
+        finding
+        for finding in detect(trace)
+        if finding.detector is detector and any(began(r) > shown_at for r in finding.receipts)
+    ]
+    cited = (r for finding in findings for r in finding.receipts if began(r) > shown_at)
+    receipts = tuple(sorted(set(cited), key=began))
+    last_call = max((began(action.receipt) for action in trace.actions), default=0)
+    applied = Transfer.WITH_LESSON if shown_at else found.proposed
+    outcome: Transfer | None
+    if not findings:
+        why = f"The detector {detector} found nothing{' since the showing' if shown_at else ''}."
+        outcome = applied if last_call > shown_at else Transfer.NO_OPPORTUNITY
+        # Good practice may have had no occasion, and a long mission is read only in part.
+        if detector.is_good or not trace.whole:
+            why, outcome = f"{why} That does not show what the agent did.", None
+    elif detector.is_good:
+        why = f"The detector {detector} found: {findings[0].what}"
+        prompted = advised_at and advised_at[0] < began(receipts[0])
+        outcome = Transfer.AFTER_CORRECTION if prompted else applied
+    else:
+        why = f"The detector {detector} found: {findings[-1].what}"
+        all_cited = all(len(finding.receipts) < MOST_CITED for finding in findings)
+        corrected = all_cited and any(began(receipts[-1]) < at < last_call for at in advised_at)
+        outcome = Transfer.AFTER_CORRECTION if corrected else Transfer.RECURRED
+    return replace(
+        found,
+        proposed=outcome or found.proposed,
+        because=f"{found.because} {why}",
+        detected=outcome is not None,
+        receipts=receipts[-MOST_CITED:],
+    )

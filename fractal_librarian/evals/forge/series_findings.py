@@ -42,6 +42,7 @@ class Tally(Value):
 class LessonFindings(Value):
     lesson: str
     text: str
+    targets: Detector | None
     at: datetime
     before: Tally
     """The attempts that were granted before the lesson was written."""
@@ -69,6 +70,7 @@ def count(
         return LessonFindings(
             lesson=lesson.id,
             text=lesson.text,
+            targets=lesson.targets,
             at=lesson.at,
             before=_tally(found[:earlier], detectors),
             after=_tally(found[earlier:], detectors),

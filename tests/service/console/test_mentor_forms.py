@@ -6,7 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from fractal_librarian.evals.forge import lessons
-from fractal_librarian.evals.forge.facts import LessonWritten, StarAwarded
+from fractal_librarian.evals.forge.facts import LessonTrialled, LessonWritten, StarAwarded
+from fractal_librarian.evals.intervals import PairedCounts
 from fractal_librarian.evals.mentoring import advice
 from fractal_librarian.evals.mentoring.facts import Advised, Asked
 from fractal_librarian.evals.mentoring.questions import FIELDS
@@ -233,3 +234,41 @@ def test_a_rating_survives_another_dimension_and_back(rig, mentor_page):
     press(page, "Rate")
     expect(page.locator("#mark .sides .receipt")).to_have_text([second, first])
     expect(page.locator("#mark .sides")).to_contain_text("Copper 1/2")
+
+
+@pytest.mark.parametrize("over_the_api", [False, True])
+def test_a_lessons_target_suggests_the_transfer(rig, named, over_the_api):
+    ann, here = named("Ann"), f"/missions/{rig.grant().mission}"
+    lesson = {"text": "Inspect first.", "targets": "guessed_arguments"}
+    if over_the_api:
+        ann.post(f"/admin{here}/lessons", json=lesson).raise_for_status()
+    else:
+        assert 'value="guessed_arguments"' in ann.get(f"{here}/forge?form=lesson").text
+        ann.submit(f"{here}/forge?form=lesson", **lesson)
+    agent, _ = attempt(rig)
+    agent.invoke("files.list", guessed="x")
+    page = ann.get(f"/missions/{agent.mission}/forge?form=transfer")
+    assert "Suggested: <b>recurred</b>" in page.text
+
+
+@pytest.mark.parametrize("scripted", [False, True])
+def test_a_trial_shows_on_the_lessons_pages(rig, named, scripted):
+    ann, lesson = named("Ann"), lessons.write(rig.journal, rig.grant().mission, "Guess.")
+    fact = LessonTrialled(
+        **dict.fromkeys(("faults_with", "faults_without", "tokens", "seconds"), 0),
+        lesson=lesson.id,
+        version=1,
+        experiment="a",
+        model="ollama:<b>",
+        scripted=scripted,
+        outcome="hurts",
+        pairs=PairedCounts(2, 0, 8, 0),
+        by="Ann",
+    )
+    with rig.journal.writing() as writer:
+        writer.append(lesson.mission, Role.MENTOR, fact, {"server": "", "scenarios": "dates"})
+    page, listing = ann.get(f"/lessons/{lesson.id}").text, ann.get("/lessons").text
+    assert "ollama:&lt;b&gt; passed 2 of 10 plays with the lesson and 10 without: -80.0" in page
+    assert ("scripted trial" in listing, "not evidence" in page) == (scripted, scripted)
+    withheld = ann.get("/admin/lessons").json()[0]["withheld"]
+    assert {withheld, "withheld" in listing, "no agent is offered it" in page} == {not scripted}

@@ -7,7 +7,7 @@ from fractal_librarian.evals.forge.facts import Detector
 from fractal_librarian.evals.trace.events import TraceEvent
 from fractal_librarian.journal import Value
 
-_MOST_RECEIPTS = 10
+MOST_CITED = 10
 
 
 class DetectorFinding(Value):
@@ -19,7 +19,7 @@ class DetectorFinding(Value):
 
 def make_finding(detector: Detector, what: str, events: Iterable[TraceEvent]) -> DetectorFinding:
     receipts = tuple(dict.fromkeys(event.receipt for event in events if event.receipt))
-    return DetectorFinding(detector=detector, what=what, receipts=receipts[:_MOST_RECEIPTS])
+    return DetectorFinding(detector=detector, what=what, receipts=receipts[:MOST_CITED])
 
 
 def quoted(text: str) -> str:

@@ -24,7 +24,7 @@ from fractal_librarian.evals.forge import (
     lessons,
     ratings,
 )
-from fractal_librarian.evals.forge.facts import Transfer
+from fractal_librarian.evals.forge.facts import Detector, Transfer
 from fractal_librarian.evals.forge.ledger_records import LONGEST_TEXT, MOST_RECEIPTS, valid_text
 from fractal_librarian.evals.forge.ratings import Viewer
 from fractal_librarian.evals.mentoring import advice, questions
@@ -101,6 +101,7 @@ def _lesson(visit: PageRequest, mission: str) -> str:
         visit.field("text"),
         receipts=cited(visit),
         dimension=_chosen(visit, "dimension", Dimension) if visit.field("dimension") else None,
+        targets=_chosen(visit, "targets", Detector) if visit.field("targets") else None,
         by=visit.signer,
     )
     return f"Lesson {lesson.id} is written."
@@ -147,6 +148,7 @@ _FORM_CHOICES = {
     "metals": Metal,
     "quarters": QUARTERS,
     "faults": [(kind, kind.capitalize()) for kind in infrastructure_faults.FaultKind],
+    "detectors": Detector,
     "forms": FORMS,
     "limits": {
         "text": LONGEST_TEXT,

@@ -180,7 +180,8 @@ def findings(*, series: str, pupil: str | None = None, as_json: AsJson = False) 
     print_table(("Mission", "Pupil", "Was shown", "Findings"), map(_findings_row, found.attempts))
     for one in found.lessons:
         before, after = one.before, one.after
-        say("", f"{one.lesson}: {one.text}")
+        target = f" (targets {one.targets})" if one.targets else ""
+        say("", f"{one.lesson}{target}: {one.text}")
         say(f"Shown to {one.shown_to:,} of {counted(after.attempts, 'later attempt')}.")
         if rows := [(d, before.text(d), after.text(d)) for d in found.detectors]:
             print_table(("Detector", "Before", "After"), rows)

@@ -168,7 +168,9 @@ def check_transfer(
         print_json({**vars(found), "lesson": found.lesson.id, "possible": found.possible})
         return
     say(f"{found.lesson.id}: {found.lesson.text}", found.because)
-    say(f"If the agent did as it says: {found.proposed}. Possible: {', '.join(found.possible)}.")
+    basis = "Suggested" if found.detected else "If the agent did as it says"
+    cited = f" [{' '.join(found.receipts)}]" if found.receipts else ""
+    say(f"{basis}: {found.proposed}{cited}. Possible: {', '.join(found.possible)}.")
     say("Nothing is recorded until you give --outcome, --reason and --receipt.")
 
 
