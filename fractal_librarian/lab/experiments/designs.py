@@ -10,7 +10,7 @@ in an experiment that is partly run.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Protocol
@@ -35,6 +35,7 @@ from fractal_librarian.lab.experiments.storage import CellOutput, ExperimentQues
 from fractal_librarian.lab.model import Message, Model, ModelFault, ModelUnavailable
 from fractal_librarian.lab.runner.options import ToolSurface
 from fractal_librarian.lab.scenarios import MakeBroker, Scenario, ScenarioOutcome
+from fractal_librarian.lab.scenarios.scenario import locate
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.terms import Lease
 
@@ -159,15 +160,6 @@ class StateDesign:
         return ask(model, _ANSWER, f"Context:\n{context}\n\n{cell.question.text}")
 
 
-def locate_scenarios(names: Sequence[str], base: Path) -> list[str]:
-    """Make the paths among these names absolute. A built-in scenario's name is never a path."""
-    built_in = {scenario.name for scenario in scenarios.shipped()}
-    return [
-        str((base / name).resolve()) if name not in built_in and (base / name).exists() else name
-        for name in names
-    ]
-
-
 class ScenarioDesign:
     """Plays scenarios. An arm chooses the tool surface, or whether the lesson is shown."""
 
@@ -209,21 +201,24 @@ class ScenarioDesign:
 
 def _plays(plan: ExperimentPlan, folder: Path) -> Iterator[tuple[ExperimentQuestion, Scenario]]:
     """Yield each scenario with its question, which embeds it so that the lock covers it."""
-    # At temperature 0 a seed changes nothing, and repeats would make the interval too narrow.
-    sampled = all(spec.temperature != 0 for spec in plan.models.values())
-    for scenario in scenarios.select(locate_scenarios(plan.questions.scenarios, folder)):
+    greedy = any(spec.temperature == 0 for spec in plan.models.values())
+    for scenario in scenarios.select([locate(name, folder) for name in plan.questions.scenarios]):
         question = ExperimentQuestion(
             id=scenario.name,
             category="scenario",
-            text=scenario.prompt,
+            text=scenario.prompt or scenario.lease.goal,
             material={"scenario": scenario.model_dump_json()},
         )
         if not plan.lesson:
             yield question, scenario
             continue
-        for seed in range(1, (plan.questions.seeds if sampled else 1) + 1):
-            material = question.material | {"lesson": plan.lesson, "seed": str(seed)}
-            yield question.but(id=f"{scenario.name}, seed {seed}", material=material), scenario
+        played: list[Scenario] = []
+        for seed in range(1, plan.questions.seeds + 1):
+            # At temperature 0 an equal scenario is a repeat, which would narrow the interval.
+            if (variant := scenario.for_seed(seed)) not in played or not greedy:
+                played.append(variant)
+                material = question.material | {"lesson": plan.lesson, "seed": str(seed)}
+                yield question.but(id=f"{scenario.name}, seed {seed}", material=material), variant
 
 
 def _teach(journal: Journal, scenario: Scenario, lesson: str) -> None:

@@ -22,7 +22,7 @@ from fractal_librarian.journal.entries import digest
 from fractal_librarian.lab import providers, scenarios
 from fractal_librarian.lab.experiments import engine, registration
 from fractal_librarian.lab.experiments.classifiers import ContrastOutcome
-from fractal_librarian.lab.experiments.designs import ExperimentCell, locate_scenarios
+from fractal_librarian.lab.experiments.designs import ExperimentCell
 from fractal_librarian.lab.experiments.plan import (
     WITH_LESSON,
     WITHOUT_LESSON,
@@ -34,6 +34,7 @@ from fractal_librarian.lab.experiments.scoring import ModelStatus
 from fractal_librarian.lab.experiments.storage import CellOutput, ExperimentFolder
 from fractal_librarian.lab.providers import ModelSpec
 from fractal_librarian.lab.scenarios import MakeBroker
+from fractal_librarian.lab.scenarios.scenario import locate
 
 _ACTIONS = {
     ContrastOutcome.HELPS: "Keep offering the lesson.",
@@ -85,7 +86,7 @@ def prepare(
 ) -> PlannedTrial:
     """Lock a trial of the lesson's latest text, or find the one that has these inputs.
 
-    `names` are built-in scenarios, files or folders. `scripted` says that the model is a script.
+    `names` are scenarios, groups, files or folders. `scripted` says that the model is a script.
     """
     with journal.reading() as reader:
         claim = claims.of_lesson(reader, lesson)
@@ -104,7 +105,7 @@ def prepare(
                 mode="json", exclude_none=True
             )
         },
-        "questions": {"scenarios": locate_scenarios(names, Path.cwd()), "seeds": seeds},
+        "questions": {"scenarios": [locate(name, Path.cwd()) for name in names], "seeds": seeds},
         "actions": _ACTIONS,
     }
     validate(ExperimentPlan, plan, "The options")

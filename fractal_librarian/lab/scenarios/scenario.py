@@ -167,16 +167,24 @@ def select(wanted: Sequence[str]) -> list[Scenario]:
     return list(chosen.values())
 
 
-def _find(name: str) -> list[Scenario]:
-    if (path := Path(name)).is_dir() and name in GROUPS and any(path.glob("[!.]*.toml")):
-        return _in_folder(path)
-    if name in GROUPS:
-        return shipped(name)
+def locate(name: str, folder: Path) -> str:
+    """Return the absolute path that `select` would read from this folder, or else the name."""
+    path = folder / name
+    own = any(path.glob("[!.]*.toml")) if name in GROUPS else name not in _built_in()
+    return str(path.resolve()) if own and path.exists() else name
+
+
+def _built_in() -> dict[str, Path]:
     folders = (folder for group in GROUPS.values() for folder in group)
-    known = {file.stem: file for folder in folders for file in folder.glob("*.toml")}
-    if name in known:
+    return {file.stem: file for folder in folders for file in folder.glob("*.toml")}
+
+
+def _find(name: str) -> list[Scenario]:
+    if name in GROUPS and locate(name, Path()) == name:
+        return shipped(name)
+    if name in (known := _built_in()):
         return [read(known[name])]
-    if path.is_dir():
+    if (path := Path(name)).is_dir():
         return _in_folder(path)
     if path.exists() or path.suffix or "/" in name:
         return [read(path)]

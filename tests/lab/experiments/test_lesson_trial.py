@@ -158,6 +158,15 @@ def test_seeds_that_change_nothing_are_not_counted_as_more_evidence(trials):
     assert (sum(result["pairs"].values()), result["withheld"]) == (1, False)
 
 
+def test_a_seed_gives_both_arms_the_same_values(trials):
+    varied = SCENARIO.replace('"Report."', '"Report on {topic}."')
+    trials.file.write_text(f'{varied}[vary]\ntopic = ["bees", "ants"]')
+    trials.pupil = pupil("Finished.", "Finished.")
+    assert trials.run("--json", "--temperature", 0, seeds=5).json["pairs"]["both"] == 2
+    seen = {(r.body["seed"], "on ants" in json.dumps(r.body)) for r in trials.requests}
+    assert seen == {(1, True), (2, False)}
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -42,7 +42,7 @@ def trial(
     A lesson that measures worse is no longer offered. Repeat the command to resume a trial.
 
     Args:
-        scenarios: Names, files or folders. Default: all built-in scenarios.
+        scenarios: Names, groups, files or folders. Default: the group `mistakes`.
         model: openai:NAME, anthropic:NAME, google:NAME or ollama:NAME.
         seeds: How many pairs of plays each scenario gets.
         base_url: Where the model is served, such as http://127.0.0.1:8080/v1.
