@@ -34,14 +34,21 @@ FolderEntries = dict[str, EntryType]
 
 def open_regular(folder: int, name: str, flags: int = os.O_RDONLY) -> int:
     """Open a name in a folder. Raise OSError unless it is a regular file. New files are private."""
+    return open_with_status(folder, name, flags)[0]
+
+
+def open_with_status(
+    folder: int, name: str, flags: int = os.O_RDONLY
+) -> tuple[int, os.stat_result]:
+    """Like `open_regular`, but also return the file's status."""
     descriptor = os.open(name, flags | _GUARDED, 0o600, dir_fd=folder)
     try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
             raise OSError(errno.EINVAL, "Not a regular file", name)
     except OSError:
         os.close(descriptor)
         raise
-    return descriptor
+    return descriptor, status
 
 
 def _unshare(folder: int, name: str) -> None:

@@ -47,7 +47,7 @@ from fractal_librarian.archive.supervisor import PhaseCounter
 
 _FILE, _SEAL = "index.sqlite", "index.seal"
 _SEALED = (audit.OBSERVATIONS, audit.COPIES, audit.MANIFEST, audit.SAMPLES, audit.SUMMARY)
-_CACHE_KIB = 32_000
+_CACHE_KIB = 16_000
 _BATCH = 5000
 
 # Paths are bytes, and hashes are 32 bytes. `mtime_ns` is text, because it can overflow an integer.
@@ -149,7 +149,6 @@ class ArchiveIndex:
         loaded = not rebuild and _load(archive, self._saved_state, file)
         for schema in ("main", "temp"):
             connection.executescript(
-                f"PRAGMA {schema}.page_size = 16384;"
                 f"PRAGMA {schema}.journal_mode = OFF; PRAGMA {schema}.synchronous = OFF;"
                 f"PRAGMA {schema}.cache_size = -{_CACHE_KIB};"
             )
@@ -343,12 +342,13 @@ class ArchiveIndex:
         self.changed = True
 
     def _copy(self, run: SourceRun, copies: Sequence[CopyRecord]) -> None:
-        for copy in copies:
+        def row(copy: CopyRecord) -> tuple[object, ...]:
             key, at = (bytes.fromhex(copy.blake3), run.name, fsencode(copy.path)), copy.at
             if copy.moved_from:  # A rename reads nothing, so the copy keeps its time.
                 at = self.value(_TAKE_COPY, *key, fsencode(copy.moved_from)) or at
-            row = *key, fsencode(copy.destination), copy.adopted, at
-            self.execute("REPLACE INTO copies VALUES (?, ?, ?, ?, ?, ?)", row)
+            return *key, fsencode(copy.destination), int(copy.adopted), at
+
+        self.executemany("REPLACE INTO copies VALUES (?, ?, ?, ?, ?, ?)", map(row, copies))
 
     def _store_copies(self, copies: Iterable[tuple[bytes, bytes]]) -> None:
         self.executemany(

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 _FIELDS = ("{year}", "{month}", "{day}")
 _DATE = re.compile(r"([0-9]{4})(?:-([0-9]{2})(?:-([0-9]{2}))?)?")
@@ -32,16 +33,18 @@ class Layout:
 
     def folder(self, taken: str | None) -> str | None:
         """Return the folder for an ISO date. For a year or a month, the pattern is cut short."""
-        if (date := _DATE.match(taken or "")) is None:
-            return None
-        values = dict(zip(("year", "month", "day"), date.groups(), strict=True))
-        pattern = self.pattern
-        for field, value in zip(_FIELDS, date.groups(), strict=True):
-            if not value and field in pattern:
-                above, _, name = pattern.partition(field)[0].rpartition("/")
-                # Drop a folder that would add nothing, such as the second one in `1998/1998`.
-                if any(each in name and each not in above for each in _FIELDS):
-                    pattern = f"{above}/{name}".strip("/-_. ")
-                else:
-                    pattern = above
-        return pattern.format_map(values)
+        date = _DATE.match(taken or "")
+        return _folder(self.pattern, date.groups()) if date else None
+
+
+@lru_cache(maxsize=4096)
+def _folder(pattern: str, date: tuple[str | None, ...]) -> str:
+    for field, value in zip(_FIELDS, date, strict=True):
+        if not value and field in pattern:
+            above, _, name = pattern.partition(field)[0].rpartition("/")
+            # Drop a folder that would add nothing, such as the second one in `1998/1998`.
+            if any(each in name and each not in above for each in _FIELDS):
+                pattern = f"{above}/{name}".strip("/-_. ")
+            else:
+                pattern = above
+    return pattern.format_map(dict(zip(("year", "month", "day"), date, strict=True)))

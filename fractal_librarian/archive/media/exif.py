@@ -15,6 +15,12 @@ from fractal_librarian.archive.media.xmp import read_xmp
 
 # The size in bytes of one value of each field type. Other types have size 1.
 _WIDTHS = {3: 2, 4: 4, 5: 8, 8: 2, 9: 4, 10: 8, 13: 4, 16: 8, 18: 8}
+_ENTRIES = {
+    ("little", 4): struct.Struct("<HHI4s"),
+    ("little", 8): struct.Struct("<HHQ8s"),
+    ("big", 4): struct.Struct(">HHI4s"),
+    ("big", 8): struct.Struct(">HHQ8s"),
+}
 _MAX_ENTRIES = 1024
 _MAX_NUMBERS = 16
 
@@ -97,8 +103,7 @@ class TiffHeader:
         self.span = span
         self.order: Literal["little", "big"] = "little" if head[:2] == b"II" else "big"
         self.word = 8 if head[:4] in (b"II+\0", b"MM\0+") else 4
-        layout = "HHQ8s" if self.word == 8 else "HHI4s"
-        self.entry = struct.Struct(("<" if self.order == "little" else ">") + layout)
+        self.entry = _ENTRIES[self.order, self.word]
         first = int.from_bytes(head[self.word : 2 * self.word], self.order)
         self.first = first if head[:2] in (b"II", b"MM") else 0
 

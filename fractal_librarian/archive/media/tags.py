@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from msgspec import Struct
+
 # No real file reaches these limits. They stop a crafted file from filling a manifest.
 _MAX_DATES = 64
 _MAX_DATE_LENGTH = 80
@@ -30,16 +32,14 @@ class DateSource(StrEnum):
         return self in (DateSource.OWNER, DateSource.CAPTURE, DateSource.SIDECAR)
 
 
-@dataclass(frozen=True, slots=True)
-class EmbeddedDate:
+class EmbeddedDate(Struct, frozen=True):
     """One date tag as written in the file. A binary timestamp is given in EXIF format."""
 
     tag: str
     raw: str
 
 
-@dataclass(frozen=True, slots=True)
-class BestDate:
+class BestDate(Struct, frozen=True):
     """A file's best date, in local time. It has a time zone only if the UTC offset is known.
 
     `zone_assumed` means that the file gave the time in UTC, and did not say where it was taken.
@@ -51,8 +51,7 @@ class BestDate:
     zone_assumed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class ParsedMedia:
+class ParsedMedia(Struct, frozen=True):
     """A file's format (None if it is not media), size in pixels before rotation, and dates.
 
     `conflicts` describes each date that is implausible or disagrees with `taken`.

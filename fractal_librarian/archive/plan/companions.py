@@ -6,9 +6,9 @@ units then merge unless their dates, devices or formats show that they are unrel
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from fractal_librarian.archive.folders import folded
 from fractal_librarian.archive.media import DateSource
@@ -25,8 +25,7 @@ RANKS[None] = len(DateSource)
 _STAND_ALONE = frozenset(("PNG", "GIF", "BMP", "WEBP", "AVI", "MKV", "WEBM", "WMV", "MPEG", "M2TS"))
 
 
-@dataclass(frozen=True, slots=True)
-class PlannedFile:
+class PlannedFile(Struct, frozen=True):
     """`subject` is the path that a sidecar describes, without the part of an export.
 
     `date_file` is the file that gave the date.
@@ -52,8 +51,7 @@ class PlannedFile:
         ]
 
 
-@dataclass(frozen=True, slots=True)
-class CompanionGroup:
+class CompanionGroup(Struct, frozen=True):
     """Files that stay together. `leader` determines their folder and their order in the plan."""
 
     leader: PlannedFile
@@ -78,7 +76,7 @@ class ListedDates:
         if len({taken[:10] for taken, _ in rows}) > 1:
             return replace(file, seen=with_note(seen, "Its name is listed with several dates"))
         taken, path = min(rows)
-        dated = structs.replace(
+        dated = replace(
             seen,
             class_=DateClass.RELIABLE,
             taken=taken,
@@ -94,7 +92,7 @@ def set_apart(seen: Observation) -> Observation:
     if seen.class_ is DateClass.UNSUPPORTED or not (reason := names.why_set_apart(seen.path)):
         return seen
     no_date = {"taken": None, "date_source": None, "date_tag": None}
-    return structs.replace(seen, class_=DateClass.UNSUPPORTED, reason=reason, **no_date)
+    return replace(seen, class_=DateClass.UNSUPPORTED, reason=reason, **no_date)
 
 
 def dated_by_owner(group: CompanionGroup, taken: str) -> CompanionGroup:
@@ -105,7 +103,7 @@ def dated_by_owner(group: CompanionGroup, taken: str) -> CompanionGroup:
         if file.reliable and not (seen.taken or "").startswith(taken):
             seen = with_note(seen, f"{seen.date_tag} says {seen.taken}, which the owner corrected")
         date = {"taken": taken, "date_source": DateSource.OWNER, "date_tag": "redate"}
-        return PlannedFile(structs.replace(seen, class_=DateClass.RELIABLE, **date), file.subject)
+        return PlannedFile(replace(seen, class_=DateClass.RELIABLE, **date), file.subject)
 
     return CompanionGroup(dated(group.leader), [dated(file) for file in group.files])
 
@@ -239,7 +237,7 @@ def _inherit_date(file: PlannedFile, leader: PlannedFile) -> PlannedFile:
 
 
 def _with_date_of(file: PlannedFile, leader: PlannedFile) -> PlannedFile:
-    seen = structs.replace(
+    seen = replace(
         file.seen,
         class_=leader.seen.class_,
         taken=leader.seen.taken,

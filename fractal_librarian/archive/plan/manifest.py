@@ -10,7 +10,7 @@ import msgspec
 from blake3 import blake3
 
 from fractal_librarian.archive import audit
-from fractal_librarian.archive.index import COLUMNS, ArchiveIndex, described_by
+from fractal_librarian.archive.index import ArchiveIndex, described_by
 from fractal_librarian.archive.records import (
     VERSION,
     DateClass,
@@ -25,10 +25,14 @@ from fractal_librarian.archive.supervisor import PhaseCounter
 from fractal_librarian.base.text import valid_text
 
 _SAMPLES_PER_CLASS = 12
-_RECORDS = f"""
-SELECT {COLUMNS}, placement, destination, first_path, first_run, date_file,
-       redated.class, redated.taken, redated.date_source, redated.date_tag, redated.conflicts,
-       redated.reason
+_RECORDS = """
+SELECT path, coalesce(redated.class, files.class), size, hash, format, width, height,
+       iif(redated.file, redated.taken, files.taken),
+       iif(redated.file, redated.date_source, files.date_source),
+       iif(redated.file, redated.date_tag, files.date_tag),
+       iif(redated.file, redated.conflicts, files.conflicts), mtime, mtime_ns,
+       iif(redated.file, redated.reason, files.reason), gone,
+       placement, destination, first_path, first_run, date_file
 FROM files JOIN places ON places.file = id LEFT JOIN redated ON redated.file = id
 WHERE run = ? AND (NOT gone OR destination NOT NULL) ORDER BY folder, path
 """
@@ -102,9 +106,7 @@ def restore_log_from_manifest(index: ArchiveIndex, run: audit.SourceRun) -> None
 
 def _records(index: ArchiveIndex, run: audit.SourceRun) -> Iterator[ManifestRecord]:
     for row in index.execute(_RECORDS, (run.name,)):
-        placement, destination, first_path, first_run, date_file, class_ = row[18:24]
-        if class_:
-            row = (row[0], class_, *row[2:7], *row[24:28], *row[11:13], row[28], row[14])
+        placement, destination, first_path, first_run, date_file = row[15:]
         yield ManifestRecord(
             **described_by(row),
             placement=_PLACEMENTS.get(placement),

@@ -6,6 +6,7 @@ Names in the archive are valid on exFAT, SMB and macOS.
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import takewhile
 
 from blake3 import blake3
@@ -50,10 +51,10 @@ _PART = re.compile(
 )
 _PREVIEWS = re.compile(
     r"(?:\A|/)(?:[^/]*\.lrdata|\.?thumb(?:nail)?s|THMBNL|iPod Photo Cache|(?:[^/]*\.(?:photos?|ap)"
-    r"library|iPhoto Library)/(?:resources/(?:derivatives|proxies|caches)|Thumbnails|Previews))/"
-    r"|\.lr[vf]\Z",
+    r"library|iPhoto Library)/(?:resources/(?:derivatives|proxies|caches)|Thumbnails|Previews))/",
     re.IGNORECASE,
 )
+_PREVIEW_VIDEOS = (".lrv", ".lrf")
 _DELETED = re.compile(
     r"(?:\A|/)(?:Recently Deleted/|Google Photos/(?:Trash|Bin)/|\.trashed-[0-9]+-)", re.IGNORECASE
 )
@@ -85,9 +86,18 @@ def without_part(path: str) -> str:
 
 def why_set_apart(path: str) -> str | None:
     """Say why a file does not belong among the photos, if its path shows that."""
-    if _PREVIEWS.search(path):
+    folder, slash, name = path.rpartition("/")
+    if name[-4:].lower() in _PREVIEW_VIDEOS:
         return SetApart.PREVIEW.value
-    if _DELETED.search(path) or any(map(TEMPORARY_FOLDERS.fullmatch, path.split("/")[:-1])):
+    reason = _why_folder_is_set_apart(folder + slash)
+    return reason or (SetApart.DELETED.value if _DELETED.match(name) else None)
+
+
+@lru_cache(maxsize=16)
+def _why_folder_is_set_apart(folder: str) -> str | None:
+    if _PREVIEWS.search(folder):
+        return SetApart.PREVIEW.value
+    if _DELETED.search(folder) or any(map(TEMPORARY_FOLDERS.fullmatch, folder.split("/"))):
         return SetApart.DELETED.value
     return None
 

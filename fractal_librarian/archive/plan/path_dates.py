@@ -51,6 +51,8 @@ _WRITTEN_DATES = tuple(
     )
 )
 _FOLDER_YEAR = re.compile(rf"(?<![A-Z]){_YYYY}(?![0-9A-Za-z])")
+# Every date above has a year or a timestamp, which starts like this.
+_ANY_DATE = re.compile(r"(?:1[2-9]|2[0-4])(?<![0-9]..)[0-9]{2}")
 # Eight digits in a hash or a UUID are not a date.
 _RANDOM = re.compile(r"(?=[0-9]{0,64}[a-f])[0-9a-f]{16}|[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-", re.I)
 
@@ -167,7 +169,7 @@ def _dated(seen: Observation, period: Period, source: DateSource) -> Observation
 
 def date_in_name(name: str, zone: tzinfo | None = UTC) -> Period | None:
     """Return the first valid date in a name. Epoch milliseconds are converted to `zone`."""
-    if _RANDOM.search(name):
+    if not _ANY_DATE.search(name) or _RANDOM.search(name):
         return None
     if match := _DATE.search(name):
         return _moment(match)
@@ -236,7 +238,8 @@ def _period(year: int, month: int = 0, day: int = 0) -> Period | None:
 def taken_at(seen: Observation) -> datetime:
     """Return the file's local time. For a month or a year, return its start."""
     taken = seen.taken or ""
-    return _parsed(taken[:19] + "0001-01-01"[len(taken) :]).replace(tzinfo=None)
+    when = _parsed(taken[:19] + "0001-01-01"[len(taken) :])
+    return when.replace(tzinfo=None) if when.tzinfo else when
 
 
 def _parsed(text: str | None) -> datetime:

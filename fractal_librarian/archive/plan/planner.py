@@ -7,6 +7,9 @@ place costs nothing. A copy that was moved, deleted or damaged makes its place p
 
 Planning takes two passes. The first goes folder by folder, groups companions and settles their
 dates. The second places the groups by run, then best date source, earliest date and path.
+
+A large plan does not fit in SQLite's cache, where writing rows in a scattered order costs a page
+each. So each pass appends to a working table, which is then sorted into the order of the next step.
 """
 
 import os
@@ -15,6 +18,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import groupby
 from operator import itemgetter
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from fractal_librarian.archive import audit
@@ -54,10 +58,20 @@ SELECT {COLUMNS}, id, id IN (SELECT file FROM places),
        hash NOT NULL AND (NOT gone OR EXISTS (SELECT 1 FROM stored WHERE hash = files.hash))
 FROM files WHERE run = ? AND folder = ?
 """
-_IN_ORDER = """
-SELECT leader, home, file, path, hash, sidecar FROM queue
-ORDER BY rank, clock, leader, sidecar, path != leader, path
+_PATH, _CLASS, _HASH, _FORMAT, _ID, _PLANNED, _TO_PLACE = 0, 1, 3, 4, -3, -2, -1
+_QUEUE = "(run, rank, clock, leader_path, leader, home, file, path, hash, sidecar, beside)"
+# Most contents occur once, so that placing them needs no search by hash.
+_FIND_SHARED = """
+INSERT INTO shared SELECT hash FROM queue GROUP BY hash
+HAVING count(*) > 1 OR EXISTS (SELECT 1 FROM stored WHERE hash = queue.hash)
+    OR EXISTS (SELECT 1 FROM copies WHERE hash = queue.hash)
 """
+_IN_ORDER = """
+SELECT run, leader, home, file, path, hash, beside, hash IN shared FROM queue
+ORDER BY run, rank, clock, leader_path, beside, path != leader_path, path
+"""
+
+_Row = tuple[Any, ...]
 
 
 class ArchivePlanner:
@@ -82,8 +96,7 @@ class ArchivePlanner:
         hash_new_files(index)
         if index.changed:
             index.execute(_DROP_PROVISIONAL)
-            places = PlaceAssigner(index, folders)
-            self._outdated.update([run for run in self._archive.runs if self._plan(run, places)])
+            self._plan(folders)
         if self._archive.dry_run:
             return
         for run, walk_ended in self._walk_ended.items():
@@ -96,22 +109,31 @@ class ArchivePlanner:
         self._outdated.clear()
         index.save()
 
-    def _plan(self, run: SourceRun, places: PlaceAssigner) -> bool:
-        """Place the run's unplanned files. Return False if there were none."""
+    def _plan(self, folders: set[str]) -> None:
+        """Place every unplanned file. `folders` are the archive's existing folders."""
         index = self.index
-        folders = self._unplanned_folders(run)
-        index.working_table("queue", "(rank, clock, leader, home, file, path, hash, sidecar)")
-        phase = PhaseCounter(self._archive.supervisor, "dating", len(folders))
-        for parts in folders:
-            self._queue_folder(run, parts)
-            phase.step()
-        total = index.value("SELECT count(*) FROM queue")
-        phase = PhaseCounter(self._archive.supervisor, "planning", total, stride=256)
-        for (_, home), rows in groupby(index.execute(_IN_ORDER), itemgetter(0, 1)):
-            group = [GroupMember(row[2], os.fsdecode(row[3]), row[4], row[5]) for row in rows]
-            places.assign(run.name, group, home)
+        index.working_table("queue", _QUEUE)
+        for number, run in enumerate(self._archive.runs):
+            unplanned = self._unplanned_folders(run)
+            phase = PhaseCounter(self._archive.supervisor, "dating", len(unplanned))
+            for parts in unplanned:
+                self._outdated.add(run)
+                self._queue_folder(number, parts)
+                phase.step()
+        queued = index.execute("REPLACE INTO groups SELECT file, leader, sidecar FROM queue")
+        phase = PhaseCounter(self._archive.supervisor, "planning", queued.rowcount, stride=256)
+        index.working_table("shared", "(hash PRIMARY KEY) WITHOUT ROWID")
+        index.execute(_FIND_SHARED)
+        index.working_table("placed", "(file, destination, placement, first_path, first_run)")
+        rows = self._places(PlaceAssigner(index, folders), phase)
+        index.executemany("INSERT INTO placed VALUES (?, ?, ?, ?, ?)", rows)
+        index.execute("REPLACE INTO places SELECT * FROM placed ORDER BY file")
+
+    def _places(self, places: PlaceAssigner, phase: PhaseCounter) -> Iterator[_Row]:
+        for (run, _, home), rows in groupby(self.index.execute(_IN_ORDER), itemgetter(0, 1, 2)):
+            group = [GroupMember.of(*row[3:]) for row in rows]
+            yield from places.assign(self._archive.runs[run].name, group, home)
             phase.step(len(group))
-        return bool(folders)
 
     def _unplanned_folders(self, run: SourceRun) -> list[list[bytes]]:
         """Return the folders that have unplanned files, each with its parts in a split export."""
@@ -123,64 +145,68 @@ class ArchivePlanner:
                 unplanned.add(whole)
         return [parts[whole] for whole in sorted(unplanned)]
 
-    def _queue_folder(self, run: SourceRun, parts: list[bytes]) -> None:
-        """Queue each family of one stem that has an unplanned member, or may be in a new list."""
-        index = self.index
+    def _queue_folder(self, number: int, parts: list[bytes]) -> None:
+        """Date and queue the unplanned families in one folder of the run with this number."""
+        index, run = self.index, self._archive.runs[number]
         rows = [row for part in parts for row in index.execute(_IN_FOLDER, (run.name, part))]
-        lists = [row for row in rows if row[4] == ICLOUD]
-        listed, new_list = ListedDates(map(observation_of, lists)), not all(r[-2] for r in lists)
+        listed = ListedDates(observation_of(row) for row in rows if row[_FORMAT] == ICLOUD)
         by_path = PathDates(run.source.name, run.origin.started, zone_of(run))
-        for members in names.families([(os.fsdecode(row[0]), row[1]) for row in rows]):
-            family = [(rows[position], subject) for position, subject in members]
-            if not new_list and all(row[-2] for row, _ in family):
-                continue
+        has_owner_dates = index.value("SELECT 1 FROM owner_dates")
+        families = _unplanned_families(rows)
+        ids = ((row[_ID],) for family in families for row, _ in family)
+        index.executemany("DELETE FROM redated WHERE file = ?", ids)
+        queue: list[_Row] = []
+        for family in families:
             files, observed = [], {}
             for row, subject in family:
-                *_, file, _, placed = row
-                index.execute("DELETE FROM redated WHERE file = ?", (file,))
-                if placed:
+                if row[_TO_PLACE]:
                     seen = observation_of(row)
-                    observed[seen.path] = file, seen
+                    observed[seen.path] = row, seen
                     files.append(listed.apply(PlannedFile(by_path.apply(set_apart(seen)), subject)))
                 else:
-                    index.execute("REPLACE INTO places (file) VALUES (?)", (file,))
+                    index.execute("REPLACE INTO places (file) VALUES (?)", (row[_ID],))
             for group in groups(files):
-                self._queue_group(group, observed)
+                dated = self._with_owner_date(group) if has_owner_dates else group
+                queue += self._queue_rows(number, dated, observed)
+        index.executemany("INSERT INTO queue VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", queue)
 
-    def _queue_group(
-        self, group: CompanionGroup, observed: dict[str, tuple[int, Observation]]
-    ) -> None:
+    def _with_owner_date(self, group: CompanionGroup) -> CompanionGroup:
         photos = [each for each in group.files if not each.sidecar] or group.files
-        if taken := self.index.owner_date(bytes.fromhex(p.seen.blake3 or "") for p in photos):
-            group = dated_by_owner(group, taken)
+        taken = self.index.owner_date(bytes.fromhex(p.seen.blake3 or "") for p in photos)
+        return dated_by_owner(group, taken) if taken else group
+
+    def _queue_rows(
+        self, run: int, group: CompanionGroup, observed: dict[str, tuple[_Row, Observation]]
+    ) -> Iterator[_Row]:
+        """Yield each member's row of the queue, and record the dates that changed."""
         first = group.leader.seen
         home = names.default_folder(first.path, first.class_, first.taken, self._archive.layout)
-        order = group.leader.rank, (first.taken or "")[:19], os.fsencode(first.path)
+        leader = observed[first.path][0]
+        order = run, group.leader.rank, (first.taken or "")[:19], leader[_PATH], leader[_ID], home
         for member in group.files:
-            seen = member.seen
-            file, original = observed[seen.path]
-            row = file, observed[first.path][0], member.sidecar
-            self.index.execute("REPLACE INTO groups VALUES (?, ?, ?)", row)
+            seen, sidecar = member.seen, member.sidecar
+            row, original = observed[seen.path]
             if seen is not original:
                 date = seen.class_, seen.taken, seen.date_source, seen.date_tag
                 date_file = member.date_file and os.fsencode(member.date_file)
                 self.index.execute(
                     "INSERT INTO redated VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                    (file, *date, "\0".join(seen.conflicts), date_file, seen.reason),
+                    (row[_ID], *date, "\0".join(seen.conflicts), date_file, seen.reason),
                 )
             # A sidecar that has left the source cannot be copied again, so any copy of it will do.
-            sidecar = int(member.sidecar and not seen.gone)
-            self.index.execute(
-                "INSERT INTO queue VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (
-                    *order,
-                    home,
-                    file,
-                    os.fsencode(seen.path),
-                    bytes.fromhex(seen.blake3 or ""),
-                    sidecar,
-                ),
-            )
+            beside = sidecar and not seen.gone
+            yield *order, row[_ID], row[_PATH], row[_HASH], int(sidecar), int(beside)
+
+
+def _unplanned_families(rows: list[_Row]) -> list[list[tuple[_Row, str | None]]]:
+    """Return each family of one stem that has an unplanned member, or may be in a new list."""
+    new_list = any(row[_FORMAT] == ICLOUD and not row[_PLANNED] for row in rows)
+    unplanned = {position for position, row in enumerate(rows) if new_list or not row[_PLANNED]}
+    return [
+        [(rows[position], subject) for position, subject in members]
+        for members in names.families([(os.fsdecode(row[_PATH]), row[_CLASS]) for row in rows])
+        if not unplanned.isdisjoint(dict(members))
+    ]
 
 
 @contextmanager

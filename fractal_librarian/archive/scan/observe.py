@@ -12,7 +12,7 @@ from typing import BinaryIO
 from blake3 import blake3
 
 from fractal_librarian.archive.errors import reason_of
-from fractal_librarian.archive.folders import open_regular, scratch_folder, stamp_of
+from fractal_librarian.archive.folders import open_with_status, scratch_folder, stamp_of
 from fractal_librarian.archive.media import BestDate, DateSource, ParsedMedia
 from fractal_librarian.archive.media.reader import READER_VERSION
 from fractal_librarian.archive.media.sidecars import ICLOUD
@@ -44,9 +44,8 @@ def observe(
     A file that cannot be read gives an `unreadable` observation, not an exception.
     """
     try:
-        file = open_regular(folder, path.rpartition("/")[2])
+        file, before = open_with_status(folder, path.rpartition("/")[2])
         try:
-            before = os.fstat(file)
             content = (
                 os.read(file, before.st_size + 1) if before.st_size <= _SINGLE_READ_BYTES else None
             )
@@ -61,9 +60,9 @@ def observe(
             os.close(file)
     except OSError as error:
         return unreadable(path, reason_of(error))
-    if size != after.st_size or stamp_of(before) != stamp_of(after):
+    if size != after.st_size or (stamp := stamp_of(after)) != stamp_of(before):
         return unreadable(path, CHANGING)
-    return _describe(path, size, after.st_mtime_ns, stamp_of(after), digest, metadata, zone)
+    return _describe(path, size, after.st_mtime_ns, stamp, digest, metadata, zone)
 
 
 def observe_member(

@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
@@ -25,7 +25,7 @@ from fractal_librarian.archive.errors import (
     source_gone,
 )
 from fractal_librarian.archive.folders import (
-    ClosingDescriptor,
+    open_with_status,
     real_path,
     refuse_nesting,
 )
@@ -53,6 +53,7 @@ from fractal_librarian.archive.store.staging import (
     open_batch,
 )
 from fractal_librarian.archive.supervisor import PhaseCounter, Supervisor
+from fractal_librarian.archive.zips import OpenZip
 from fractal_librarian.base.text import counted
 
 # Duplicates are tasks too: they are used when the first file with those bytes cannot be read.
@@ -277,8 +278,7 @@ class _Copier:
         if run.destination.fenced(task.destination, write=True):
             raise PermissionError(errno.EACCES, "It is fenced off", task.destination)
         try:
-            with ExitStack() as stack:
-                original = source.open(task.path, stack)
+            with closing(source.open(task.path)) as original:
                 self._supervisor.spend(task.size)
                 same = batch.stage(task, original)
         except SourceFailed as failure:
@@ -350,23 +350,30 @@ class _CopySource:
         self.errors = ErrorStreak(folder.path)
         self._is_open_to_all = cache(self._folders_are_public)
 
-    def open(self, path: str, stack: ExitStack) -> Original:
+    def open(self, path: str) -> Original:
         try:
             if member := self.folder.member(path):
-                opened, name = member
-                public = self._is_public(path.removesuffix(f"/{name}"), opened.descriptor)
-                modified = opened.modified_ns(name)
-                return Original(opened.open(name).read, (modified, modified), public)
-            file = stack.enter_context(ClosingDescriptor(self.folder.open(path)))
-            status = os.fstat(file)
+                return self._open_member(path, *member)
+            return self._open_file(path)
         except OSError as error:
             raise SourceFailed(error) from error
-        times = status.st_atime_ns, status.st_mtime_ns
-        return Original(partial(os.read, file), times, self._is_public(path, file))
 
-    def _is_public(self, path: str, file: int) -> bool:
+    def _open_member(self, path: str, opened: OpenZip, name: str) -> Original:
+        public = self._is_public(path.removesuffix(f"/{name}"), opened.descriptor, opened.status)
+        modified = opened.modified_ns(name)
+        return Original(opened.open(name).read, lambda: None, (modified, modified), public)
+
+    def _open_file(self, path: str) -> Original:
+        file, status = open_with_status(*self.folder.locate(path))
+        times, public = (
+            (status.st_atime_ns, status.st_mtime_ns),
+            self._is_public(path, file, status),
+        )
+        return Original(partial(os.read, file), partial(os.close, file), times, public)
+
+    def _is_public(self, path: str, file: int, status: os.stat_result) -> bool:
         """Whether every account can read the original. If not, its copy is private."""
-        readable = os.fstat(file).st_mode & _ALL_MAY_READ == _ALL_MAY_READ
+        readable = status.st_mode & _ALL_MAY_READ == _ALL_MAY_READ
         return readable and self._is_open_to_all(path.rpartition("/")[0]) and not _has_acl(file)
 
     def _folders_are_public(self, folder: str) -> bool:
@@ -383,6 +390,7 @@ class _CopySource:
 
 def _has_acl(file: int | Path) -> bool:
     """Whether the file has an access control list, which may deny what its mode allows."""
-    with suppress(OSError, AttributeError):
+    try:
         return "system.posix_acl_access" in os.listxattr(file)
-    return False
+    except (OSError, AttributeError):
+        return False

@@ -8,9 +8,9 @@ import errno
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 
 from blake3 import blake3
+from msgspec import Struct
 
 from fractal_librarian.archive import audit, disk
 from fractal_librarian.archive.errors import ArchiveError, ErrorCause
@@ -31,19 +31,18 @@ ABOUT_ONE_NAME = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class CopyTask:
+class CopyTask(Struct, frozen=True):
     path: str
     destination: str
     size: int
     hash: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class Original:
+class Original(Struct, frozen=True):
     """An open file or zip member. `times_ns` are its times of access and modification."""
 
     read: Callable[[int], bytes]
+    close: Callable[[], None]
     times_ns: tuple[int, int]
     public: bool
 
