@@ -180,7 +180,9 @@ def compare_b3sum(out: Path, drive: Drive) -> None:
 
 def compare_exiftool(out: Path, drive: Drive, sample: Drive) -> None:
     """ExifTool's time is linear in the files, and it would take many minutes for all of them."""
-    cost = measure('exiftool -q -fast -r -DateTimeOriginal "$1"', sample.warmed())
+    exiftool = 'exiftool -q -fast -r -DateTimeOriginal "$1"'
+    measure(exiftool, next(sample.generate().glob("*/*")))  # Loads ExifTool into the cache.
+    cost = measure(exiftool, sample.warmed())
     factor = drive.files / sample.files
     scaled = Cost(*(figure * factor for figure in astuple(cost)))
     once = drive.classify(out)
