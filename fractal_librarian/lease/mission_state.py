@@ -224,7 +224,11 @@ class Mission:
 
 
 def load(reader: Reader, mission: str) -> Mission:
-    grant, state = reader.row(GRANTS, mission), reader.row(MISSION_STATES, mission)
+    return _with_state(reader, mission, reader.row(GRANTS, mission))
+
+
+def _with_state(reader: Reader, mission: str, grant: Grant | None) -> Mission:
+    state = reader.row(MISSION_STATES, mission)
     if grant is None and state is None:
         raise LookupError(f"there is no mission {mission!r}")
     if grant is None or state is None:
@@ -240,7 +244,7 @@ def ending_text(reader: Reader, mission: Mission) -> str | None:
 
 def missions(reader: Reader) -> list[Mission]:
     """Return all missions, oldest first."""
-    found = (load(reader, mission) for mission in reader.rows(GRANTS))
+    found = (_with_state(reader, mission, grant) for mission, grant in reader.rows(GRANTS).items())
     return sorted(found, key=lambda mission: mission.grant.seq)
 
 

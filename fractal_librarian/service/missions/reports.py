@@ -156,7 +156,7 @@ def listing(
     latest = _moment("before", before) if before else None
     journal, now = index.journal, datetime.now(UTC)
     newest = [
-        mission.id
+        mission
         for mission in index.newest_first(series.strip())
         if not earliest or mission.grant.granted_at >= earliest
         if not latest or mission.grant.granted_at < latest
@@ -165,7 +165,8 @@ def listing(
     size = per_page or MISSIONS_PER_PAGE
     end = page * size if page else len(newest)
     shown = newest[end - size : end] if page else newest
-    missions = [load_current(journal, mission) for mission in shown]
+    # Loading a mission again clears its stop if the volume is connected again.
+    missions = [load_current(journal, m.id) if m.state.stops else m for m in shown]
     changed = {mission.id: count_changes(index.snapshots, mission) for mission in missions}
     with journal.reading() as reader:
         rows = [row_of(reader, mission, changed[mission.id]) for mission in missions]
@@ -190,7 +191,7 @@ def row_of(reader: Reader, mission: Mission, files_changed: int | None = None) -
         if cause == KILLED:
             until = next(reader.entries(mission.id, before=ending.seq, newest_first=True)).at
     return MissionRow(
-        **dict(about),
+        **vars(about),
         series=series_of(mission.lease),
         seconds=round(max((until - mission.grant.granted_at).total_seconds(), 0), 3),
         cause=cause,

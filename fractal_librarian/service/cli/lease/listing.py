@@ -46,7 +46,8 @@ def list_missions(*, series: str = "", since: str = "", as_json: AsJson = False)
     index = MissionIndex(journal, Snapshots.at(journal.path.parent))
     rows = reports.listing(index, series=series, since=since).missions[::-1]
     if as_json:
-        details = (describe(journal, load_current(journal, row.mission)) for row in rows)
+        missions = {mission.id: mission for mission in index.newest_first()}
+        details = (describe(journal, missions[row.mission]) for row in rows)
         both = zip(rows, details, strict=True)
         found = [
             row.model_dump(mode="json") | more | {"summary": row.summary} for row, more in both
