@@ -158,7 +158,7 @@ def processor_seconds(pid: int) -> float:
 
 def grant_roots(home: Path, count: int) -> tuple[str, Path]:
     """Grant a lease of this many workspaces. Return its token, and a file in the last one."""
-    roots = [home.with_name(f"{home.name}-root{number}") for number in range(count)]
+    roots = [home.with_name(f"root-{number}-of-{count}") for number in range(count)]
     token = grant(home, workspaces=[str(root) for root in roots])
     (file := roots[-1] / "file").write_text("123")
     return token, file

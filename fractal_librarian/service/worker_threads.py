@@ -1,8 +1,8 @@
 """Runs blocking functions for an event loop.
 
-`loop.run_in_executor` does the same through two chained futures and several locks, which cost a
-tenth of a whole invoke. Here only the loop's thread keeps track of the workers, so nothing is
-locked, and a worker goes back to sleep as soon as it has woken the loop.
+`loop.run_in_executor` does the same through two chained futures and several locks, which slow
+down every invoke. Here only the loop's thread keeps track of the workers, so nothing is locked,
+and a worker goes back to sleep as soon as it has woken the loop.
 """
 
 import asyncio

@@ -281,7 +281,12 @@ class Tracker:
         tick = _FINE_TICK_NS if stamp.ctime_ns % 1_000_000 else _COARSE_TICK_NS
         recent = abs(time.time_ns() - stamp.ctime_ns) < tick
         content = self._content(parent, name, stamp) if parent is not None else None
-        if content is None and before and is_file(before) and before[1:3] == _version_of(stamp)[1:3]:
+        if (
+            content is None
+            and before
+            and is_file(before)
+            and before[1:3] == _version_of(stamp)[1:3]
+        ):
             content = before.content  # Only the permission to read it has changed.
         return Known(None if recent else _packed(stamp), _version_of(stamp, content))
 
