@@ -22,7 +22,7 @@ def scratch_broker(folder):
 
 
 def sandbox_of(messages):
-    return Path(re.search(r"/\S+/sandbox", messages[1].text)[0])
+    return Path(re.search(r"/[\w/.-]+/sandbox", messages[0].text + messages[1].text)[0])
 
 
 def do(name, **arguments):

@@ -25,7 +25,7 @@ from fractal_librarian.service.cli.output import (
     say_document,
     tell,
 )
-from fractal_librarian.service.wiring import make_broker, open_journal
+from fractal_librarian.service.wiring import load_catalogue, make_broker, open_journal
 
 app = App("scenario", help="Test a model on known mistakes and everyday missions.")
 
@@ -106,8 +106,9 @@ def draft(correction: str, /, *, output: Path | None = None) -> None:
         correction: The receipt that `mentor advise` or `mentor answer` printed.
         output: A new file to write. Default: standard output.
     """
+    catalogue = load_catalogue()
     with open_journal().reading() as reader:
-        text = drafting.draft(reader, correction)
+        text = drafting.draft(reader, correction, catalogue)
     if output is None:
         return say_document(text.rstrip())
     try:
