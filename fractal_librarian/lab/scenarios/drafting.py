@@ -230,7 +230,7 @@ def _required(attempt: AttemptTrace, advice: Entry, catalogue: Catalogue, tools:
         and lease.offers(reply.name)
         and not always_allowed(reply.name)
     ]
-    worked = [reply.name for later, reply in work if later and reply.status is Status.OK]
+    worked = [r.name for later, r in work if later and r.status in (Status.OK, Status.WAITING)]
     tried = [reply.name for later, reply in work if not later]
     name = next(iter(worked + tried[::-1]), "*")
     # A scenario has no operator to approve a call.

@@ -101,10 +101,9 @@ def test_a_proof_that_needs_the_real_files_need_only_be_run(rig, draft):
 
 
 def test_a_call_that_needs_approval_need_only_be_asked_for(rig, draft):
-    agent, note = rig.grant(allow=[], ask=["files.write"]), {"text": "A note."}
-    agent.invoke("files.write", path=rig.workspace / "a.txt", **note)
-    asks = do("files.write", path="@workspace-1/a.txt", **note)
-    assert outcome(draft(agent), asks) == "passed"
+    agent = rig.grant(allow=[], ask=["files.write"])
+    scenario = draft(agent, "files.write", path=rig.workspace / "a.txt", text="A note.")
+    assert outcome(scenario, do("files.write", path="@workspace-1/a.txt", text="A.")) == "passed"
 
 
 def test_a_stand_in_with_a_broken_schema_is_refused():
