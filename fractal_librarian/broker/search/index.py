@@ -8,13 +8,14 @@ import difflib
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
 
 from fractal_librarian.broker.capability import Capability
-from fractal_librarian.broker.search.keywords import KeywordIndex, Scores, mostly_latin
+from fractal_librarian.broker.search.keywords import KeywordIndex, Scores, Subset, mostly_latin
+from fractal_librarian.broker.search.queries import parse_query
 
 _MAX_NAME_CHARS = 100
 _SHORTLIST = 20
@@ -42,13 +43,11 @@ class SpellingIndex:
             for triple in _trigrams(name):
                 self._postings[triple].append(position)
 
-    def like(self, name: str, among: Container[int]) -> list[str]:
+    def like(self, name: str, among: Subset) -> list[str]:
         shared: Counter[int] = Counter()
         for triple in _trigrams(name):
             shared.update(self._postings.get(triple, ()))
-        offered = (
-            self._names[position] for position, _ in shared.most_common() if position in among
-        )
+        offered = (self._names[at] for at, _ in shared.most_common() if among.included[at])
         shortlist = {known.lower(): known for known in islice(offered, _SHORTLIST)}
         close = difflib.get_close_matches(name[:_MAX_NAME_CHARS].lower(), shortlist, 3, 0.75)
         return [shortlist[known] for known in close]
@@ -74,28 +73,29 @@ class SearchIndex:
         self._keywords = keywords = KeywordIndex(capabilities)
 
         @lru_cache(_CACHED_LEASES)
-        def among(offered: NameFilter) -> Scores:
-            return keywords.damping([at for at, it in enumerate(capabilities) if offered(it.name)])
+        def among(offered: NameFilter) -> Subset:
+            return keywords.subset([offered(found.name) for found in capabilities])
 
         self._among = among
 
-    def search(self, query: str, offered: NameFilter, limit: int) -> list[SearchMatch]:
-        query, among = query.strip()[:_MAX_QUERY_CHARS], self._among(offered)
-        by_keywords = self._keywords.scores(query, among)
-        if self.similarity and any(map(str.isalnum, query)):
-            scores = _fuse(query, by_keywords, self.similarity(query), among)
-        else:
-            scores = {position: 1 - math.exp(-score) for position, score in by_keywords.items()}
-        if (named := self._positions.get(query, -1)) in among:
-            scores[named] = math.inf
-        return [
-            SearchMatch(self.capabilities[position], round(100 * min(scores[position], 1)))
-            for position in _best(scores, limit)
-        ]
+    def search(self, typed: str, offered: NameFilter, limit: int) -> list[SearchMatch]:
+        typed = typed.strip()[:_MAX_QUERY_CHARS]
+        query, among = parse_query(typed), self._among(offered)
+        scores = self._keywords.scores(query.terms, among)
+        similarity = self.similarity if any(map(str.isalnum, typed)) else None
+        if similarity:
+            scores = _fuse(typed, scores, similarity(query.text))
+        if typed in self._positions:
+            scores[self._positions[typed]] = math.inf
+        matches = []
+        for position in _best(scores, among, limit):
+            relevance = min(scores[position], 1) if similarity else 1 - math.exp(-scores[position])
+            matches.append(SearchMatch(self.capabilities[position], round(100 * relevance)))
+        return matches
 
     def nearest(self, name: str, offered: NameFilter) -> list[str]:
-        among = self._among(offered)
-        by_keywords = _best(self._keywords.scores(name[:_MAX_QUERY_CHARS], among), 3)
+        query, among = parse_query(name[:_MAX_QUERY_CHARS]), self._among(offered)
+        by_keywords = _best(self._keywords.scores(query.terms, among), among, 3)
         names = self._spellings.like(name, among) + [self.capabilities[p].name for p in by_keywords]
         return list(dict.fromkeys(names))[:3]
 
@@ -109,20 +109,17 @@ def _trigrams(name: str) -> list[str]:
     return sorted({padded[at : at + 3] for at in range(len(padded) - 2)})
 
 
-def _fuse(query: str, by_keywords: Scores, cosines: Sequence[float], among: Scores) -> Scores:
+def _fuse(query: str, by_keywords: Scores, cosines: Sequence[float]) -> Scores:
     # Small models handle non-Latin scripts poorly, so keywords count for more there.
     share = _KEYWORD_WEIGHT if mostly_latin(query) else 1 - _KEYWORD_WEIGHT
-    scores = {
-        position: (1 - share) * cosines[position]
-        for position in among
-        if cosines[position] > _MIN_COSINE
-    }
-    best = max(by_keywords.values(), default=1)
-    for position, score in by_keywords.items():
-        scores[position] = scores.get(position, 0) + share * score / best
-    return scores
+    scale, rest = share / (max(by_keywords, default=0) or 1), 1 - share
+    return [
+        scale * score + (rest * cosine if cosine > _MIN_COSINE else 0.0)
+        for score, cosine in zip(by_keywords, cosines, strict=True)
+    ]
 
 
-def _best(scores: Scores, limit: int) -> list[int]:
-    """Return the positions with the highest scores. Ties keep catalogue order."""
-    return heapq.nlargest(limit, sorted(scores), key=scores.__getitem__)
+def _best(scores: Scores, among: Subset, limit: int) -> list[int]:
+    """Return the offered matches with the highest scores. Ties keep catalogue order."""
+    best = heapq.nlargest(limit, among.positions, key=scores.__getitem__)
+    return [position for position in best if scores[position]]

@@ -7,8 +7,10 @@ the others.
 import math
 import re
 import unicodedata
+from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
@@ -31,8 +33,8 @@ _STOP_WORDS = frozenset(
     "was we were what which will with would you your".split()
 )
 
-Scores = dict[int, float]
-"""Keyed by a capability's position in the index."""
+Scores = list[float]
+"""One for each capability, in index order. Zero means no match."""
 
 _K1, _B = 1.2, 0.75
 _NAME_WEIGHT, _TEXT_WEIGHT = 2.0, 1.0
@@ -70,39 +72,50 @@ def mostly_latin(text: str) -> bool:
     return 2 * scripts.count("LATIN") >= len(scripts)
 
 
+@dataclass(frozen=True)
+class Subset:
+    """The capabilities that one lease offers. `included` and `damping` are in index order."""
+
+    positions: Sequence[int]
+    included: bytes
+    damping: Sequence[float]
+    """BM25's length normalisation. It is infinite outside the subset, which makes a score zero."""
+
+
 class KeywordIndex:
     def __init__(self, capabilities: Sequence[Capability]) -> None:
-        self._postings: dict[str, Scores] = defaultdict(dict)
+        # Arrays, because a long query reads tens of thousands of entries and dicts are slower.
+        self._postings: dict[str, tuple[array[int], array[float]]]
+        self._postings = defaultdict(lambda: (array("i"), array("f")))
         self._lengths = []
         for position, found in enumerate(capabilities):
             counts = _term_counts[found] = _term_counts.get(found) or _count(found)
             self._lengths.append(sum(counts.values()) or 1)
             for term, count in counts.items():
-                self._postings[term][position] = count
+                positions, weights = self._postings[term]
+                positions.append(position)
+                weights.append(count)
 
-    def damping(self, positions: Sequence[int]) -> Scores:
-        """Return BM25's length normalisation for the capabilities at these positions."""
+    def subset(self, included: Sequence[bool]) -> Subset:
+        positions = [position for position, wanted in enumerate(included) if wanted]
         mean = sum(self._lengths[position] for position in positions) / (len(positions) or 1)
-        return {
-            position: _K1 * (1 - _B + _B * self._lengths[position] / mean) for position in positions
-        }
+        damping = (
+            _K1 * (1 - _B + _B * length / mean) if wanted else math.inf
+            for length, wanted in zip(self._lengths, included, strict=True)
+        )
+        return Subset(array("i", positions), bytes(included), array("d", damping))
 
-    def scores(self, query: str, damping: Scores) -> Scores:
-        """Score the capabilities in `damping`.
-
-        Matching all terms scores about 1, if they are rare.
-        """
-        terms = dict.fromkeys(terms_of(query))
-        full_score = min(len(terms), _TERMS_FOR_FULL_SCORE) * _idf(1, len(damping) or 1)
-        scores: Scores = defaultdict(float)
-        for term in terms:
-            counts = self._postings.get(term, {})
-            positions = counts.keys() & damping.keys()
-            weight = (_K1 + 1) * _idf(len(positions), len(damping)) / full_score
-            for position in positions:
-                scores[position] += (
-                    weight * counts[position] / (counts[position] + damping[position])
-                )
+    def scores(self, terms: Mapping[str, float], among: Subset) -> Scores:
+        """Score against weighted terms. Matching all of them scores about 1, if they are rare."""
+        size, included, damping = len(among.positions), among.included, among.damping
+        full_score = min(sum(terms.values()), _TERMS_FOR_FULL_SCORE) * _idf(1, size or 1)
+        scores = [0.0] * len(included)
+        for term, share in terms.items():
+            positions, counts = self._postings.get(term, ((), ()))
+            matching = sum([included[position] for position in positions])
+            weight = share * (_K1 + 1) * _idf(matching, size) / full_score
+            for position, count in zip(positions, counts, strict=True):
+                scores[position] += weight * count / (count + damping[position])
         return scores
 
 

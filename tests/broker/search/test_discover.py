@@ -50,10 +50,37 @@ def test_words_are_found_in_any_script(rig, summary, query):
         ("I am done", "mission.complete"),
         ("organize pictures by date", "archive.classify"),
         ("files.stat", "files.stat"),
+        ("change the port in config.ini", "files.edit"),
+        ("add a line to notes.txt", "files.edit"),
+        ("fix the failing test in calc.py", "files.edit"),
+        ("move notes.txt to archive/", "files.move"),
     ],
 )
 def test_built_ins_are_found_by_natural_queries(rig, query, name):
     assert name in names(rig.grant(), query)[:2]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "open weather.txt",
+        "Open '/srv/weather/forecast.TXT'.",
+        r"open C:\weather\forecast.tar.gz",
+        "open weather-prévisions.md, please",
+        "打开weather.txt的内容",
+    ],
+)
+def test_a_named_file_counts_as_a_file_more_than_as_its_words(rig, query):
+    rig.offer(tool("x.forecast", "Weather."), tool("x.view", "View a file."))
+    assert names(rig.grant(allow=["x.*"]), query)[:2] == ["x.view", "x.forecast"]
+
+
+@pytest.mark.parametrize(
+    "query", ["weather.com", "https://weather.com/a.html", "weather.csv.example", "Weather.js"]
+)
+def test_what_may_not_be_a_file_keeps_its_words(rig, query):
+    rig.offer(tool("x.forecast", "Weather."), tool("x.view", "View a file."))
+    assert names(rig.grant(allow=["x.*"]), query)[0] == "x.forecast"
 
 
 def test_a_very_long_query_is_cut(rig):

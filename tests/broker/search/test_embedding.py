@@ -9,6 +9,7 @@ from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.search import model_files
 from fractal_librarian.broker.search.embeddings import Embedder
+from fractal_librarian.broker.search.index import SearchIndex
 from fractal_librarian.lease.facts import Effect
 from tests.rig import eventually
 
@@ -66,6 +67,13 @@ def test_keywords_serve_until_the_embeddings_are_ready(catalogue, embedder):
         settle(catalogue)
         assert names(catalogue, "puppy") == ["x.walk"]
         assert names(catalogue, "puppy", lambda name: name != "x.walk") == []
+
+
+def test_the_model_reads_the_type_of_a_file_in_place_of_its_path(catalogue):
+    index, asked = SearchIndex(list(catalogue)), []
+    index.similarity = lambda query: asked.append(query) or [0, 0]
+    index.search("Save it in /srv/dogs/walks.xlsx.", lambda name: True, 5)
+    assert asked == ["Save it in xlsx file."]
 
 
 def test_only_what_a_provider_changed_is_embedded(catalogue, embedder):
