@@ -1,9 +1,12 @@
 """How often discover finds a right tool, beside fastmcp, and how fast among 10,000.
 
 Each set is a folder with `tools.json` (an MCP listing) and `queries.jsonl` (`query`, `relevant`).
+The queries are in two parts. When you change the search, choose by `--parts tuning` alone, so that
+the held-out part still says how well it does on new queries.
 """
 
 import argparse
+import hashlib
 import json
 import statistics
 import subprocess
@@ -11,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
 
@@ -35,6 +39,25 @@ print(json.dumps([[tools[at]["name"] for at in index.query(query, 5)] for query 
 """
 EVERYTHING = Lease(name="all", goal="Search.", allow=("*",))
 A_FEW = Lease(name="few", goal="Search.", allow=("ext.get*",))
+PARTS = ("tuning", "held-out")
+
+
+@dataclass(frozen=True)
+class QuerySet:
+    name: str
+    tools: list[dict]
+    rows: list[dict]
+
+
+def read_set(folder: Path) -> QuerySet:
+    tools = json.loads((folder / "tools.json").read_bytes())["tools"]
+    lines = (folder / "queries.jsonl").read_bytes().splitlines()
+    return QuerySet(folder.name, tools, [json.loads(line) for line in lines])
+
+
+def part_of(row: dict) -> str:
+    """Split by the right answers, which keeps a task and its steps in the same part."""
+    return PARTS[hashlib.sha256(" ".join(sorted(row["relevant"])).encode()).digest()[0] % 2]
 
 
 def mounted(server: str, tools: list[dict]) -> Iterator[Capability]:
@@ -65,16 +88,17 @@ def found(catalogue: Catalogue, query: str, lease: Lease = EVERYTHING) -> list[s
     return [card["name"].partition(".")[2] for card in reply.result["matches"]]
 
 
-def hits(answers: list[list[str]], rows: list[dict]) -> tuple[float, ...]:
-    pairs = [(names, set(row["relevant"])) for names, row in zip(answers, rows, strict=True)]
+def hits(answered: list[tuple[dict, list[str]]]) -> tuple[float, ...]:
+    pairs = [(names, set(row["relevant"])) for row, names in answered]
     return tuple(
         100 * statistics.mean(bool(right.intersection(names[:k])) for names, right in pairs)
         for k in (1, 5)
     )
 
 
-def accuracy(tools: list[dict], rows: list[dict], given: argparse.Namespace) -> dict:
-    queries, answers = [row["query"] for row in rows], {}
+def searches(tools: list[dict], queries: list[str], given: argparse.Namespace) -> dict:
+    """Return the names that each kind of search finds for each query."""
+    answers = {}
     if given.peer:
         sent = json.dumps([tools, queries]).encode()
         answers["fastmcp"] = json.loads(
@@ -84,7 +108,25 @@ def accuracy(tools: list[dict], rows: list[dict], given: argparse.Namespace) -> 
     answers["Keywords"] = [found(catalogue, query) for query in queries]
     with embedded(catalogue, given):
         answers["With the extra"] = [found(catalogue, query) for query in queries]
-    return {search: hits(names, rows) for search, names in answers.items()}
+    return answers
+
+
+def accuracy(sets: list[QuerySet], given: argparse.Namespace) -> None:
+    table = {part: {} for part in given.parts}
+    for it in sets:
+        rows = [row for row in it.rows if part_of(row) in table]
+        for search, names in searches(it.tools, [row["query"] for row in rows], given).items():
+            for part, by_search in table.items():
+                answered = [(r, n) for r, n in zip(rows, names, strict=True) if part_of(r) == part]
+                by_search.setdefault(search, []).append(hits(answered))
+    for part, by_search in table.items():
+        heads = [f"{it.name} ({sum(part_of(row) == part for row in it.rows)})" for it in sets]
+        print(f"\n| hit@1 / hit@5, {part} | {' | '.join(heads)} | Mean |")
+        print("|---" * (len(sets) + 2) + "|")
+        for search, by_set in by_search.items():
+            mean = map(statistics.mean, zip(*by_set, strict=True))
+            cells = (f"{first:.1f} / {five:.1f}" for first, five in [*by_set, mean])
+            print(f"| {search} | {' | '.join(cells)} |", flush=True)
 
 
 def timed(what: str, work: Callable[[str], object], inputs: list[str]) -> None:
@@ -98,9 +140,10 @@ def timed(what: str, work: Callable[[str], object], inputs: list[str]) -> None:
     print(f"| {what} | {statistics.median(times):.1f} ms | {slow:.1f} ms |", flush=True)
 
 
-def speed(listings: list[list[dict]], queries: list[str], given: argparse.Namespace) -> None:
+def speed(sets: list[QuerySet], given: argparse.Namespace) -> None:
     """The sets' tools, mounted under as many names as it takes."""
-    tools = list({tool["name"]: tool for listing in listings for tool in listing}.values())
+    tools = list({tool["name"]: tool for it in sets for tool in it.tools}.values())
+    queries = [row["query"] for it in sets for row in it.rows][::5]
     copies = (it for copy in count() for it in mounted(f"ext{copy or ''}", tools))
     catalogue = catalogue_of(islice(copies, given.scale))
     typos = [it.name[:-3] + it.name[-2:] for it in islice(catalogue, 0, None, 100)]
@@ -118,28 +161,18 @@ def main() -> None:
     parser.add_argument("--peer", help="a Python that has fastmcp")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--cache", type=Path, help="keeps embeddings between runs")
-    parser.add_argument("--scale", type=int, default=10_000, help="0 skips the timings")
+    parser.add_argument("--scale", type=int, default=10_000, help="capabilities, for the timings")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", choices=("accuracy", "speed"))
     given = parser.parse_args()
-    listings, queries, table = [], [], {}
+    if not (sets := [read_set(file.parent) for file in sorted(given.sets.glob("*/tools.json"))]):
+        parser.error(f"no folder in {given.sets} holds a tools.json")
     with tempfile.TemporaryDirectory() as scratch:
         given.cache = given.cache or Path(scratch)
-        for listing in sorted(given.sets.glob("*/tools.json")):
-            lines = listing.with_name("queries.jsonl").read_bytes().splitlines()
-            rows = [json.loads(line) for line in lines]
-            listings.append(json.loads(listing.read_bytes())["tools"])
-            queries += [row["query"] for row in rows]
-            for search, figures in accuracy(listings[-1], rows, given).items():
-                table.setdefault(search, {})[listing.parent.name] = figures
-        if not table:
-            parser.error(f"no folder in {given.sets} holds a tools.json")
-        names = [*table["Keywords"], "Mean"]
-        print(f"| hit@1 / hit@5 | {' | '.join(names)} |\n|---|{'---|' * len(names)}")
-        for search, by_set in table.items():
-            mean = map(statistics.mean, zip(*by_set.values(), strict=True))
-            cells = (f"{first:.1f} / {five:.1f}" for first, five in [*by_set.values(), mean])
-            print(f"| {search} | {' | '.join(cells)} |", flush=True)
-        if given.scale:
-            speed(listings, queries[::5], given)
+        if given.only != "speed":
+            accuracy(sets, given)
+        if given.only != "accuracy":
+            speed(sets, given)
 
 
 if __name__ == "__main__":
