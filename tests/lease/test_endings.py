@@ -68,3 +68,8 @@ def test_only_an_operator_reopens_under_admin(rig, url):
 
     assert reopen(Role.MENTOR).status_code == 403
     assert reopen(Role.OPERATOR).json()["state"] == "active"
+
+
+def test_missions_that_share_a_name_are_numbered_in_order(rig):
+    granted = [rig.grant(name=name).mission for name in ["job-1", *["job"] * 18]]
+    assert granted == ["job-1-1", *(f"job-{n}" for n in range(1, 19))]

@@ -1,9 +1,11 @@
 """`librarian serve`, `librarian mcp` and `librarian console`.
 
-FastAPI and the MCP SDK are slow to import, so each command imports only the one that it uses.
+FastAPI and the MCP SDK are slow to import, so each command imports only what it uses. A server
+then takes those modules out of garbage collection, as `__main__` does with the rest.
 """
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -38,6 +40,7 @@ def serve(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # clean up if stopped during startup
     from fractal_librarian.service.http.app import make_app
 
+    gc.freeze()
     settings = read_settings()
     host = host or settings.server.host
     listener = server.listen(host, settings.server.port if port is None else port)
@@ -58,6 +61,7 @@ def mcp(*, mcp_config: Path | None = None) -> None:
     """
     from fractal_librarian.service.mcp_server import serve_stdio
 
+    gc.freeze()
     token = os.environ.get("LIBRARIAN_TOKEN", "").strip()
     with running(read_settings(), mcp_config) as broker:
         dispatcher = Dispatcher(broker)
