@@ -6,6 +6,7 @@ The generated sets stay in SCRATCH, and later runs reuse them.
 """
 
 import argparse
+import compileall
 import io
 import json
 import os
@@ -23,6 +24,8 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from PIL import Image
+
+import fractal_librarian
 
 LIBRARIAN = str(Path(sys.executable).with_name("librarian"))
 CLASSIFY = '"$0" archive classify "$1" "$2" --json'
@@ -253,6 +256,7 @@ def main() -> None:
             each.generate()
     if given.prepare:
         return
+    compileall.compile_dir(fractal_librarian.__path__[0], quiet=1)  # As installing it would.
     out = Path(tempfile.mkdtemp(prefix="out-", dir=given.out or scratch))
     print("| Work | Ours | Beside | Ratio | In processor time |\n|---|---|---|---|---|")
     for name, (compare, sets) in chosen.items():
