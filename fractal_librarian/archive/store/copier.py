@@ -223,7 +223,8 @@ class _Copier:
         for path, place, size, content in self._index.execute(
             _TASKS, (run.name, duplicates, adopt)
         ):
-            if not self._index.value(done, place, content):
+            # Each new destination has one first file, so nothing can have done that task.
+            if not (duplicates or adopt) or not self._index.value(done, place, content):
                 yield CopyTask(os.fsdecode(path), os.fsdecode(place), size, content)
 
     def _adopt(self, run: SourceRun, duplicates: bool) -> None:
