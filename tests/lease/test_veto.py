@@ -5,6 +5,7 @@ import pytest
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.service.hook.decision import clear
+from fractal_librarian.service.wiring import bearing_of
 
 
 @pytest.fixture
@@ -94,3 +95,9 @@ def test_a_runtimes_own_tools_count_at_the_hook(rig, note, verified):
     ask(careful, "Read")
     assert "The lease allows" in ask(careful, "Write")
     assert (verified(hasty), verified(careful)) == (False, True)
+
+
+def test_a_change_to_the_tool_table_applies_without_a_restart(rig):
+    assert not bearing_of("frobnicate", {"id": "7"}, None).needs
+    (rig.home / "tools.toml").write_text('[tools]\nmutate = ["frobnicate"]\n')
+    assert bearing_of("frobnicate", {"id": "7"}, None).needs
