@@ -10,6 +10,8 @@ from fractal_librarian.broker.search.index import Similarity
 from fractal_librarian.broker.search.model_files import ModelFiles
 
 _MAX_TOKENS = 128
+_MAX_QUERY_TOKENS = 64
+"""An agent waits while its query is encoded. Keyword search still reads the rest."""
 
 
 class OnnxEncoder:
@@ -27,10 +29,10 @@ class OnnxEncoder:
         )
         self._inputs = [given.name for given in self._session.get_inputs()]
 
-    def encode(self, text: str) -> bytes:
+    def encode(self, text: str, max_tokens: int = _MAX_TOKENS) -> bytes:
         """Encode one text. Batching would make a quantised model's vectors depend on each other."""
         whole = self._tokenizer.encode(text.encode(errors="replace").decode(), padding=None).ids
-        ids = np.array([[*whole[:-1][: _MAX_TOKENS - 1], whole[-1]]], np.int64)
+        ids = np.array([[*whole[:-1][: max_tokens - 1], whole[-1]]], np.int64)
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
         tokens = self._session.run(None, {name: feed[name] for name in self._inputs})[0]
         mean = tokens.reshape(-1, tokens.shape[-1]).mean(axis=0)
@@ -40,9 +42,8 @@ class OnnxEncoder:
         matrix = np.frombuffer(b"".join(vectors), "<f4").reshape(len(vectors), -1)
 
         def similarity(query: str) -> list[float]:
+            vector = np.frombuffer(self.encode(query, _MAX_QUERY_TOKENS), "<f4")
             # `@` would use a thread pool, which costs more than it saves at this size.
-            return list(
-                np.einsum("ij,j", matrix, np.frombuffer(self.encode(query), "<f4")).tolist()
-            )
+            return list(np.einsum("ij,j", matrix, vector).tolist())
 
         return similarity
