@@ -12,14 +12,13 @@ DEFAULT_URL = "http://127.0.0.1:8420"
 _OPERATIONS = ("discover", "inspect", "invoke")
 
 PROMPT = """\
-You work on one mission, under a lease. Invoke mission.status to learn the goal. \
-Do what each reply's next says. If it spells out a call, invoke exactly that. \
-Otherwise discover a capability, inspect it, then invoke it. Never guess names or arguments. \
-Within the lease, go on without asking. \
-A milestone is not completion: you are done only when mission.complete accepts your receipts. \
-At a real boundary (a stop, a denial you cannot work within, a choice that is not yours), \
-ask your mentor with mentor.ask. If the goal cannot be reached, invoke mission.give_up. \
-Report only what receipts show."""
+You work on one mission, under a lease. If you do not know its goal, invoke mission.status. \
+Only calls have an effect, so make one in each turn, and never ask for permission. \
+Do what each reply's next says. To find another capability, use discover. \
+Never guess a file's name or contents: list it and read it first. \
+When the whole goal is done, invoke mission.complete. \
+If it cannot be done, invoke mission.give_up. \
+At a stop, or a choice that is not yours, invoke mentor.ask. Report only what replies show."""
 
 
 def _tool(name: str, description: str, required: list[str], /, **types: str) -> dict[str, Any]:

@@ -58,7 +58,11 @@ _CHECKPOINT_SECONDS = 0.01
 _MAX_RESERVE_BYTES = 256 * 2**20
 _DISK_ERRNOS = (errno.EIO, errno.EBADMSG, errno.ENXIO, errno.ENODEV)
 _OS_ERRORS: dict[type[OSError], tuple[str, str]] = {
-    FileNotFoundError: ("not_found", "Use a path that a listing has shown; do not guess one."),
+    FileNotFoundError: (
+        "not_found",
+        "Use a path that a listing has shown. If the goal needs a file that is not there, invoke "
+        "mission.give_up.",
+    ),
     NotADirectoryError: ("not_a_folder", "Give the path of a folder."),
     IsADirectoryError: ("not_a_file", "Give the path of a file."),
     PermissionError: ("permission_refused", "Skip it, and say so in your report."),
@@ -80,6 +84,8 @@ class CallServices:
     watch: JournalWatch
     original_reply: Callable[[Reader, Entry], Json | None]
     dry_run: Callable[[Mission, str, Json], Json]
+    fitting_capabilities: Callable[[Lease], list[str]]
+    """Describes the few capabilities that fit a goal."""
 
 
 class Call:

@@ -19,6 +19,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from fractal_librarian.broker import jobs, replies
+from fractal_librarian.broker.briefing import fitting, line_of
 from fractal_librarian.broker.call import Call, CallServices
 from fractal_librarian.broker.capability import PreparedWork, lease_terms
 from fractal_librarian.broker.catalogue import Catalogue
@@ -58,6 +59,8 @@ from fractal_librarian.workspace.pruning import prune
 from fractal_librarian.workspace.store import Snapshots
 
 log = logging.getLogger(__name__)
+
+_NO_WAY = "If no capability can do it, invoke mentor.ask or mission.give_up."
 
 VIEWS = (GRANTS, MISSION_STATES, TOKENS, jobs.JOBS, jobs.OPEN_JOBS)
 """The views that the broker needs. Open its journal with them."""
@@ -145,6 +148,7 @@ class Broker:
             watch=self.runner.journal_watch,
             original_reply=self._recorder.original,
             dry_run=self._dry_run,
+            fitting_capabilities=lambda lease: [*map(line_of, fitting(catalogue, lease))],
         )
 
     def answer(self, operation: Operation, mission_id: str, raw: RawRequest) -> BrokerReply:
@@ -278,7 +282,7 @@ def journal_unavailable() -> BrokerReply:
 
 def _after_discover(matches: list[SearchMatch]) -> str:
     if not matches:
-        return "Nothing fits. Try other words, or invoke mentor.ask."
+        return f"Nothing fits. Try other words. {_NO_WAY}"
     if matches[0].weak:
-        return "The best match is weak. If none fits, try other words, or invoke mentor.ask."
-    return f"Inspect the one that fits, such as {matches[0].capability.name}."
+        return f"The best match is weak. If none fits, try other words. {_NO_WAY}"
+    return "Invoke the one that fits. For its exact arguments, inspect it first."

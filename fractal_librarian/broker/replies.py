@@ -19,6 +19,8 @@ AFTER_DECLINE = "Do not send this call again. Follow the reason, or go on anothe
 
 REVOKED = "The operator has revoked this mission. Make no more calls, and end your turn."
 GO_ON = "Go on with the goal. The lease covers it: do not ask."
+REPEATED = "You have made this call before, and nothing has changed since. Do not repeat it."
+_MAX_GOAL_REPEATED = 300
 BULK_AFTER = 5
 
 AFTER_ERROR = {
@@ -60,6 +62,12 @@ class BrokerReply:
     attachments: tuple[Attachment, ...] = ()
     step: "Step | None" = field(default=None, compare=False)
     """The call that `next` describes. It is stored in the journal, but not sent."""
+
+    def found_matches(self) -> list[Json]:
+        """Return the capabilities in the reply to a discover."""
+        matches = (self.result or {}).get("matches")
+        listed = matches if isinstance(matches, list) else []
+        return [m for m in listed if isinstance(m, dict) and isinstance(m.get("name"), str)]
 
     def as_json(self) -> Json:
         outcome = {"result": self.result} if self.error is None else {"error": self.error}
@@ -206,13 +214,20 @@ def completion_step(lease: Lease, state: MissionState) -> Step | None:
     """Return the call that completes the mission, or None if a proof is missing."""
     if not lease.done_when or missing_proofs(lease, state):
         return None
-    latest = {
-        (p.name, p.covers, p.destination): p.receipt
-        for p in state.proofs
-        if p.name in lease.done_when
-    }
-    arguments = {"summary": "The required checks have passed.", "receipts": list(latest.values())}
+    arguments = {"summary": "The required checks have passed."}
     return Step("Finish the mission", "mission.complete", arguments)
+
+
+def towards_goal(lease: Lease, *, changed: bool) -> str:
+    """Return the `next` of a reply that suggests nothing itself.
+
+    It repeats the goal, because a small model attends to the last message above all.
+    """
+    goal = f"The goal: {lease.goal}" if len(lease.goal) <= _MAX_GOAL_REPEATED else ""
+    if not changed:
+        return f"{goal} Make the next call towards it." if goal else GO_ON
+    finish = " and ".join(lease.done_when) or "mission.complete"
+    return f"{goal} If any of it is left to do, do that now. If not, invoke {finish}.".strip()
 
 
 def bulk_fits(lease: Lease, name: str, bulk: str) -> bool:

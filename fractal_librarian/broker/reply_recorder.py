@@ -155,7 +155,11 @@ class ReplyRecorder:
             )
             or outcome.next
         )
-        advice = replies.describe_step(mission.lease, next) or replies.GO_ON
+        advice = replies.describe_step(mission.lease, next) or replies.towards_goal(
+            mission.lease, changed=fact.changes or mission.state.has_changed
+        )
+        if not (isinstance(next, Step) or stop) and mission.state.repeats(fact):
+            advice = f"{replies.REPEATED} {advice}"
         attachments = outcome.attachments if isinstance(outcome, Done) else ()
         step = _offered_step(mission, next)
         return BrokerReply(

@@ -10,7 +10,8 @@ from fractal_librarian.broker.replies import CallResult
 from fractal_librarian.evals.mentoring import advice
 from fractal_librarian.lease.facts import Effect
 
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]
+Detail = Annotated[str, StringConstraints(strip_whitespace=True, max_length=4000)]
+Text = Annotated[Detail, Field(min_length=1)]
 
 
 @capability(
@@ -21,11 +22,11 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 )
 def ask(
     call: Call,
-    goal: Annotated[Text, Field(description="What you are trying to do.")],
-    attempted: Annotated[Text, Field(description="What you tried.")],
-    observed: Annotated[Text, Field(description="What the replies said.")],
-    uncertainty: Annotated[Text, Field(description="What you do not know.")],
     question: Annotated[Text, Field(description="One question.")],
+    goal: Annotated[Detail, Field(description="What you are trying to do.")] = "",
+    attempted: Annotated[Detail, Field(description="What you tried.")] = "",
+    observed: Annotated[Detail, Field(description="What the replies said.")] = "",
+    uncertainty: Annotated[Detail, Field(description="What you do not know.")] = "",
 ) -> CallResult:
     """Ask your mentor for help when you are stuck.
 

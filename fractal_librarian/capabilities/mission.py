@@ -1,5 +1,6 @@
 """`mission.*`: get the mission's status, test whether a call is allowed, finish or give up."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StringConstraints
@@ -33,9 +34,14 @@ def status(call: Call) -> Done[Json]:
     """Get the goal, what the lease allows, the jobs, and what remains to be proved."""
     changes = own_changes(call.services.snapshots, call.mission, _CHANGES_NAMED)
     with call.journal.reading() as reader:
-        return overview(
+        found = overview(
             call.journal, reader, call.mission.id, changes.model_dump() if changes else None
         )
+    state = call.mission.state
+    if state.last_work or state.ended or state.stops:
+        return found
+    listed = call.services.fitting_capabilities(call.lease)
+    return replace(found, result=found.result | {"capabilities": listed})
 
 
 @capability("mission.check", effect=Effect.READ, keywords="permitted may rehearse")
@@ -48,8 +54,11 @@ def check(call: Call, name: str, arguments: dict[str, Any] = {}) -> Done[Json]: 
 
 
 @capability("mission.complete", effect=Effect.READ, keywords="finish done end report")
-def complete(call: Call, summary: str, receipts: Receipts) -> Done[Json]:
-    """Finish the mission, citing the receipts that prove the whole goal."""
+def complete(call: Call, summary: str, receipts: Receipts | None = None) -> Done[Json]:
+    """Finish the mission, once the whole goal is done.
+
+    Without receipts, it cites the proofs that the mission holds.
+    """
     report = complete_mission(call, summary, receipts)
     proved = bool(call.lease.done_when)
     result = {"mission": call.mission.id, "state": MissionStatus.COMPLETE, "proved": proved}
@@ -64,7 +73,7 @@ def complete(call: Call, summary: str, receipts: Receipts) -> Done[Json]:
     keywords="cannot unable impossible failed abandon abort quit",
 )
 def give_up(call: Call, reason: Reason) -> Done[Json]:
-    """Give up: end the mission as not done, when you cannot do it."""
+    """Give up: end the mission as not done, when it cannot be done."""
     give_up_mission(call, reason)
     result = {"mission": call.mission.id, "state": MissionStatus.GIVEN_UP}
     return Done(result, "The mission has ended. Report that it is not done, and why.")

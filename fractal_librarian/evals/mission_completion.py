@@ -2,31 +2,42 @@
 
 from datetime import UTC, datetime
 
+from fractal_librarian.base.text import gist
 from fractal_librarian.broker import jobs, replies
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.replies import Denied, refusal
+from fractal_librarian.broker.replies import Denied, Failed, refusal
 from fractal_librarian.evals.evidence import Evidence
 from fractal_librarian.evals.figures import unsupported
 from fractal_librarian.evals.mission_status import figures_of, next_step
-from fractal_librarian.journal import Entry, Json, Reader, Role
+from fractal_librarian.journal import Entry, Json, Reader, Role, to_json
 from fractal_librarian.lease.decision import Rule, check_halted, missing_proofs
-from fractal_librarian.lease.facts import Completed, GaveUp, Replied
+from fractal_librarian.lease.facts import Completed, GaveUp, Replied, Status
 from fractal_librarian.lease.mission_state import Mission, load
+from fractal_librarian.workspace.changes import own_changes
 
+CONFIRM = "confirm"
+_CHANGES_SHOWN = 8
+_REPLIES_READ = 100
 _MAX_SUMMARY_CHECKED = 20_000
 """In characters. The limit is needed because the journal is locked during the check."""
 
 
-def complete_mission(call: Call, summary: str, receipts: list[str]) -> Json:
+def complete_mission(call: Call, summary: str, receipts: list[str] | None) -> Json:
     """Record the mission as complete, and return the figures that the agent may report.
 
     Raises Denied if a receipt is unknown or a proof is missing, and Halted if the mission is
-    stopped or has ended.
+    stopped or has ended. With no receipts and no proof to cite, the first try raises Failed, to
+    show the agent what it has changed.
     """
+    if receipts is None and not call.lease.done_when:
+        _show_changes_once(call)
     with call.journal.writing() as writer:
         mission = load(writer, call.mission.id)
         if halted := check_halted(mission.state, datetime.now(UTC)):
             raise refusal(halted)
+        if receipts is None:
+            held = mission.state.proofs
+            receipts = [proof.receipt for proof in held if proof.name in mission.lease.done_when]
         cited = _resolve_receipts(writer, mission, receipts)
         _require_proof(call, writer, mission, [entry.receipt for entry in cited])
         fact = Completed(receipts=tuple(dict.fromkeys(entry.receipt for entry in cited)))
@@ -44,6 +55,39 @@ def give_up_mission(call: Call, reason: str) -> None:
             raise refusal(halted)
         writer.append(call.mission.id, Role.AGENT, GaveUp(), {"reason": reason})
         writer.durable = True
+
+
+def _show_changes_once(call: Call) -> None:
+    """Raise Failed with the mission's changes, unless the agent has seen them as they are now."""
+    state = call.mission.state
+    if check_halted(state, datetime.now(UTC)):
+        return
+    with call.journal.reading() as reader:
+        replies_ = reader.entries(
+            call.mission.id, [Replied], newest_first=True, limit=_REPLIES_READ
+        )
+        recent = [(e.seq, e.fact) for e in replies_ if isinstance(e.fact, Replied)]
+        if any(reply.code == CONFIRM and seq > state.last_change for seq, reply in recent):
+            return
+        made = [r for _, r in recent if r.changes and r.status is Status.OK][:_CHANGES_SHOWN]
+        calls = [
+            gist(f"{r.name} {to_json((reader.body(r.call) or {}).get('arguments'))}", 200)
+            for r in reversed(made)
+        ]
+    files = own_changes(call.services.snapshots, call.mission, _CHANGES_SHOWN)
+    goal = f"The goal: {gist(call.lease.goal, 300)}"
+    if not state.has_changed:
+        advice = (
+            f"{goal} If that needs a change, it is not done: make the change, or invoke "
+            "mission.give_up. If it needs none, invoke mission.complete again."
+        )
+        raise Failed(CONFIRM, "Not complete yet. You have changed nothing so far.", advice)
+    advice = (
+        f"{goal} If these changes do all of that, invoke mission.complete again. If not, do the "
+        "rest, or invoke mission.give_up."
+    )
+    message = "Not complete yet. Compare your changes with the goal."
+    raise Failed(CONFIRM, message, advice, changes=files.paths if files else calls)
 
 
 def _resolve_receipts(reader: Reader, mission: Mission, receipts: list[str]) -> list[Entry]:

@@ -176,14 +176,13 @@ def _latest_step(reader: Reader, mission: Mission, beliefs: MissionBeliefs) -> S
 
 def _general_step(reader: Reader, mission: Mission) -> Step | str:
     lease, last = mission.lease, mission.state.last_work
-    if last and not lease.done_when:
-        return stored_step(reader.body(last) or {}) or replies.GO_ON
-    # An inventory suggests a next step only in a photo mission, so others are sent to it only once.
-    if last and not proves_an_archive(lease):
-        return f"{replies.GO_ON} Then prove it with {', '.join(lease.done_when)}."
-    if lease.sources and lease.offers("files.inventory"):
+    if proves_an_archive(lease) and lease.sources and lease.offers("files.inventory"):
         return Step("Begin by looking", "files.inventory", {"path": lease.sources[0]})
-    return "Use discover with a few words of the goal."
+    if last and not lease.done_when and (step := stored_step(reader.body(last) or {})):
+        return step
+    if not last and (folders := lease.sources + lease.workspaces) and lease.offers("files.list"):
+        return Step("Begin by looking", "files.list", {"path": folders[0]})
+    return replies.towards_goal(lease, changed=mission.state.has_changed)
 
 
 def _with_obstacle(reader: Reader, suggestion: Step | str, active: list[Belief]) -> Step | str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from fractal_librarian.journal import Json
 
@@ -13,6 +13,8 @@ class ModelToolCall:
     name: str
     arguments: str
     """The raw text from the model, which may not be valid JSON."""
+    held: bool = False
+    """Whether it was written under the runner's schema, in which a capability is called by name."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class ModelFault(Exception):
     ) -> None:
         super().__init__(message)
         self.kind = kind
+        self.tokens = (0, 0)
+        """The tokens that the turn read and wrote, if the provider said."""
 
 
 class ModelUnavailable(Exception):
@@ -58,6 +62,19 @@ class Model(Protocol):
 
     def complete(self, messages: Sequence[Message], tools: Sequence[Json] = ()) -> Completion:
         """Run one turn, with `tools` in OpenAI format. Raise ModelFault or ModelUnavailable."""
+
+
+@runtime_checkable
+class ConstrainableModel(Model, Protocol):
+    """A model whose server may be able to hold its answer to a JSON Schema."""
+
+    @property
+    def obeys_schemas(self) -> bool: ...
+
+    def complete(
+        self, messages: Sequence[Message], tools: Sequence[Json] = (), schema: Json | None = None
+    ) -> Completion:
+        """Like `Model.complete`. With a `schema`, the answer's text is JSON of that form."""
 
 
 class ContextFull(ModelFault):

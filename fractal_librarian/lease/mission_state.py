@@ -48,6 +48,8 @@ MAX_WAITING = 100
 
 _MAX_KEPT = 32
 """The limit on stored refusals and proofs, which keeps each row small."""
+_RECENT_CALLS = 8
+_SHORT_HASH = 8
 
 
 class MissionStatus(StrEnum):
@@ -150,6 +152,10 @@ class MissionState(Value):
     last_name: str = ""
     streak: int = 0
     """How often in a row `last_name` has run."""
+    has_changed: bool = False
+    """Whether a call that changes things has succeeded."""
+    since_change: tuple[str, ...] = ()
+    """The last few calls that succeeded since then, by the start of their fingerprints."""
     arm: VetoArm | None = None
     watch: VetoState | None = None
     """Set while a veto is armed, which lasts until the first change."""
@@ -172,6 +178,10 @@ class MissionState(Value):
     def after_charge(self, name: str) -> "MissionState":
         calls_of = self.calls_of | {name: self.calls_of.get(name, 0) + 1}
         return self.but(calls=self.calls + 1, calls_of=calls_of)
+
+    def repeats(self, reply: Replied) -> bool:
+        """Return whether this call succeeded recently, with no change in between."""
+        return not reply.changes and reply.fingerprint[:_SHORT_HASH] in self.since_change
 
     def stopped_by(self, kind: StopKind) -> bool:
         return any(stop.kind is kind for stop in self.stops)
@@ -390,6 +400,7 @@ def _after_reply(state: MissionState, reply: Replied, seq: int) -> MissionState:
         return state.but(waiting=(*state.waiting, waiting))
     if reply.status is Status.STOPPED or reply.name == "jobs.status":
         return state
+    state = _after_success(state, reply) if reply.status is Status.OK else state
     if reply.operation is not Operation.INVOKE or always_allowed(reply.name) or reply.runtime:
         return state.but(refusals_in_a_row=0) if state.refusals_in_a_row else state
     streak = state.streak + 1 if reply.name == state.last_name else 1
@@ -400,6 +411,15 @@ def _after_reply(state: MissionState, reply: Replied, seq: int) -> MissionState:
         last_name=reply.name,
         streak=streak,
     )
+
+
+def _after_success(state: MissionState, reply: Replied) -> MissionState:
+    if reply.changes:
+        return state.but(has_changed=True, since_change=())
+    if state.repeats(reply):
+        return state
+    calls = (*state.since_change, reply.fingerprint[:_SHORT_HASH])
+    return state.but(since_change=calls[-_RECENT_CALLS:])
 
 
 def _io_errors_after(before: tuple[str, ...], reply: Replied) -> tuple[str, ...]:
@@ -413,4 +433,4 @@ def _grant_key(entry: Entry) -> str | None:
 
 
 GRANTS = View("grants", 5, Grant, _grant_key, _fold_grant)
-MISSION_STATES = View("standings", 10, MissionState, lambda entry: entry.mission or None, _fold)
+MISSION_STATES = View("standings", 11, MissionState, lambda entry: entry.mission or None, _fold)

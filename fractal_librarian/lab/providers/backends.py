@@ -49,9 +49,11 @@ def backend(spec: ModelSpec, key: str | None) -> Model:
     return OpenAIChatModel(spec.name, provider=OpenAIProvider(spec.base_url, key), profile=profile)
 
 
-def settings(spec: ModelSpec, *, cache: bool) -> ModelSettings:
+def settings(spec: ModelSpec, *, cache: bool, schema: Json | None = None) -> ModelSettings:
     """Return a request's settings. `cache` asks for prompt caching, where it must be asked for."""
+    answer_format = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
     chosen: Json = {
+        "extra_body": schema and {"response_format": answer_format},
         "max_tokens": output_limit(spec),
         "temperature": spec.temperature,
         "seed": spec.seed,

@@ -43,6 +43,7 @@ _TOO_LONG = re.compile(r"context[ _](size|window|length)|input token count.*exce
 _BAD_CALL = re.compile(r"error parsing tool call|Failed to parse (tool call|input at pos)")
 _NO_TOOLS = re.compile(r"does not support tools|requires --jinja")
 """Both patterns have Ollama's words, then llama.cpp's."""
+_NO_SCHEMAS = re.compile(r"response_format|schema|grammar", re.IGNORECASE)
 _MAX_ERROR_LENGTH = 600
 
 
@@ -73,6 +74,7 @@ class HttpModel:
     def __init__(self, spec: ModelSpec, key: str | None) -> None:
         self._spec = spec
         self._key = key
+        self.obeys_schemas = bool(spec.own_server)
         self._secrets = Secrets()
         self._secrets.add(key or "")
         backends.backend(spec, key)  # fail early if the library is missing
@@ -81,23 +83,31 @@ class HttpModel:
     def name(self) -> str:
         return self._spec.model
 
-    def complete(self, messages: Sequence[Message], tools: Sequence[Json] = ()) -> Completion:
+    def complete(
+        self, messages: Sequence[Message], tools: Sequence[Json] = (), schema: Json | None = None
+    ) -> Completion:
         start = time.monotonic()
         try:
-            response = asyncio.run(self._request(messages, tools))
+            response = asyncio.run(self._request(messages, tools, schema))
         except Exception as error:
             # The libraries raise arbitrary exceptions for a malformed response. The cause is not
             # chained, because a server may quote the key in its error.
             detail = self._secrets.remove_from(str(error))[:_MAX_ERROR_LENGTH]
-            if not (isinstance(error, errors.ModelHTTPError) and _BAD_CALL.search(detail)):
+            answered = isinstance(error, errors.ModelHTTPError)
+            if schema and answered and _NO_SCHEMAS.search(detail):
+                self.obeys_schemas = False
+                return self.complete(messages, tools)
+            if not (answered and _BAD_CALL.search(detail)):
                 raise self._translate_error(error, detail) from None
             seconds = time.monotonic() - start
             return Completion(Message("assistant"), seconds=seconds, call_error=detail)
         seconds = time.monotonic() - start
         message, usage = _from_response(response), response.usage
-        _check_repetition(message)
-        if response.finish_reason == "length":
-            raise self._cut_off(usage.input_tokens, usage.output_tokens)
+        cut_off = response.finish_reason == "length"
+        tokens = usage.input_tokens, usage.output_tokens
+        if fault := _repetition(message) or (self._cut_off(*tokens) if cut_off else None):
+            fault.tokens = tokens
+            raise fault
         if response.finish_reason in ("error", "content_filter") and not message.calls:
             raise ModelFault("provider", f"{self.name} stopped early: {response.finish_reason}.")
         if not (response.parts or response.finish_reason):
@@ -124,7 +134,9 @@ class HttpModel:
         what = "The output reached the token limit without ending. If that is too low, raise it."
         return ModelFault("runaway", what)
 
-    async def _request(self, messages: Sequence[Message], tools: Sequence[Json]) -> ModelResponse:
+    async def _request(
+        self, messages: Sequence[Message], tools: Sequence[Json], schema: Json | None
+    ) -> ModelResponse:
         offered = ModelRequestParameters(function_tools=[*map(_to_definition, tools)])
         # Writing to a cache costs extra, so only a request with tools, which has more turns, does.
         # A client is bound to its event loop, so each turn creates its own.
@@ -132,7 +144,7 @@ class HttpModel:
             return await model_request(
                 model,
                 _to_history(messages),
-                model_settings=backends.settings(self._spec, cache=bool(tools)),
+                model_settings=backends.settings(self._spec, cache=bool(tools), schema=schema),
                 model_request_parameters=offered,
             )
 
@@ -164,11 +176,12 @@ class HttpModel:
         return ModelFault("provider", f"{self.name} failed: {detail}")
 
 
-def _check_repetition(message: Message) -> None:
-    """Raise ModelFault if the output ends in a loop."""
+def _repetition(message: Message) -> ModelFault | None:
+    """Return a fault if the output ends in a loop."""
     calls = "".join(call.name + call.arguments for call in message.calls)
     if phrase := _repeated_phrase(message.text.rstrip()) or _repeated_phrase(calls):
-        raise ModelFault("repetition", f"The output repeats {phrase[:80]!r} over and over.")
+        return ModelFault("repetition", f"The output repeats {phrase[:80]!r} over and over.")
+    return None
 
 
 def _repeated_phrase(text: str) -> str | None:

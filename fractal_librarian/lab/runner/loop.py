@@ -5,20 +5,27 @@
   ask its mentor.
 - After a turn without calls, the loop waits if something blocks the mission, and otherwise
   nudges the model to continue.
+- Once a model has paused, rambled or written a call that is invalid, its answers are held to the
+  schema of a call, if its server can do that.
+- A call that keeps giving the same reply, with no change in between, stops the mission as a loop.
 - When the lease's tokens are used up, the mission stops before the next turn.
 - When the context is full, the mission's status replaces the earlier turns.
 """
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from fractal_librarian.broker.operations import Broker
+from fractal_librarian.broker.prepared_call import fingerprint
+from fractal_librarian.broker.replies import BrokerReply
 from fractal_librarian.evals.forge.infrastructure_faults import FaultKind
 from fractal_librarian.evals.trace.events import Speaker
-from fractal_librarian.journal import to_json
+from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lab.model import (
     Completion,
+    ConstrainableModel,
     ContextFull,
     Message,
     Model,
@@ -27,14 +34,23 @@ from fractal_librarian.lab.model import (
     ModelUnavailable,
 )
 from fractal_librarian.lab.runner import messages
+from fractal_librarian.lab.runner.call_schema import CallSchema
 from fractal_librarian.lab.runner.messages import Conversation
-from fractal_librarian.lab.runner.options import EndReason, OnEvent, RunEnding, RunEvent, RunOptions
+from fractal_librarian.lab.runner.options import (
+    EndReason,
+    OnEvent,
+    RunEnding,
+    RunEvent,
+    RunOptions,
+    ToolSurface,
+)
 from fractal_librarian.lab.runner.record import ContextCompacted, Nudged, RunRecorder
 from fractal_librarian.lab.runner.text_calls import with_text_calls
 from fractal_librarian.lab.runner.tools import tools_for
 from fractal_librarian.lab.runner.waiting import Blockers, MissionWaiter
 from fractal_librarian.lease.facts import Status
-from fractal_librarian.lease.mission_state import MissionStatus
+from fractal_librarian.lease.mission_state import MissionStatus, load
+from fractal_librarian.lease.terms import Lease
 
 _BLOCKED = (Status.RUNNING, Status.WAITING, Status.STOPPED)
 _MAX_BLOCKED_TURNS = 4
@@ -68,6 +84,11 @@ class _Run:
         self._recorder = RunRecorder(broker.journal, mission)
         self._waiter = MissionWaiter(broker, mission, on_event, options.unattended)
         self._tools = tools_for(options.surface, broker, mission)
+        self._schema = CallSchema(broker.catalogue)
+        self._holding = False
+        self._replies_seen: Counter[str] = Counter()
+        self._repeating = ""
+        self._briefed = ("", "")
         self._conversation = Conversation(self._system(), options.context_tokens)
         self._start_time = time.monotonic()
         self._turns = self._nudges = self._input_tokens = self._output_tokens = 0
@@ -115,12 +136,39 @@ class _Run:
         if resumed:
             self._send(self._summary())
         else:
-            self._send(self._options.prompt or f"{messages.BEGIN}\n{self._status()}")
+            self._send(self._options.prompt or f"{messages.BEGIN}\n{self._next_step()}")
         return None
 
     def _system(self) -> str:
-        prompt = self._tools.prompt
-        return self._options.system or messages.with_goal(prompt, self._broker, self._mission)
+        """Return the system prompt. It changes only with the lease, so servers can cache it."""
+        lease = self._lease()
+        if self._briefed[0] != (digest := lease.digest()):
+            self._briefed = digest, self._options.system or self._tools.prompt(lease)
+        return self._briefed[1]
+
+    def _lease(self) -> Lease:
+        with self._broker.journal.reading() as reader:
+            return load(reader, self._mission).lease
+
+    def _hold(self) -> bool:
+        """Hold later answers to the schema of a call, if possible. Return whether that is new."""
+        able = isinstance(self._model, ConstrainableModel) and self._model.obeys_schemas
+        wanted = self._options.nudge and self._options.surface is ToolSurface.OPERATIONS
+        if self._holding or not (able and wanted):
+            return False
+        self._holding = True
+        self._on_event(RunEvent("repair", "From here on, the server is asked for calls only."))
+        return True
+
+    def _ask(self, tools: Sequence[Json]) -> Completion:
+        said, model = tuple(self._conversation.messages), self._model
+        if not (self._holding and isinstance(model, ConstrainableModel) and model.obeys_schemas):
+            return model.complete(said, tools)
+        answer = model.complete(said, tools, self._schema.build(self._lease(), self._repeating))
+        if (parsed := with_text_calls(answer.message)) is None:
+            return answer
+        calls = tuple(replace(call, held=True) for call in parsed.calls)
+        return replace(answer, message=replace(parsed, calls=calls))
 
     def _next_turn(self) -> Completion:
         self._conversation.messages[0] = Message("system", self._system())  # it may be amended
@@ -128,12 +176,16 @@ class _Run:
         if self._conversation.is_full(tools):
             self._compact()
         try:
-            answer = self._model.complete(tuple(self._conversation.messages), tools)
+            answer = self._ask(tools)
         except ContextFull:
             if not self._conversation.has_turns:
                 raise
             self._compact()
             return self._next_turn()
+        except ModelFault as fault:
+            if fault.kind not in ("runaway", "repetition") or not self._hold():
+                raise
+            answer = Completion(Message("assistant"), *fault.tokens, call_error=str(fault))
         except ModelUnavailable as error:
             if not (self._turns or self._options.unattended):
                 raise
@@ -186,7 +238,28 @@ class _Run:
         self._conversation.messages.append(Message("tool", to_json(body), answers=call))
         gist = (reply.status, reply.receipt, (reply.error or {}).get("message"))
         self._on_event(RunEvent("reply", " ".join(filter(None, gist))))
+        self._schema.learn_from(reply)
+        self._watch_for_loop(call, reply)
+        if reply.status is Status.INVALID:
+            self._hold()
         return reply.status
+
+    def _watch_for_loop(self, call: ModelToolCall, reply: BrokerReply) -> None:
+        """Count equal calls with equal replies. The broker counts only refused calls."""
+        with self._broker.journal.reading() as reader:
+            mission = load(reader, self._mission)
+        self._repeating = ""
+        if reply.status not in (Status.OK, Status.FAILED):
+            return
+        seen = fingerprint([call.name, call.arguments, reply.result, reply.error])
+        if reply.status is Status.OK and not mission.state.since_change:  # It changed something.
+            self._replies_seen = Counter({seen: self._replies_seen[seen]})
+        self._replies_seen[seen] += 1
+        times, limit = self._replies_seen[seen], mission.lease.stop.repeated_refusals
+        self._repeating = call.name if times > 1 else ""
+        if limit and times > limit:
+            self._replies_seen.clear()
+            self._recorder.stop_for_loop(messages.LOOPING.format(times=times))
 
     def _handle_pause(self, answer: Completion) -> RunEnding | None:
         blockers = self._waiter.blockers()
@@ -203,7 +276,8 @@ class _Run:
         self._recorder.record(Nudged(pause=pause))
         nudge = messages.BAD_CALL if answer.call_error else messages.NUDGES[pause]
         self._on_event(RunEvent("nudge", nudge))
-        self._send(f"{nudge}\n{messages.next_step(self._broker, self._mission)}")
+        self._hold()
+        self._send(f"{nudge}\n{self._next_step()}")
         return None
 
     def _wait(self, blockers: Blockers) -> RunEnding | None:
@@ -229,6 +303,9 @@ class _Run:
     def _summary(self) -> str:
         parts = (self._options.prompt, messages.RESUMED, self._status())
         return "\n".join(filter(None, parts))
+
+    def _next_step(self) -> str:
+        return messages.next_step(self._broker, self._mission)
 
     def _status(self) -> str:
         return messages.status(self._broker, self._mission)

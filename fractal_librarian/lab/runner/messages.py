@@ -25,6 +25,7 @@ _DEFAULT_CONTEXT_TOKENS = 16_000
 
 BEGIN = "Begin the mission."
 RESUMED = "The mission is in progress. Your earlier turns are not shown."
+LOOPING = "The same call gave the same reply {times} times, with no change in between."
 BAD_CALL = "Your call could not be parsed, so nothing ran. Send it again as short, valid JSON."
 WAIT_OVER = "The wait is over."
 NUDGES: dict[PauseKind, str] = {
@@ -88,12 +89,6 @@ class Conversation:
         if unseen and estimate_tokens(kept) > self._room:
             return ["Your last reply was too long to show. Ask for less at a time."]
         return unseen
-
-
-def with_goal(prompt: str, broker: Broker, mission: str) -> str:
-    """Add the goal to a system prompt, the only message that a full Ollama never drops."""
-    with broker.journal.reading() as reader:
-        return f"{prompt}\nThe goal: {load(reader, mission).lease.goal}"
 
 
 def status(broker: Broker, mission: str) -> str:

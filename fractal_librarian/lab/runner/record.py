@@ -100,6 +100,11 @@ class RunRecorder:
         limit = mission.lease.budget.tokens
         return None if limit is None else max(limit - mission.state.tokens, 0)
 
+    def stop_for_loop(self, what: str) -> None:
+        with self.journal.writing() as writer:
+            last = next(writer.entries(self.mission, newest_first=True, limit=1))
+            trigger_stop(writer, self.mission, Stop(kind=StopKind.LOOP, what=what), last.seq)
+
     def stop_for_tokens(self) -> None:
         with self.journal.writing() as writer:
             mission = load(writer, self.mission)

@@ -4,6 +4,7 @@ import re
 from typing import Protocol
 
 from fractal_librarian import client
+from fractal_librarian.broker.briefing import briefing
 from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.operations import Broker
 from fractal_librarian.broker.replies import BrokerReply
@@ -13,6 +14,7 @@ from fractal_librarian.lab.model import ModelToolCall
 from fractal_librarian.lab.runner.options import ToolSurface
 from fractal_librarian.lease.admission import load_current
 from fractal_librarian.lease.facts import Operation
+from fractal_librarian.lease.terms import Lease
 
 _MAX_NAME_LENGTH = 60
 _FLAT_PROMPT = """\
@@ -20,13 +22,14 @@ You work on one mission, under a lease. Call mission_status to learn the goal. \
 Each capability is a tool: where a reply says to invoke files.list, call files_list. \
 Do what each reply's next says. If it spells out a call, make exactly that. \
 Never guess names or arguments. Within the lease, go on without asking. \
-A milestone is not completion: you are done only when mission_complete accepts your receipts. \
+A milestone is not completion: you are done only when mission_complete accepts it. \
 At a real boundary (a stop, a denial you cannot work within, a choice that is not yours), \
 ask your mentor with mentor_ask. Report only what receipts show."""
 
 
 class Toolset(Protocol):
-    prompt: str
+    def prompt(self, lease: Lease) -> str:
+        """Return the system prompt. It has the goal, since a full Ollama drops all but this."""
 
     def definitions(self) -> list[Json]: ...
 
@@ -43,11 +46,12 @@ def tools_for(surface: ToolSurface, broker: Broker, mission: str) -> Toolset:
 
 
 class _OperationTools:
-    prompt = client.PROMPT
-
     def __init__(self, broker: Broker, mission: str) -> None:
         self._broker = broker
         self._mission = mission
+
+    def prompt(self, lease: Lease) -> str:
+        return f"{client.PROMPT}\n\n{briefing(self._broker.catalogue, lease)}"
 
     def definitions(self) -> list[Json]:
         return client.TOOLS
@@ -56,16 +60,17 @@ class _OperationTools:
         if call.name in tuple(Operation):
             sent = call.arguments.encode(errors="backslashreplace")
             return self._broker.answer(Operation(call.name), self._mission, sent)
-        request = {"tool": call.name, "arguments": call.arguments}
+        request = {"name" if call.held else "tool": call.name, "arguments": call.arguments}
         return self._broker.answer(Operation.INVOKE, self._mission, request)
 
 
 class _FlatTools:
-    prompt = _FLAT_PROMPT
-
     def __init__(self, broker: Broker, mission: str) -> None:
         self._broker = broker
         self._mission = mission
+
+    def prompt(self, lease: Lease) -> str:
+        return f"{_FLAT_PROMPT}\nThe goal: {lease.goal}"
 
     def definitions(self) -> list[Json]:
         return [as_tool(tool, c.summary, c.input_schema) for tool, c in self._offered().items()]

@@ -59,7 +59,7 @@ def show(question: str, /, *, as_json: AsJson = False) -> None:
     asked = f"{found.at.astimezone():%Y-%m-%d %H:%M}"
     say(f"{found.receipt} from {found.mission} ({found.state.text()}), {asked}")
     say("", "The agent says")
-    for field in questions.FIELDS:
+    for field in (name for name in questions.FIELDS if getattr(found, name)):
         say_document(f"  {field.capitalize():<12} {indented(getattr(found, field), 15)}")
     say("", "The journal shows" + ("" if found.receipts else " no earlier call."))
     for call in found.receipts:

@@ -1,0 +1,67 @@
+"""What an agent needs before its first call: the goal, the folders and the capabilities that fit.
+
+A small model does better with a short list than with a search of its own. The list comes from the
+goal and the lease alone, so it stays the same throughout a mission.
+"""
+
+from itertools import chain
+
+from fractal_librarian.broker.capability import Capability
+from fractal_librarian.broker.catalogue import Catalogue
+from fractal_librarian.broker.schemas import properties_of, signature_of
+from fractal_librarian.broker.search.results import clipped
+from fractal_librarian.lease.terms import Access, Lease, always_allowed
+
+ENDINGS = ("mission.complete", "mission.give_up")
+
+_BY_SEARCH = 6
+_MOST_LISTED = 12
+_SUMMARY_CHARS = 120
+_MOST_ROOTS = 10
+_FOLDERS = {
+    "sources": "Folders that you may only read",
+    "destinations": "Folders where you may add new files",
+    "workspaces": "Folders where you may change anything",
+}
+
+
+def fitting(catalogue: Catalogue, lease: Lease) -> list[Capability]:
+    """Return the best matches for the goal, then other file capabilities, proofs and endings."""
+    catalogue = catalogue.under(lease)
+
+    def usable(name: str) -> bool:
+        if always_allowed(name) or not lease.offers(name) or not (found := catalogue.get(name)):
+            return False
+        return all(roots_for(lease, access) for access in found.path_arguments.values())
+
+    matches = (m.capability for m in catalogue.search(lease.goal, usable, _BY_SEARCH))
+    # A goal rarely has the words for its steps: "set the port" is a read and then an edit.
+    on_files = (found for found in catalogue if found.path_arguments and usable(found.name))
+    best = list(dict.fromkeys(chain(matches, on_files)))[:_MOST_LISTED]
+    needed = map(catalogue.get, filter(lease.offers, (*lease.done_when, *ENDINGS)))
+    return list(dict.fromkeys(chain(best, filter(None, needed))))
+
+
+def roots_for(lease: Lease, access: Access) -> tuple[str, ...]:
+    """Return the roots in which a path may have this access."""
+    if access is Access.WRITE:
+        return lease.workspaces
+    return lease.roots if access is Access.READ else lease.destinations + lease.workspaces
+
+
+def line_of(found: Capability) -> str:
+    """Describe a capability by its required arguments and its summary."""
+    required = found.input_schema.get("required", ())
+    kept = {k: part for k, part in properties_of(found.input_schema).items() if k in required}
+    signature = signature_of(found.name, {"properties": kept, "required": required})
+    return f"{signature}: {clipped(found.summary, _SUMMARY_CHARS)}"
+
+
+def briefing(catalogue: Catalogue, lease: Lease) -> str:
+    lines = [f"The goal: {lease.goal}"]
+    for key, title in _FOLDERS.items():
+        if roots := getattr(lease, key):
+            more = ", and more in mission.status" * (len(roots) > _MOST_ROOTS)
+            lines.append(f"{title}: {', '.join(roots[:_MOST_ROOTS])}{more}")
+    listed = map(line_of, fitting(catalogue, lease))
+    return "\n".join([*lines, "Capabilities that may fit (discover finds others):", *listed])
