@@ -7,12 +7,15 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from fractal_librarian.base.toml import format_toml
 from fractal_librarian.service import wiring
 from fractal_librarian.service.cli.output import CommandError, Exit, say, say_document
 from fractal_librarian.service.console.sessions import login_link
 from fractal_librarian.service.demo.console import LABEL, sample_console
-from fractal_librarian.service.demo.photo_mission import DemoError, run_mission
+from fractal_librarian.service.demo.photo_mission import DemoError, photo_lease, run_mission
 from fractal_librarian.service.demo.samples import make_samples
+
+_MOST_TURNS = 30
 
 
 def demo(
@@ -20,22 +23,28 @@ def demo(
     /,
     *,
     destination: Path | None = None,
+    model: str | None = None,
+    base_url: str | None = None,
     console: bool = False,
     port: int = 0,
-) -> None:
-    """Run a complete photo mission with a scripted agent.
+) -> Exit:
+    """Run a complete photo mission, with a scripted agent or a real model.
 
     Args:
         source: A folder of photos, which is only read. Default: generated samples.
         destination: Where the sorted copies go. Default: a new temporary folder.
+        model: A model to do the work, such as ollama:qwen3:4b. Default: a script.
+        base_url: For an openai:NAME on llama.cpp, its address: http://127.0.0.1:8080/v1.
         console: Instead, open the console with three scripted attempts to explore.
         port: The port for --console. Default: a free one.
     """
     if console:
-        if source or destination:
-            raise CommandError("--console works on samples only. Leave the folders out.")
+        if source or destination or model:
+            raise CommandError("--console plays scripts on samples. Leave out folders and --model.")
         _show_console(port)
-        return
+        return Exit.DONE
+    if base_url and not model:
+        raise CommandError("--base-url says where a model is served. Add --model openai:NAME.")
     if port:
         raise CommandError("--port is for the console. Add --console.")
     if source and not source.is_dir():
@@ -47,6 +56,8 @@ def demo(
         destination = destination or scratch / "archive"
         if source is None:
             make_samples(source := scratch / "photos")
+    if model:
+        return _with_model(source.resolve(), destination.resolve(), model, base_url)
     journal = wiring.open_journal()
     try:
         mission = run_mission(
@@ -57,6 +68,21 @@ def demo(
     say("", f"The archive is in {destination.resolve()}")
     say(f"The journal is in {journal.path}")
     say(f"To read it: librarian journal tail --mission {mission}")
+    return Exit.DONE
+
+
+def _with_model(source: Path, destination: Path, model: str, base_url: str | None) -> Exit:
+    from fractal_librarian.service.cli.lab.run import run
+
+    terms = photo_lease(source, destination).model_dump(exclude_defaults=True, exclude={"pupil"})
+    with tempfile.TemporaryDirectory(prefix="librarian-demo-") as scratch:
+        (lease := Path(scratch, "demo.toml")).write_text(format_toml(terms, {}), encoding="utf-8")
+        say("The lease:", *(f"  {line}" for line in lease.read_text("utf-8").splitlines()), "")
+        sys.stdout.flush()
+        status = run(lease, model=model, base_url=base_url, most_turns=_MOST_TURNS, unattended=True)
+    if status is Exit.DONE:
+        say(f"The archive is in {destination}")
+    return status
 
 
 def _show_console(port: int) -> None:
