@@ -36,7 +36,7 @@ from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.terms import ROOT_KEYS, always_allowed
 from fractal_librarian.service.wiring import make_broker, open_journal
 
-MAX_TOKENS = 300
+MAX_TOKENS = 200
 
 
 @dataclass(frozen=True)

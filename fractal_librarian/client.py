@@ -39,7 +39,7 @@ TOOLS = [
     ),
     _tool(
         "inspect",
-        "Get a capability's exact arguments. Do this before you first invoke it.",
+        "Get a capability's exact arguments, if you have not been shown them.",
         ["name"],
         name="string",
     ),

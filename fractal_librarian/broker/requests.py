@@ -50,7 +50,7 @@ OPERATION_TOOLS = {
         ("query",),
     ),
     Operation.INSPECT: OperationTool(
-        "Get a capability's exact arguments. Do this before you first invoke it.",
+        "Get a capability's exact arguments, if you have not been shown them.",
         {"name": {"type": "string"}},
         ("name",),
     ),

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from fractal_librarian.base.text import gist
 from fractal_librarian.broker import jobs, replies
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.replies import Denied, Failed, refusal
+from fractal_librarian.broker.replies import Denied, Failed, Step, refusal
 from fractal_librarian.evals.evidence import Evidence
 from fractal_librarian.evals.figures import unsupported
 from fractal_librarian.evals.mission_status import figures_of, next_step
@@ -30,7 +30,7 @@ def complete_mission(call: Call, summary: str, receipts: list[str] | None) -> Js
     show the agent what it has changed.
     """
     if receipts is None and not call.lease.done_when:
-        _show_changes_once(call)
+        _show_changes_once(call, summary)
     with call.journal.writing() as writer:
         mission = load(writer, call.mission.id)
         if halted := check_halted(mission.state, datetime.now(UTC)):
@@ -57,7 +57,7 @@ def give_up_mission(call: Call, reason: str) -> None:
         writer.durable = True
 
 
-def _show_changes_once(call: Call) -> None:
+def _show_changes_once(call: Call, summary: str) -> None:
     """Raise Failed with the mission's changes, unless the agent has seen them as they are now."""
     state = call.mission.state
     if check_halted(state, datetime.now(UTC)):
@@ -82,12 +82,13 @@ def _show_changes_once(call: Call) -> None:
             "mission.give_up. If it needs none, invoke mission.complete again."
         )
         raise Failed(CONFIRM, "Not complete yet. You have changed nothing so far.", advice)
-    advice = (
-        f"{goal} If these changes do all of that, invoke mission.complete again. If not, do the "
-        "rest, or invoke mission.give_up."
+    again = Step(
+        f"{goal} If part of that is missing, do it. If it is all done",
+        "mission.complete",
+        {"summary": gist(summary, 200)},
     )
-    message = "Not complete yet. Compare your changes with the goal."
-    raise Failed(CONFIRM, message, advice, changes=files.paths if files else calls)
+    message = "These are all your changes. Confirm that they meet the goal."
+    raise Failed(CONFIRM, message, again, changes=files.paths if files else calls)
 
 
 def _resolve_receipts(reader: Reader, mission: Mission, receipts: list[str]) -> list[Entry]:

@@ -19,7 +19,7 @@ _MOST_MENTIONED = 20
 _MOST_ROOTS = 10
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
 _PATH_FORMATS = {f"{access}-path": access for access in Access}
-_NEEDLESS = {"mission.complete": {"receipts"}}
+_NEEDLESS = {"mission.complete": {"receipts"}, Operation.DISCOVER: {"limit"}}
 """Optional arguments that a small model would only make up."""
 
 
@@ -43,9 +43,7 @@ class CallSchema:
         catalogue = self._catalogue.under(lease)
         mentioned = map(catalogue.get, filter(lease.offers, ["mentor.ask", *self._mentioned]))
         offered = {c.name: c.input_schema for c in (*fitting(catalogue, lease), *mentioned) if c}
-        offered |= {
-            op: OPERATION_TOOLS[op].schema for op in (Operation.DISCOVER, Operation.INSPECT)
-        }
+        offered[Operation.DISCOVER] = OPERATION_TOOLS[Operation.DISCOVER].schema
         calls = [
             _closed({"name": {"const": name}, "arguments": _arguments(name, schema, lease)})
             for name, schema in offered.items()
