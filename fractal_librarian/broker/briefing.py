@@ -8,7 +8,7 @@ from itertools import chain
 
 from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.catalogue import Catalogue
-from fractal_librarian.broker.schemas import properties_of, signature_of
+from fractal_librarian.broker.schemas import properties_of, types_of
 from fractal_librarian.broker.search.results import clipped
 from fractal_librarian.lease.terms import Access, Lease, always_allowed
 
@@ -51,10 +51,12 @@ def roots_for(lease: Lease, access: Access) -> tuple[str, ...]:
 
 def line_of(found: Capability) -> str:
     """Describe a capability by its required arguments and its summary."""
-    required = found.input_schema.get("required", ())
-    kept = {k: part for k, part in properties_of(found.input_schema).items() if k in required}
-    signature = signature_of(found.name, {"properties": kept, "required": required})
-    return f"{signature}: {clipped(found.summary, _SUMMARY_CHARS)}"
+    schema = found.input_schema
+    required = [k for k in properties_of(schema) if k in schema.get("required", ())]
+    types = {name: types_of(properties_of(schema)[name]) for name in required}
+    # Most arguments are texts, so only other types are worth their tokens.
+    shown = (n if "string" in t or not t else f"{n}: {'|'.join(t)}" for n, t in types.items())
+    return f"{found.name}({', '.join(shown)}): {clipped(found.summary, _SUMMARY_CHARS)}"
 
 
 def briefing(catalogue: Catalogue, lease: Lease) -> str:

@@ -63,12 +63,6 @@ class BrokerReply:
     step: "Step | None" = field(default=None, compare=False)
     """The call that `next` describes. It is stored in the journal, but not sent."""
 
-    def found_matches(self) -> list[Json]:
-        """Return the capabilities in the reply to a discover."""
-        matches = (self.result or {}).get("matches")
-        listed = matches if isinstance(matches, list) else []
-        return [m for m in listed if isinstance(m, dict) and isinstance(m.get("name"), str)]
-
     def as_json(self) -> Json:
         outcome = {"result": self.result} if self.error is None else {"error": self.error}
         notes: Json = {"notes": self.notes} if self.notes else {}

@@ -13,8 +13,6 @@ class ModelToolCall:
     name: str
     arguments: str
     """The raw text from the model, which may not be valid JSON."""
-    held: bool = False
-    """Whether it was written under the runner's schema, in which a capability is called by name."""
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@
   ask its mentor.
 - After a turn without calls, the loop waits if something blocks the mission, and otherwise
   nudges the model to continue.
-- Once a model has paused, rambled or written a call that is invalid, its answers are held to the
-  schema of a call, if its server can do that.
+- Once a model has paused, rambled or written a call that is invalid, it is asked for calls as
+  JSON, if its server can hold it to that.
 - A call that keeps giving the same reply, with no change in between, stops the mission as a loop.
 - When the lease's tokens are used up, the mission stops before the next turn.
 - When the context is full, the mission's status replaces the earlier turns.
@@ -25,7 +25,6 @@ from fractal_librarian.evals.trace.events import Speaker
 from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lab.model import (
     Completion,
-    ConstrainableModel,
     ContextFull,
     Message,
     Model,
@@ -34,7 +33,7 @@ from fractal_librarian.lab.model import (
     ModelUnavailable,
 )
 from fractal_librarian.lab.runner import messages
-from fractal_librarian.lab.runner.call_schema import CallSchema
+from fractal_librarian.lab.runner.json_calls import JsonCalls, called_name
 from fractal_librarian.lab.runner.messages import Conversation
 from fractal_librarian.lab.runner.options import (
     EndReason,
@@ -84,8 +83,7 @@ class _Run:
         self._recorder = RunRecorder(broker.journal, mission)
         self._waiter = MissionWaiter(broker, mission, on_event, options.unattended)
         self._tools = tools_for(options.surface, broker, mission)
-        self._schema = CallSchema(broker.catalogue)
-        self._holding = False
+        self._json, self._surface = JsonCalls(model, broker.catalogue), options.surface
         self._replies_seen: Counter[str] = Counter()
         self._repeating = ""
         self._briefed = ("", "")
@@ -150,25 +148,19 @@ class _Run:
         with self._broker.journal.reading() as reader:
             return load(reader, self._mission).lease
 
-    def _hold(self) -> bool:
-        """Hold later answers to the schema of a call, if possible. Return whether that is new."""
-        able = isinstance(self._model, ConstrainableModel) and self._model.obeys_schemas
-        wanted = self._options.nudge and self._options.surface is ToolSurface.OPERATIONS
-        if self._holding or not (able and wanted):
-            return False
-        self._holding = True
-        self._on_event(RunEvent("repair", "From here on, the server is asked for calls only."))
-        return True
+    def _switch_to_json(self) -> bool:
+        """Ask for calls as JSON from now on, if that is new and can help. Return whether it is."""
+        wanted = self._options.nudge and self._surface is ToolSurface.OPERATIONS
+        if switching := wanted and self._json.enforced:
+            self._surface = ToolSurface.JSON
+            self._on_event(RunEvent("repair", messages.SWITCHED))
+        return switching
 
     def _ask(self, tools: Sequence[Json]) -> Completion:
-        said, model = tuple(self._conversation.messages), self._model
-        if not (self._holding and isinstance(model, ConstrainableModel) and model.obeys_schemas):
-            return model.complete(said, tools)
-        answer = model.complete(said, tools, self._schema.build(self._lease(), self._repeating))
-        if (parsed := with_text_calls(answer.message)) is None:
-            return answer
-        calls = tuple(replace(call, held=True) for call in parsed.calls)
-        return replace(answer, message=replace(parsed, calls=calls))
+        said = tuple(self._conversation.messages)
+        if self._surface is ToolSurface.JSON:
+            return self._json.ask(said, self._lease(), self._repeating)
+        return self._model.complete(said, tools)
 
     def _next_turn(self) -> Completion:
         self._conversation.messages[0] = Message("system", self._system())  # it may be amended
@@ -183,7 +175,7 @@ class _Run:
             self._compact()
             return self._next_turn()
         except ModelFault as fault:
-            if fault.kind not in ("runaway", "repetition") or not self._hold():
+            if fault.kind not in ("runaway", "repetition") or not self._switch_to_json():
                 raise
             answer = Completion(Message("assistant"), *fault.tokens, call_error=str(fault))
         except ModelUnavailable as error:
@@ -238,10 +230,10 @@ class _Run:
         self._conversation.messages.append(Message("tool", to_json(body), answers=call))
         gist = (reply.status, reply.receipt, (reply.error or {}).get("message"))
         self._on_event(RunEvent("reply", " ".join(filter(None, gist))))
-        self._schema.learn_from(reply)
+        self._json.learn_from(reply)
         self._watch_for_loop(call, reply)
         if reply.status is Status.INVALID:
-            self._hold()
+            self._switch_to_json()
         return reply.status
 
     def _watch_for_loop(self, call: ModelToolCall, reply: BrokerReply) -> None:
@@ -256,7 +248,7 @@ class _Run:
             self._replies_seen = Counter({seen: self._replies_seen[seen]})
         self._replies_seen[seen] += 1
         times, limit = self._replies_seen[seen], mission.lease.stop.repeated_refusals
-        self._repeating = call.name if times > 1 else ""
+        self._repeating = called_name(call) if times > 1 else ""
         if limit and times > limit:
             self._replies_seen.clear()
             self._recorder.stop_for_loop(messages.LOOPING.format(times=times))
@@ -276,7 +268,7 @@ class _Run:
         self._recorder.record(Nudged(pause=pause))
         nudge = messages.BAD_CALL if answer.call_error else messages.NUDGES[pause]
         self._on_event(RunEvent("nudge", nudge))
-        self._hold()
+        self._switch_to_json()
         self._send(f"{nudge}\n{self._next_step()}")
         return None
 

@@ -15,6 +15,9 @@ PauseKind = Literal["permission", "unfinished"]
 
 class ToolSurface(StrEnum):
     OPERATIONS = "operations"
+    """The three tools. If a model fails to call them, and its server can help, JSON takes over."""
+    JSON = "json"
+    """No tools: the model writes each call as its whole answer."""
     FLAT = "flat"
     """Each capability that the lease offers is a separate tool. Calls still use the broker."""
 

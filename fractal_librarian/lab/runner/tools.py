@@ -60,7 +60,7 @@ class _OperationTools:
         if call.name in tuple(Operation):
             sent = call.arguments.encode(errors="backslashreplace")
             return self._broker.answer(Operation(call.name), self._mission, sent)
-        request = {"name" if call.held else "tool": call.name, "arguments": call.arguments}
+        request = {"tool": call.name, "arguments": call.arguments}
         return self._broker.answer(Operation.INVOKE, self._mission, request)
 
 

@@ -1,10 +1,16 @@
-"""The JSON Schema of one call, to which a server can hold a model that does not call by itself.
+"""Asks a model for each call as plain JSON, for models that describe tool calls and do not make them.
+
+The model is shown no tools. Its earlier calls are shown in the form that it must write, which is
+also the form in every `next`. Where the server can, it holds the answer to a JSON Schema.
 
 The model still chooses the call. The schema offers every capability that the model has been told
 about, each with its own arguments, and `discover` for the rest.
 """
 
+import json
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 from fractal_librarian.broker.briefing import fitting, roots_for
 from fractal_librarian.broker.catalogue import Catalogue
@@ -12,9 +18,13 @@ from fractal_librarian.broker.replies import BrokerReply
 from fractal_librarian.broker.requests import OPERATION_TOOLS
 from fractal_librarian.broker.schemas import properties_of
 from fractal_librarian.journal import Json, to_json
+from fractal_librarian.lab.model import Completion, ConstrainableModel, Message, Model, ModelToolCall
+from fractal_librarian.lab.runner.text_calls import with_text_calls
 from fractal_librarian.lease.facts import Operation
 from fractal_librarian.lease.terms import Access, Lease
 
+_FORMAT = 'Answer with one call in each turn, as JSON: {"name": ..., "arguments": {...}}'
+_DOTTED = re.compile(r"[\w-]+(?:\.[\w-]+)+")
 _MOST_MENTIONED = 20
 _MOST_ROOTS = 10
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
@@ -23,23 +33,34 @@ _NEEDLESS = {"mission.complete": {"receipts"}, Operation.DISCOVER: {"limit"}}
 """Optional arguments that a small model would only make up."""
 
 
-class CallSchema:
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
+class JsonCalls:
+    def __init__(self, model: Model, catalogue: Catalogue) -> None:
+        self._model, self._catalogue = model, catalogue
         self._mentioned: list[str] = []
+
+    @property
+    def enforced(self) -> bool:
+        """Whether the model's server holds answers to a schema."""
+        return isinstance(self._model, ConstrainableModel) and self._model.obeys_schemas
+
+    def ask(self, messages: Sequence[Message], lease: Lease, without: str = "") -> Completion:
+        """Run one turn. `without` names a capability that the model keeps repeating."""
+        shown = _as_text(messages)
+        if isinstance(self._model, ConstrainableModel) and self.enforced:
+            answer = self._model.complete(shown, schema=self._schema(lease, without))
+        else:
+            answer = self._model.complete(shown)
+        if (parsed := with_text_calls(answer.message)) is None:
+            return answer
+        return replace(answer, message=replace(parsed, calls=tuple(map(_wrapped, parsed.calls))))
 
     def learn_from(self, reply: BrokerReply) -> None:
         """Offer the capabilities that this reply names."""
-        names = [
-            *(m["name"] for m in reply.found_matches()),
-            *([reply.step.name] if reply.step else []),
-            *re.findall(r"\b\w+(?:\.[\w-]+)+", " ".join((reply.next, *reply.notes))),
-        ]
-        known = [name for name in names if "." in name]
-        self._mentioned = list(dict.fromkeys([*known, *self._mentioned]))[:_MOST_MENTIONED]
+        text = to_json([(reply.result or {}).get("matches"), reply.next, reply.notes])
+        named = (name for name in _DOTTED.findall(text) if self._catalogue.get(name))
+        self._mentioned = list(dict.fromkeys([*named, *self._mentioned]))[:_MOST_MENTIONED]
 
-    def build(self, lease: Lease, without: str = "") -> Json:
-        """Return the schema. `without` names a capability that the model keeps repeating."""
+    def _schema(self, lease: Lease, without: str) -> Json:
         catalogue = self._catalogue.under(lease)
         mentioned = map(catalogue.get, filter(lease.offers, ["mentor.ask", *self._mentioned]))
         offered = {c.name: c.input_schema for c in (*fitting(catalogue, lease), *mentioned) if c}
@@ -50,6 +71,44 @@ class CallSchema:
             if name != without
         ]
         return {"anyOf": calls}
+
+
+def called_name(call: ModelToolCall) -> str:
+    return str(_unwrapped(call)["name"])
+
+
+def _wrapped(call: ModelToolCall) -> ModelToolCall:
+    """Turn the call of a capability into the invoke that it stands for."""
+    if call.name in tuple(Operation):
+        return call
+    return ModelToolCall(call.id, Operation.INVOKE, to_json(_unwrapped(call)))
+
+
+def _unwrapped(call: ModelToolCall) -> Json:
+    try:
+        sent = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        sent = call.arguments
+    if call.name == Operation.INVOKE and isinstance(sent, dict) and "name" in sent:
+        return sent
+    return {"name": call.name, "arguments": sent}
+
+
+def _as_text(messages: Sequence[Message]) -> list[Message]:
+    """Return the conversation without tool messages, and without prose for the model to imitate."""
+    system, first, *rest = messages
+    shown = [system, Message("user", f"{_FORMAT}\n{first.text}")]
+    for message in rest:
+        if message.calls:
+            written = (json.dumps(_unwrapped(call), ensure_ascii=False) for call in message.calls)
+            shown.append(Message("assistant", "\n".join(written)))
+        elif message.role == "assistant":
+            continue
+        elif shown[-1].role == "user":  # Some chat templates need the roles to alternate.
+            shown[-1] = Message("user", f"{shown[-1].text}\n{message.text}")
+        else:
+            shown.append(Message("user", message.text))
+    return shown
 
 
 def _closed(properties: Json, required: list[str] | None = None) -> Json:
