@@ -18,7 +18,13 @@ from fractal_librarian.broker.replies import BrokerReply
 from fractal_librarian.broker.requests import OPERATION_TOOLS
 from fractal_librarian.broker.schemas import properties_of
 from fractal_librarian.journal import Json, to_json
-from fractal_librarian.lab.model import Completion, ConstrainableModel, Message, Model, ModelToolCall
+from fractal_librarian.lab.model import (
+    Completion,
+    ConstrainableModel,
+    Message,
+    Model,
+    ModelToolCall,
+)
 from fractal_librarian.lab.runner.text_calls import with_text_calls
 from fractal_librarian.lease.facts import Operation
 from fractal_librarian.lease.terms import Access, Lease

@@ -90,7 +90,7 @@ def require_buildable(files: Sequence[FixtureFiles], roots: Sequence[str]) -> No
 
 
 def build(sandbox: Path, files: Sequence[FixtureFiles], roots: Sequence[str]) -> None:
-    for root in ('.', *roots):
+    for root in (".", *roots):
         (sandbox / root).mkdir(parents=True, exist_ok=True)
     for group in files:
         for number, name in enumerate(group.paths):
