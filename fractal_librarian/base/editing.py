@@ -1,4 +1,4 @@
-"""Replace one piece of text in a file's bytes, and leave every other byte as it was."""
+"""Replace or add one piece of text in a file's bytes, and leave every other byte as it was."""
 
 import difflib
 import re
@@ -39,6 +39,17 @@ def replace_once(raw: bytes, old: str, new: str) -> Edited:
     """
     text, encoding = _decode(raw)
     start, end = _only_match(text, old.removeprefix("\ufeff") or old)
+    return _spliced(text, encoding, start, end, new)
+
+
+def append_line(raw: bytes, new: str) -> Edited:
+    """Add `new` on a line of its own at the end, or raise EditError."""
+    text, encoding = _decode(raw)
+    before = "" if text.removeprefix("\ufeff")[-1:] in ("", "\r", "\n") else "\n"
+    return _spliced(text, encoding, len(text), len(text), before + new.strip("\r\n") + "\n")
+
+
+def _spliced(text: str, encoding: str, start: int, end: int, new: str) -> Edited:
     nearby = _LINE_END.search(text, start) or _LINE_END.search(text)
     new = (nearby[0] if nearby else "\n").join(_LINE_END.split(new.removeprefix("\ufeff")))
     try:

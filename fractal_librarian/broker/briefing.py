@@ -15,7 +15,6 @@ from fractal_librarian.lease.terms import Access, Lease, always_allowed
 ENDINGS = ("mission.complete", "mission.give_up")
 
 _BY_SEARCH = 6
-_MOST_LISTED = 12
 _SUMMARY_CHARS = 120
 _MOST_ROOTS = 10
 _FOLDERS = {
@@ -26,7 +25,7 @@ _FOLDERS = {
 
 
 def fitting(catalogue: Catalogue, lease: Lease) -> list[Capability]:
-    """Return the best matches for the goal, then other file capabilities, proofs and endings."""
+    """Return the everyday capabilities, the best matches for the goal, the proofs and endings."""
     catalogue = catalogue.under(lease)
 
     def usable(name: str) -> bool:
@@ -34,12 +33,12 @@ def fitting(catalogue: Catalogue, lease: Lease) -> list[Capability]:
             return False
         return all(roots_for(lease, access) for access in found.path_arguments.values())
 
-    matches = (m.capability for m in catalogue.search(lease.goal, usable, _BY_SEARCH))
     # A goal rarely has the words for its steps: "set the port" is a read and then an edit.
-    on_files = (found for found in catalogue if found.path_arguments and usable(found.name))
-    best = list(dict.fromkeys(chain(matches, on_files)))[:_MOST_LISTED]
+    everyday = [found for found in catalogue if found.everyday and usable(found.name)]
+    matches = catalogue.search(lease.goal, usable, _BY_SEARCH)
+    best = [m.capability for m in matches if not (m.weak and m.capability.path_arguments)]
     needed = map(catalogue.get, filter(lease.offers, (*lease.done_when, *ENDINGS)))
-    return list(dict.fromkeys(chain(best, filter(None, needed))))
+    return list(dict.fromkeys(chain(everyday, best, filter(None, needed))))
 
 
 def roots_for(lease: Lease, access: Access) -> tuple[str, ...]:

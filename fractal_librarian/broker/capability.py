@@ -79,6 +79,8 @@ class Capability:
     """The check to suggest when the veto denies this call."""
     may_prove: bool = False
     """Whether it can return a proof, and so can be listed in `done_when`."""
+    everyday: bool = False
+    """Whether most work on files needs it, so that it is worth listing whatever the goal."""
     path_arguments: Mapping[str, Access] = field(default_factory=dict)
     """The arguments that are declared as paths, with the access that each needs."""
 
@@ -131,6 +133,7 @@ def capability(
     pace: Pace = Pace.QUICK,
     keywords: str = "",
     check_first: VetoCheck | None = None,
+    everyday: bool = False,
 ) -> Callable[[Callable[Arguments, ResultT]], DeclaredCapability[Arguments, ResultT]]:
     """Declare a capability. Its docstring's first paragraph is the summary that agents see.
 
@@ -162,6 +165,7 @@ def capability(
             pace=Pace(pace),
             bulk=bulk,
             check_first=check_first,
+            everyday=everyday,
             may_prove=effect == Effect.CHECK or (typed.returns_done and not built_in),
             path_arguments=typed.path_arguments,
         )

@@ -219,7 +219,7 @@ def towards_goal(lease: Lease, *, changed: bool) -> str:
     """
     goal = f"The goal: {lease.goal}" if len(lease.goal) <= _MAX_GOAL_REPEATED else ""
     if not changed:
-        return f"{goal} Make the next call towards it." if goal else GO_ON
+        return f"{goal} Take the next step. If it cannot be done, invoke mission.give_up.".strip()
     finish = " and ".join(lease.done_when) or "mission.complete"
     return f"{goal} If any of it is left to do, do that now. If not, invoke {finish}.".strip()
 

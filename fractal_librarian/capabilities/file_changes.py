@@ -1,4 +1,4 @@
-"""`files.edit`, `move`, `copy` and `delete`.
+"""`files.edit`, `append`, `move`, `copy` and `delete`.
 
 The last three check every path first, so a refused call changes nothing. None overwrites.
 """
@@ -7,15 +7,16 @@ import errno
 import os
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from fractal_librarian.archive import disk
-from fractal_librarian.base.editing import EditError, replace_once
+from fractal_librarian.base.editing import Edited, EditError, append_line, replace_once
 from fractal_librarian.base.quantities import format_size
 from fractal_librarian.base.text import counted
 from fractal_librarian.broker.call import Call
@@ -68,7 +69,9 @@ class ChangedPaths:
 @capability(
     "files.edit",
     effect=Effect.MUTATE,
-    keywords="change modify fix patch update correct substitute line word typo code bug",
+    everyday=True,
+    keywords="change modify fix patch update correct substitute line word typo code bug insert "
+    "set setting value config",
 )
 def edit(
     call: Call, path: WritePath, old: Annotated[str, Field(min_length=1)], new: str
@@ -77,6 +80,16 @@ def edit(
 
     The file keeps its encoding and its line endings.
     """
+    return _change_text(call, path, partial(replace_once, old=old, new=new))
+
+
+@capability("files.append", effect=Effect.MUTATE, everyday=True, keywords="entry item row extend")
+def append(call: Call, path: WritePath, text: Annotated[str, Field(min_length=1)]) -> EditedFile:
+    """Add text as a new line at the end of a file, and keep all that it holds."""
+    return _change_text(call, path, partial(append_line, new=text))
+
+
+def _change_text(call: Call, path: WritePath, change: Callable[[bytes], Edited]) -> EditedFile:
     with _editing:
         with path.open() as file:
             raw = file.read(_MAX_EDIT_BYTES + 1)
@@ -84,7 +97,7 @@ def edit(
             message = f"{path} is over {format_size(_MAX_EDIT_BYTES)}, the limit for an edit."
             raise Failed("too_large", message, "Use discover to find another way.")
         try:
-            edited = replace_once(raw, old, new)
+            edited = change(raw)
         except EditError as error:
             raise Failed(error.code, f"{path} {error}", error.fix, **error.details) from error
         if edited.data != raw:
@@ -98,6 +111,7 @@ def edit(
     "files.move",
     effect=Effect.MUTATE,
     pace=Pace.JOB,
+    everyday=True,
     keywords="mv rename name relocate put tidy organise organize subfolder",
 )
 def move(call: Call, path: EntryPaths, to: TargetPath) -> ChangedPaths:
@@ -122,7 +136,7 @@ def move(call: Call, path: EntryPaths, to: TargetPath) -> ChangedPaths:
 
 
 @capability(
-    "files.copy", effect=Effect.MUTATE, pace=Pace.JOB, keywords="cp duplicate clone second version"
+    "files.copy", effect=Effect.MUTATE, pace=Pace.JOB, everyday=True, keywords="cp duplicate clone second version backup back up"
 )
 def copy(call: Call, path: ReadPaths, to: TargetPath) -> Done[ChangedPaths]:
     """Copy files or folders. `path` can be a list, or end in a name like *.pdf.
@@ -153,6 +167,7 @@ def copy(call: Call, path: ReadPaths, to: TargetPath) -> Done[ChangedPaths]:
     "files.delete",
     effect=Effect.MUTATE,
     pace=Pace.JOB,
+    everyday=True,
     keywords="rm remove discard trash rid throw away unwanted junk",
 )
 def delete(call: Call, path: EntryPaths, recursive: bool = False) -> ChangedPaths:

@@ -36,7 +36,7 @@ from fractal_librarian.workspace.listing import FileWalk, list_entries, mtime_of
 Offset = Annotated[int, Field(ge=0, lt=2**62)]
 
 # This module is the entry point for all of `files.*`.
-edit, move = file_changes.edit, file_changes.move
+edit, append, move = file_changes.edit, file_changes.append, file_changes.move
 copy, delete = file_changes.copy, file_changes.delete
 
 PILOT_SIZE = 10
@@ -49,6 +49,7 @@ _MAX_MATCHES = 30
 _MAX_SEARCH_CHARS = 1000
 _LINE_PIECE_CHARS = 2**20
 _EXCERPT_CHARS = 200
+_NO_MATCH = "No file has that text inside it. This does not search names. Try files.read."
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
@@ -121,10 +122,13 @@ class FileInventory:
 
 
 @capability(
-    "files.list", effect=Effect.READ, bulk="files.inventory", keywords="ls folder directory browse"
+    "files.list", effect=Effect.READ, everyday=True, bulk="files.inventory", keywords="ls folder directory browse"
 )
 def list_folder(call: Call, path: ReadPath, offset: Offset = 0) -> Done[FolderListing]:
-    """List the names in one folder."""
+    """List the names and sizes in one folder."""
+    if stat.S_ISREG(path.stat().st_mode):
+        read = Step("To see what is in it", "files.read", {"path": str(path)})
+        raise Failed("not_a_folder", f"{path} is a file, not a folder.", read)
     found = list_entries(path, call.fenced())
     rest = found[offset : offset + _MAX_ENTRIES]
     items = [FolderEntry(name, _kind(status), status.st_size) for name, status in rest]
@@ -145,7 +149,7 @@ def stat_path(path: ReadPath) -> FileDetails:
     return FileDetails(str(path), _kind(status), status.st_size, mtime_of(status))
 
 
-@capability("files.read", effect=Effect.READ, keywords="cat open show contents")
+@capability("files.read", effect=Effect.READ, everyday=True, keywords="cat open show contents view look display print")
 def read_text(path: ReadPath, offset: Offset = 0) -> Done[TextPage]:
     """Read the contents of a text file."""
     with path.open() as file:
@@ -189,7 +193,8 @@ def _one_line(text: str) -> str:
     "files.search",
     effect=Effect.READ,
     pace=Pace.RESUMABLE,
-    keywords="grep look where mention word phrase string occurrence used defined function code",
+    everyday=True,
+    keywords="grep find look where mention word phrase string occurrence used defined function code",
 )
 def search(
     call: Call,
@@ -221,7 +226,7 @@ def search(
     shown = most_that_fit(min(len(found), _MAX_MATCHES), lambda count: asdict(page(count)))
     arguments = {"path": str(path), "text": text, "offset": offset + shown}
     more = Step("For more", "files.search", arguments) if shown < len(found) else None
-    return Done(page(shown), more)
+    return Done(page(shown), more if found else _NO_MATCH)
 
 
 def _matching_lines(call: Call, path: ReadPath, wanted: re.Pattern[str]) -> Iterator[TextMatch]:
@@ -303,9 +308,9 @@ def take_inventory(call: Call, path: ReadPath) -> Done[FileInventory]:
     return Done(inventory, Step("Counting is not the goal. Run a pilot", "archive.classify", pilot))
 
 
-@capability("files.write", effect=Effect.MUTATE, keywords="save create note report")
+@capability("files.write", effect=Effect.MUTATE, everyday=True, keywords="save create make new overwrite note report answer")
 def write_text(call: Call, path: CreatePath, text: str) -> FileHash:
-    """Write a text file. It can replace an existing file only in a workspace."""
+    """Write a whole text file. In a workspace, this replaces all that the file held."""
     data = text.encode(errors="backslashreplace")
     written = FileHash(str(path), len(data), blake3(data).hexdigest())
     if call.permits(path.real, Access.WRITE):

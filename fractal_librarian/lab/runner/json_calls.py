@@ -1,4 +1,4 @@
-"""Asks a model for each call as plain JSON, for models that describe tool calls and do not make them.
+"""Asks a model for each call as plain JSON, for models that only describe their tool calls.
 
 The model is shown no tools. Its earlier calls are shown in the form that it must write, which is
 also the form in every `next`. Where the server can, it holds the answer to a JSON Schema.
@@ -10,6 +10,7 @@ about, each with its own arguments, and `discover` for the rest.
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from fractal_librarian.broker.briefing import fitting, roots_for
@@ -29,7 +30,12 @@ from fractal_librarian.lab.runner.text_calls import with_text_calls
 from fractal_librarian.lease.facts import Operation
 from fractal_librarian.lease.terms import Access, Lease
 
-_FORMAT = 'Answer with one call in each turn, as JSON: {"name": ..., "arguments": {...}}'
+_FORMAT = (
+    'Answer with one call in each turn, as JSON: {"thought": ..., "name": ..., "arguments": {...}}. '
+    "In thought, say in one sentence what you know now and what is left to do."
+)
+_THOUGHT = {"thought": {"type": "string", "maxLength": 300}}
+"""It comes first, so that the model drafts its step freely before it has to name a call."""
 _DOTTED = re.compile(r"[\w-]+(?:\.[\w-]+)+")
 _MOST_MENTIONED = 20
 _MOST_ROOTS = 10
@@ -58,7 +64,9 @@ class JsonCalls:
             answer = self._model.complete(shown)
         if (parsed := with_text_calls(answer.message)) is None:
             return answer
-        return replace(answer, message=replace(parsed, calls=tuple(map(_wrapped, parsed.calls))))
+        thought = str(_decoded_object(answer.message.text).get("thought", parsed.text))
+        calls = tuple(map(_wrapped, parsed.calls))
+        return replace(answer, message=Message("assistant", thought, calls))
 
     def learn_from(self, reply: BrokerReply) -> None:
         """Offer the capabilities that this reply names."""
@@ -72,7 +80,7 @@ class JsonCalls:
         offered = {c.name: c.input_schema for c in (*fitting(catalogue, lease), *mentioned) if c}
         offered[Operation.DISCOVER] = OPERATION_TOOLS[Operation.DISCOVER].schema
         calls = [
-            _closed({"name": {"const": name}, "arguments": _arguments(name, schema, lease)})
+            _closed(_THOUGHT | {"name": {"const": name}, "arguments": _arguments(name, schema, lease)})
             for name, schema in offered.items()
             if name != without
         ]
@@ -91,13 +99,18 @@ def _wrapped(call: ModelToolCall) -> ModelToolCall:
 
 
 def _unwrapped(call: ModelToolCall) -> Json:
-    try:
-        sent = json.loads(call.arguments)
-    except (ValueError, RecursionError):
-        sent = call.arguments
-    if call.name == Operation.INVOKE and isinstance(sent, dict) and "name" in sent:
+    sent = _decoded_object(call.arguments)
+    if call.name == Operation.INVOKE and "name" in sent:
         return sent
-    return {"name": call.name, "arguments": sent}
+    # Arguments that are not an object go as they came, for the broker to explain.
+    return {"name": call.name, "arguments": sent if sent or call.arguments == "{}" else call.arguments}
+
+
+def _decoded_object(text: str) -> Json:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    return {}
 
 
 def _as_text(messages: Sequence[Message]) -> list[Message]:
@@ -106,7 +119,8 @@ def _as_text(messages: Sequence[Message]) -> list[Message]:
     shown = [system, Message("user", f"{_FORMAT}\n{first.text}")]
     for message in rest:
         if message.calls:
-            written = (json.dumps(_unwrapped(call), ensure_ascii=False) for call in message.calls)
+            thought = {"thought": message.text.strip() or "I take the next step."}
+            written = (json.dumps(thought | _unwrapped(c), ensure_ascii=False) for c in message.calls)
             shown.append(Message("assistant", "\n".join(written)))
         elif message.role == "assistant":
             continue
