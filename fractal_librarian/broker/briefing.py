@@ -10,7 +10,7 @@ from fractal_librarian.broker.capability import Capability
 from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.schemas import properties_of, types_of
 from fractal_librarian.broker.search.results import clipped
-from fractal_librarian.lease.terms import Access, Lease, always_allowed
+from fractal_librarian.lease.terms import Access, Lease, always_allowed, proves_an_archive
 
 ENDINGS = ("mission.complete", "mission.give_up")
 
@@ -35,6 +35,8 @@ def fitting(catalogue: Catalogue, lease: Lease) -> list[Capability]:
 
     # A goal rarely has the words for its steps: "set the port" is a read and then an edit.
     everyday = [found for found in catalogue if found.everyday and usable(found.name)]
+    if proves_an_archive(lease):  # Copies made by hand would never pass its proof.
+        everyday = []
     matches = catalogue.search(lease.goal, usable, _BY_SEARCH)
     best = [m.capability for m in matches if not (m.weak and m.capability.path_arguments)]
     needed = map(catalogue.get, filter(lease.offers, (*lease.done_when, *ENDINGS)))

@@ -20,6 +20,7 @@ AFTER_DECLINE = "Do not send this call again. Follow the reason, or go on anothe
 REVOKED = "The operator has revoked this mission. Make no more calls, and end your turn."
 GO_ON = "Go on with the goal. The lease covers it: do not ask."
 REPEATED = "You have made this call before, and nothing has changed since. Do not repeat it."
+_OR_GIVE_UP = "If no capability can do it, invoke mission.give_up."
 _MAX_GOAL_REPEATED = 300
 BULK_AFTER = 5
 
@@ -218,8 +219,10 @@ def towards_goal(lease: Lease, *, changed: bool) -> str:
     It repeats the goal, because a small model attends to the last message above all.
     """
     goal = f"The goal: {lease.goal}" if len(lease.goal) <= _MAX_GOAL_REPEATED else ""
+    if not changed and (lease.destinations or lease.workspaces):
+        return f"{goal} You have changed nothing yet. If you know enough, do it now. {_OR_GIVE_UP}".strip()
     if not changed:
-        return f"{goal} Take the next step. If it cannot be done, invoke mission.give_up.".strip()
+        return f"{goal} Take the next step. {_OR_GIVE_UP}".strip()
     finish = " and ".join(lease.done_when) or "mission.complete"
     return f"{goal} If any of it is left to do, do that now. If not, invoke {finish}.".strip()
 

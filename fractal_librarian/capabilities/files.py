@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -49,7 +50,7 @@ _MAX_MATCHES = 30
 _MAX_SEARCH_CHARS = 1000
 _LINE_PIECE_CHARS = 2**20
 _EXCERPT_CHARS = 200
-_NO_MATCH = "No file has that text inside it. This does not search names. Try files.read."
+_MAX_NAMES = 10
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
@@ -94,6 +95,9 @@ class TextMatches:
     matches: list[TextMatch]
     unreadable: int
     """Files and folders that could not be searched."""
+    names_matching: int = 0
+    """How many files have the text in their name, on the first page only."""
+    names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -126,9 +130,6 @@ class FileInventory:
 )
 def list_folder(call: Call, path: ReadPath, offset: Offset = 0) -> Done[FolderListing]:
     """List the names and sizes in one folder."""
-    if stat.S_ISREG(path.stat().st_mode):
-        read = Step("To see what is in it", "files.read", {"path": str(path)})
-        raise Failed("not_a_folder", f"{path} is a file, not a folder.", read)
     found = list_entries(path, call.fenced())
     rest = found[offset : offset + _MAX_ENTRIES]
     items = [FolderEntry(name, _kind(status), status.st_size) for name, status in rest]
@@ -202,9 +203,9 @@ def search(
     text: Annotated[str, Field(max_length=_MAX_SEARCH_CHARS), AfterValidator(_one_line)],
     offset: Offset = 0,
 ) -> Done[TextMatches]:
-    """Find the lines that contain some text, in one file or in every file under a folder.
+    """Find some text in the lines and the names of all files under a folder, or in one file.
 
-    The text is not a pattern, and letter case is ignored. Binary files and links are passed over.
+    Letter case is ignored, and * is a wildcard only in names. Binary files and links are not read.
     """
     wanted = re.compile(re.escape(normalize("NFC", text)), re.IGNORECASE)
     walk = FileWalk(path, call.fenced())
@@ -219,14 +220,27 @@ def search(
     is_folder = stat.S_ISDIR(path.stat().st_mode)
     matches = in_folder() if is_folder else _matching_lines(call, path, wanted)
     found = list(islice(matches, offset, offset + _MAX_MATCHES + 1))
+    named = _matching_names(call, path, text) if is_folder and not offset else (0, ())
 
     def page(count: int) -> TextMatches:
-        return TextMatches(found[:count], walk.unreadable)
+        return TextMatches(found[:count], walk.unreadable, *named)
 
     shown = most_that_fit(min(len(found), _MAX_MATCHES), lambda count: asdict(page(count)))
     arguments = {"path": str(path), "text": text, "offset": offset + shown}
     more = Step("For more", "files.search", arguments) if shown < len(found) else None
-    return Done(page(shown), more if found else _NO_MATCH)
+    return Done(page(shown), more)
+
+
+def _matching_names(call: Call, path: ReadPath, text: str) -> tuple[int, tuple[str, ...]]:
+    """Return the number of files whose name matches, and the first few."""
+    wanted = normalize("NFC", text).casefold().replace("[", "[[]")
+    pattern, count, first = wanted if "*" in wanted else f"*{wanted}*", 0, []
+    for name, _ in FileWalk(path, call.fenced()):
+        call.checkpoint("searching")
+        if fnmatchcase(normalize("NFC", os.path.basename(name)).casefold(), pattern):
+            count += 1
+            first += [name] * (count <= _MAX_NAMES)
+    return count, tuple(first)
 
 
 def _matching_lines(call: Call, path: ReadPath, wanted: re.Pattern[str]) -> Iterator[TextMatch]:

@@ -15,8 +15,7 @@ from fractal_librarian.lease.facts import Completed, GaveUp, Replied, Status
 from fractal_librarian.lease.mission_state import Mission, load
 from fractal_librarian.workspace.changes import own_changes
 
-CONFIRM = "confirm"
-_CHANGES_SHOWN = 8
+_UNCHANGED = "nothing_changed"
 _REPLIES_READ = 100
 _MAX_SUMMARY_CHECKED = 20_000
 """In characters. The limit is needed because the journal is locked during the check."""
@@ -26,11 +25,11 @@ def complete_mission(call: Call, summary: str, receipts: list[str] | None) -> Js
     """Record the mission as complete, and return the figures that the agent may report.
 
     Raises Denied if a receipt is unknown or a proof is missing, and Halted if the mission is
-    stopped or has ended. With no receipts and no proof to cite, the first try raises Failed, to
-    show the agent what it has changed.
+    stopped or has ended. With no receipts and no proof to cite, the first try raises Failed if
+    nothing was changed.
     """
     if receipts is None and not call.lease.done_when:
-        _show_changes_once(call, summary)
+        _query_doing_nothing(call)
     with call.journal.writing() as writer:
         mission = load(writer, call.mission.id)
         if halted := check_halted(mission.state, datetime.now(UTC)):
@@ -57,38 +56,21 @@ def give_up_mission(call: Call, reason: str) -> None:
         writer.durable = True
 
 
-def _show_changes_once(call: Call, summary: str) -> None:
-    """Raise Failed with the mission's changes, unless the agent has seen them as they are now."""
-    state = call.mission.state
-    if check_halted(state, datetime.now(UTC)):
+def _query_doing_nothing(call: Call) -> None:
+    """Raise Failed, once, if the mission could change things and has changed nothing."""
+    lease, state = call.lease, call.mission.state
+    reads_only = lease.sources and lease.roots == lease.sources and not lease.bind
+    if reads_only or state.has_changed or check_halted(state, datetime.now(UTC)):
         return
     with call.journal.reading() as reader:
-        replies_ = reader.entries(
-            call.mission.id, [Replied], newest_first=True, limit=_REPLIES_READ
-        )
-        recent = [(e.seq, e.fact) for e in replies_ if isinstance(e.fact, Replied)]
-        if any(reply.code == CONFIRM and seq > state.last_change for seq, reply in recent):
+        recent = reader.entries(call.mission.id, [Replied], newest_first=True, limit=_REPLIES_READ)
+        if any(isinstance(e.fact, Replied) and e.fact.code == _UNCHANGED for e in recent):
             return
-        made = [r for _, r in recent if r.changes and r.status is Status.OK][:_CHANGES_SHOWN]
-        calls = [
-            gist(f"{r.name} {to_json((reader.body(r.call) or {}).get('arguments'))}", 200)
-            for r in reversed(made)
-        ]
-    files = own_changes(call.services.snapshots, call.mission, _CHANGES_SHOWN)
-    goal = f"The goal: {gist(call.lease.goal, 300)}"
-    if not state.has_changed:
-        advice = (
-            f"{goal} If that needs a change, it is not done: make the change, or invoke "
-            "mission.give_up. If it needs none, invoke mission.complete again."
-        )
-        raise Failed(CONFIRM, "Not complete yet. You have changed nothing so far.", advice)
-    again = Step(
-        f"{goal} If part of that is missing, do it. If it is all done",
-        "mission.complete",
-        {"summary": gist(summary, 200)},
+    advice = (
+        f"The goal: {gist(lease.goal, 300)} If that needs a change, make it. If it cannot be done, "
+        "invoke mission.give_up. If it needs no change, invoke mission.complete again."
     )
-    message = "These are all your changes. Confirm that they meet the goal."
-    raise Failed(CONFIRM, message, again, changes=files.paths if files else calls)
+    raise Failed(_UNCHANGED, "You have not written or changed anything.", advice)
 
 
 def _resolve_receipts(reader: Reader, mission: Mission, receipts: list[str]) -> list[Entry]:

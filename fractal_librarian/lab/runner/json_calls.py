@@ -30,12 +30,9 @@ from fractal_librarian.lab.runner.text_calls import with_text_calls
 from fractal_librarian.lease.facts import Operation
 from fractal_librarian.lease.terms import Access, Lease
 
-_FORMAT = (
-    'Answer with one call in each turn, as JSON: {"thought": ..., "name": ..., "arguments": {...}}. '
-    "In thought, say in one sentence what you know now and what is left to do."
-)
-_THOUGHT = {"thought": {"type": "string", "maxLength": 300}}
-"""It comes first, so that the model drafts its step freely before it has to name a call."""
+_FORMAT = 'Answer with one call in each turn, as JSON: {"name": ..., "arguments": {...}}'
+_PLAN = {"plan": {"type": "string", "pattern": r'^Next I will [^"\\\x00-\x1f]{1,200}$'}}
+"""A draft of the step, before the call. Left free, a small model recounts its last step instead."""
 _DOTTED = re.compile(r"[\w-]+(?:\.[\w-]+)+")
 _MOST_MENTIONED = 20
 _MOST_ROOTS = 10
@@ -49,6 +46,7 @@ class JsonCalls:
     def __init__(self, model: Model, catalogue: Catalogue) -> None:
         self._model, self._catalogue = model, catalogue
         self._mentioned: list[str] = []
+        self._spelled_out = False
 
     @property
     def enforced(self) -> bool:
@@ -58,15 +56,16 @@ class JsonCalls:
     def ask(self, messages: Sequence[Message], lease: Lease, without: str = "") -> Completion:
         """Run one turn. `without` names a capability that the model keeps repeating."""
         shown = _as_text(messages)
+        self._spelled_out = 'invoke {' in messages[-1].text
         if isinstance(self._model, ConstrainableModel) and self.enforced:
             answer = self._model.complete(shown, schema=self._schema(lease, without))
         else:
             answer = self._model.complete(shown)
         if (parsed := with_text_calls(answer.message)) is None:
             return answer
-        thought = str(_decoded_object(answer.message.text).get("thought", parsed.text))
+        plan = str(_decoded_object(answer.message.text).get("plan", parsed.text))
         calls = tuple(map(_wrapped, parsed.calls))
-        return replace(answer, message=Message("assistant", thought, calls))
+        return replace(answer, message=Message("assistant", plan, calls))
 
     def learn_from(self, reply: BrokerReply) -> None:
         """Offer the capabilities that this reply names."""
@@ -79,8 +78,9 @@ class JsonCalls:
         mentioned = map(catalogue.get, filter(lease.offers, ["mentor.ask", *self._mentioned]))
         offered = {c.name: c.input_schema for c in (*fitting(catalogue, lease), *mentioned) if c}
         offered[Operation.DISCOVER] = OPERATION_TOOLS[Operation.DISCOVER].schema
+        plan = {} if self._spelled_out else _PLAN
         calls = [
-            _closed(_THOUGHT | {"name": {"const": name}, "arguments": _arguments(name, schema, lease)})
+            _closed(plan | {"name": {"const": name}, "arguments": _arguments(name, schema, lease)})
             for name, schema in offered.items()
             if name != without
         ]
@@ -119,8 +119,8 @@ def _as_text(messages: Sequence[Message]) -> list[Message]:
     shown = [system, Message("user", f"{_FORMAT}\n{first.text}")]
     for message in rest:
         if message.calls:
-            thought = {"thought": message.text.strip() or "I take the next step."}
-            written = (json.dumps(thought | _unwrapped(c), ensure_ascii=False) for c in message.calls)
+            plan = {"plan": message.text.strip()} if message.text.strip() else {}
+            written = (json.dumps(plan | _unwrapped(c), ensure_ascii=False) for c in message.calls)
             shown.append(Message("assistant", "\n".join(written)))
         elif message.role == "assistant":
             continue
