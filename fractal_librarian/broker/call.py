@@ -64,7 +64,7 @@ _OS_ERRORS: dict[type[OSError], tuple[str, str]] = {
         "mission.give_up.",
     ),
     NotADirectoryError: ("not_a_folder", "Give the path of a folder."),
-    IsADirectoryError: ("not_a_file", "Add the name of a file in that folder to the path."),
+    IsADirectoryError: ("not_a_file", "Give the path of a file."),
     PermissionError: ("permission_refused", "Skip it, and say so in your report."),
 }
 

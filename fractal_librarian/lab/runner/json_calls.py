@@ -11,7 +11,8 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import islice
 
 from fractal_librarian.broker.briefing import fitting, roots_for
 from fractal_librarian.broker.catalogue import Catalogue
@@ -31,10 +32,15 @@ from fractal_librarian.lease.facts import Operation
 from fractal_librarian.lease.terms import Access, Lease
 
 _FORMAT = 'Answer with one call in each turn, as JSON: {"name": ..., "arguments": {...}}'
-_PLAN = {"plan": {"type": "string", "pattern": r'^Next I will [^"\\\x00-\x1f]{1,200}$'}}
-"""A draft of the step, before the call. Left free, a small model recounts its last step instead."""
+_WORDS = r'[^"\\\x00-\x1f]{1,200}'
+_DRAFT = {
+    "seen": {"type": "string", "pattern": f"^I now know that {_WORDS}$"},
+    "plan": {"type": "string", "pattern": f"^Next I will {_WORDS}$"},
+}
+"""Comes before the call. Given no opening words, a small model recounts its last call instead."""
 _DOTTED = re.compile(r"[\w-]+(?:\.[\w-]+)+")
-_MOST_MENTIONED = 20
+_SPELLED_OUT = "invoke {"
+_MOST_NAMED = 30
 _MOST_ROOTS = 10
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
 _PATH_FORMATS = {f"{access}-path": access for access in Access}
@@ -42,45 +48,41 @@ _NEEDLESS = {"mission.complete": {"receipts"}, Operation.DISCOVER: {"limit"}}
 """Optional arguments that a small model would only make up."""
 
 
+@dataclass(frozen=True)
 class JsonCalls:
-    def __init__(self, model: Model, catalogue: Catalogue) -> None:
-        self._model, self._catalogue = model, catalogue
-        self._mentioned: list[str] = []
-        self._spelled_out = False
+    model: Model
+    catalogue: Catalogue
 
     @property
     def enforced(self) -> bool:
         """Whether the model's server holds answers to a schema."""
-        return isinstance(self._model, ConstrainableModel) and self._model.obeys_schemas
+        return isinstance(self.model, ConstrainableModel) and self.model.obeys_schemas
 
     def ask(self, messages: Sequence[Message], lease: Lease, without: str = "") -> Completion:
         """Run one turn. `without` names a capability that the model keeps repeating."""
         shown = _as_text(messages)
-        self._spelled_out = 'invoke {' in messages[-1].text
-        if isinstance(self._model, ConstrainableModel) and self.enforced:
-            answer = self._model.complete(shown, schema=self._schema(lease, without))
+        if isinstance(self.model, ConstrainableModel) and self.enforced:
+            answer = self.model.complete(shown, schema=self._schema(messages, lease, without))
         else:
-            answer = self._model.complete(shown)
+            answer = self.model.complete(shown)
         if (parsed := with_text_calls(answer.message)) is None:
             return answer
-        plan = str(_decoded_object(answer.message.text).get("plan", parsed.text))
+        written = _decoded_object(answer.message.text)
+        draft = "\n".join(str(written[key]) for key in _DRAFT if key in written) or parsed.text
         calls = tuple(map(_wrapped, parsed.calls))
-        return replace(answer, message=Message("assistant", plan, calls))
+        return replace(answer, message=Message("assistant", draft, calls))
 
-    def learn_from(self, reply: BrokerReply) -> None:
-        """Offer the capabilities that this reply names."""
-        text = to_json([(reply.result or {}).get("matches"), reply.next, reply.notes])
-        named = (name for name in _DOTTED.findall(text) if self._catalogue.get(name))
-        self._mentioned = list(dict.fromkeys([*named, *self._mentioned]))[:_MOST_MENTIONED]
-
-    def _schema(self, lease: Lease, without: str) -> Json:
-        catalogue = self._catalogue.under(lease)
-        mentioned = map(catalogue.get, filter(lease.offers, ["mentor.ask", *self._mentioned]))
-        offered = {c.name: c.input_schema for c in (*fitting(catalogue, lease), *mentioned) if c}
+    def _schema(self, messages: Sequence[Message], lease: Lease, without: str) -> Json:
+        catalogue = self.catalogue.under(lease)
+        told = " ".join(m.text for m in reversed(messages) if m.role != "assistant")
+        named = map(catalogue.get, filter(lease.offers, dict.fromkeys(_DOTTED.findall(told))))
+        recent = islice(filter(None, named), _MOST_NAMED)
+        offered = {c.name: c.input_schema for c in (*fitting(catalogue, lease), *recent)}
         offered[Operation.DISCOVER] = OPERATION_TOOLS[Operation.DISCOVER].schema
-        plan = {} if self._spelled_out else _PLAN
+        # A model that drafts a step of its own does not follow the call that it was given.
+        draft = {} if _SPELLED_OUT in messages[-1].text else _DRAFT
         calls = [
-            _closed(plan | {"name": {"const": name}, "arguments": _arguments(name, schema, lease)})
+            _closed(draft | {"name": {"const": name}, "arguments": _arguments(name, schema, lease)})
             for name, schema in offered.items()
             if name != without
         ]
@@ -119,7 +121,8 @@ def _as_text(messages: Sequence[Message]) -> list[Message]:
     shown = [system, Message("user", f"{_FORMAT}\n{first.text}")]
     for message in rest:
         if message.calls:
-            plan = {"plan": message.text.strip()} if message.text.strip() else {}
+            lines = message.text.strip().splitlines()
+            plan = dict(zip(_DRAFT, lines, strict=True)) if len(lines) == len(_DRAFT) else {}
             written = (json.dumps(plan | _unwrapped(c), ensure_ascii=False) for c in message.calls)
             shown.append(Message("assistant", "\n".join(written)))
         elif message.role == "assistant":

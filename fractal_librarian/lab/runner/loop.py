@@ -230,7 +230,6 @@ class _Run:
         self._conversation.messages.append(Message("tool", to_json(body), answers=call))
         gist = (reply.status, reply.receipt, (reply.error or {}).get("message"))
         self._on_event(RunEvent("reply", " ".join(filter(None, gist))))
-        self._json.learn_from(reply)
         self._watch_for_loop(call, reply)
         if reply.status is Status.INVALID:
             self._switch_to_json()
