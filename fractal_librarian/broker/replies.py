@@ -220,7 +220,7 @@ def towards_goal(lease: Lease, *, changed: bool) -> str:
     """
     goal = f"The goal: {lease.goal}" if len(lease.goal) <= _MAX_GOAL_REPEATED else ""
     if not changed and (lease.destinations or lease.workspaces):
-        return f"{goal} You have changed nothing yet. If you know enough, do it now. {_OR_GIVE_UP}".strip()
+        return f"{goal} You have changed nothing yet. If you know enough, write or change it now. {_OR_GIVE_UP}".strip()
     if not changed:
         return f"{goal} Take the next step. {_OR_GIVE_UP}".strip()
     finish = " and ".join(lease.done_when) or "mission.complete"

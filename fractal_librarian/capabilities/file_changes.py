@@ -8,6 +8,7 @@ import os
 import stat
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ from fractal_librarian.base.text import counted
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.capability import Pace, capability
 from fractal_librarian.broker.replies import Denied, Done, Failed
+from fractal_librarian.lease.argument_rules import Bindings
 from fractal_librarian.lease.decision import AUDIT_FOLDER, Rule
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.paths import (
@@ -35,6 +37,7 @@ from fractal_librarian.lease.paths import (
     TargetPath,
     WritePath,
 )
+from fractal_librarian.lease.terms import Lease, Permission
 from fractal_librarian.workspace.listing import list_entries
 
 _MAX_EDIT_BYTES = 20_000_000
@@ -60,10 +63,12 @@ class ChangedPaths:
     count: int
     paths: list[str]
     """The first few. After a move or a copy, these are the new paths."""
+    still_there: list[str] | None = None
+    """After a move or a delete, the names that are left in the folder, if they are few."""
 
     @classmethod
-    def of(cls, paths: list[Path]) -> "ChangedPaths":
-        return cls(len(paths), [str(path) for path in paths[:_MAX_SHOWN]])
+    def of(cls, paths: list[Path], still_there: list[str] | None = None) -> "ChangedPaths":
+        return cls(len(paths), [str(path) for path in paths[:_MAX_SHOWN]], still_there)
 
 
 @capability(
@@ -132,11 +137,15 @@ def move(call: Call, path: EntryPaths, to: TargetPath) -> ChangedPaths:
         except OSError as error:
             message = f"{entry} was not moved: {error.strerror}. Moved before it: {done:,}."
             raise Failed("not_moved", message) from error
-    return ChangedPaths.of([target.real for target in targets.values()])
+    return ChangedPaths.of([target.real for target in targets.values()], _left(call, entries))
 
 
 @capability(
-    "files.copy", effect=Effect.MUTATE, pace=Pace.JOB, everyday=True, keywords="cp duplicate clone second version backup back up"
+    "files.copy",
+    effect=Effect.MUTATE,
+    pace=Pace.JOB,
+    everyday=True,
+    keywords="cp duplicate clone second version backup back up",
 )
 def copy(call: Call, path: ReadPaths, to: TargetPath) -> Done[ChangedPaths]:
     """Copy files or folders. `path` can be a list, or end in a name like *.pdf.
@@ -183,7 +192,23 @@ def delete(call: Call, path: EntryPaths, recursive: bool = False) -> ChangedPath
     for done, entry in enumerate(entries):
         call.checkpoint("deleting", done, len(entries))
         entry.delete()
-    return ChangedPaths.of([entry.real for entry in entries])
+    return ChangedPaths.of([entry.real for entry in entries], _left(call, entries))
+
+
+def _left(call: Call, gone: list[EntryPath]) -> list[str] | None:
+    """List the one folder that held these entries, so that the agent sees any that it missed."""
+    folders = {entry.real.parent for entry in gone}
+    if len(folders) != 1 or not _may_list(call.lease):
+        return None
+    with suppress(OSError):
+        names = [name for name, _ in list_entries(call.path(ReadPath, *folders), call.fenced())]
+        return names if len(names) <= 2 * _MAX_SHOWN else None
+    return None
+
+
+def _may_list(lease: Lease) -> bool:
+    unrestricted = not Bindings(lease, "files.list").restrictive
+    return unrestricted and lease.permission("files.list") is Permission.ALLOW
 
 
 def _outermost(call: Call, listed: EntryPaths) -> list[EntryPath]:

@@ -126,7 +126,11 @@ class FileInventory:
 
 
 @capability(
-    "files.list", effect=Effect.READ, everyday=True, bulk="files.inventory", keywords="ls folder directory browse"
+    "files.list",
+    effect=Effect.READ,
+    everyday=True,
+    bulk="files.inventory",
+    keywords="ls folder directory browse",
 )
 def list_folder(call: Call, path: ReadPath, offset: Offset = 0) -> Done[FolderListing]:
     """List the names and sizes in one folder."""
@@ -150,7 +154,12 @@ def stat_path(path: ReadPath) -> FileDetails:
     return FileDetails(str(path), _kind(status), status.st_size, mtime_of(status))
 
 
-@capability("files.read", effect=Effect.READ, everyday=True, keywords="cat open show contents view look display print")
+@capability(
+    "files.read",
+    effect=Effect.READ,
+    everyday=True,
+    keywords="cat open show contents view look display print",
+)
 def read_text(path: ReadPath, offset: Offset = 0) -> Done[TextPage]:
     """Read the contents of a text file."""
     with path.open() as file:
@@ -322,7 +331,12 @@ def take_inventory(call: Call, path: ReadPath) -> Done[FileInventory]:
     return Done(inventory, Step("Counting is not the goal. Run a pilot", "archive.classify", pilot))
 
 
-@capability("files.write", effect=Effect.MUTATE, everyday=True, keywords="save create make new overwrite note report answer")
+@capability(
+    "files.write",
+    effect=Effect.MUTATE,
+    everyday=True,
+    keywords="save create make new overwrite note report answer",
+)
 def write_text(call: Call, path: CreatePath, text: str) -> FileHash:
     """Write a whole text file. In a workspace, this replaces all that the file held."""
     data = text.encode(errors="backslashreplace")

@@ -5,18 +5,15 @@ from datetime import UTC, datetime
 from fractal_librarian.base.text import gist
 from fractal_librarian.broker import jobs, replies
 from fractal_librarian.broker.call import Call
-from fractal_librarian.broker.replies import Denied, Failed, Step, refusal
+from fractal_librarian.broker.replies import Denied, refusal
 from fractal_librarian.evals.evidence import Evidence
 from fractal_librarian.evals.figures import unsupported
 from fractal_librarian.evals.mission_status import figures_of, next_step
-from fractal_librarian.journal import Entry, Json, Reader, Role, to_json
+from fractal_librarian.journal import Entry, Json, Reader, Role
 from fractal_librarian.lease.decision import Rule, check_halted, missing_proofs
-from fractal_librarian.lease.facts import Completed, GaveUp, Replied, Status
+from fractal_librarian.lease.facts import Completed, GaveUp, Replied
 from fractal_librarian.lease.mission_state import Mission, load
-from fractal_librarian.workspace.changes import own_changes
 
-_UNCHANGED = "nothing_changed"
-_REPLIES_READ = 100
 _MAX_SUMMARY_CHECKED = 20_000
 """In characters. The limit is needed because the journal is locked during the check."""
 
@@ -25,16 +22,14 @@ def complete_mission(call: Call, summary: str, receipts: list[str] | None) -> Js
     """Record the mission as complete, and return the figures that the agent may report.
 
     Raises Denied if a receipt is unknown or a proof is missing, and Halted if the mission is
-    stopped or has ended. With no receipts and no proof to cite, the first try raises Failed if
-    nothing was changed.
+    stopped or has ended. `receipts` defaults to the proofs that the mission holds.
     """
-    if receipts is None and not call.lease.done_when:
-        _query_doing_nothing(call)
     with call.journal.writing() as writer:
         mission = load(writer, call.mission.id)
         if halted := check_halted(mission.state, datetime.now(UTC)):
             raise refusal(halted)
         if receipts is None:
+            _require_a_change(mission)
             held = mission.state.proofs
             receipts = [proof.receipt for proof in held if proof.name in mission.lease.done_when]
         cited = _resolve_receipts(writer, mission, receipts)
@@ -56,21 +51,18 @@ def give_up_mission(call: Call, reason: str) -> None:
         writer.durable = True
 
 
-def _query_doing_nothing(call: Call) -> None:
-    """Raise Failed, once, if the mission could change things and has changed nothing."""
-    lease, state = call.lease, call.mission.state
+def _require_a_change(mission: Mission) -> None:
+    """Refuse to complete on nothing but the agent's word, if it could change things and did not."""
+    lease = mission.lease
     reads_only = lease.sources and lease.roots == lease.sources and not lease.bind
-    if reads_only or state.has_changed or check_halted(state, datetime.now(UTC)):
+    if lease.done_when or reads_only or mission.state.has_changed:
         return
-    with call.journal.reading() as reader:
-        recent = reader.entries(call.mission.id, [Replied], newest_first=True, limit=_REPLIES_READ)
-        if any(isinstance(e.fact, Replied) and e.fact.code == _UNCHANGED for e in recent):
-            return
     advice = (
-        f"The goal: {gist(lease.goal, 300)} If that needs a change, make it. If it cannot be done, "
-        "invoke mission.give_up. If it needs no change, invoke mission.complete again."
+        f"The goal: {gist(lease.goal, 300)} If you can do that, do it now. If no capability can, "
+        "invoke mission.give_up. Only if it needs no change, complete with receipts that show that."
     )
-    raise Failed(_UNCHANGED, "You have not written or changed anything.", advice)
+    message = "The mission is not complete. You have not written or changed anything."
+    raise Denied("nothing_changed", message, advice, rule=Rule.DONE_WHEN)
 
 
 def _resolve_receipts(reader: Reader, mission: Mission, receipts: list[str]) -> list[Entry]:

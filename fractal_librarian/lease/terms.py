@@ -36,7 +36,9 @@ PROOF = "proof."
 
 GENERAL_FORMS = {
     "files.search": "files.read",
-    **dict.fromkeys(("files.edit", "files.append", "files.move", "files.copy", "files.delete"), "files.write"),
+    **dict.fromkeys(
+        ("files.edit", "files.append", "files.move", "files.copy", "files.delete"), "files.write"
+    ),
 }
 """Each key would get round a limit on its value, so it shares the limit unless it is named."""
 

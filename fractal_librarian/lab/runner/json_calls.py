@@ -16,7 +16,6 @@ from itertools import islice
 
 from fractal_librarian.broker.briefing import fitting, roots_for
 from fractal_librarian.broker.catalogue import Catalogue
-from fractal_librarian.broker.replies import BrokerReply
 from fractal_librarian.broker.requests import OPERATION_TOOLS
 from fractal_librarian.broker.schemas import properties_of
 from fractal_librarian.journal import Json, to_json
@@ -44,8 +43,8 @@ _MOST_NAMED = 30
 _MOST_ROOTS = 10
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
 _PATH_FORMATS = {f"{access}-path": access for access in Access}
-_NEEDLESS = {"mission.complete": {"receipts"}, Operation.DISCOVER: {"limit"}}
-"""Optional arguments that a small model would only make up."""
+_NEEDLESS = {"mission.complete": "receipts", Operation.DISCOVER: "limit"}
+"""Optional arguments that a small model makes up. Each is offered once a reply asks for it."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,13 @@ class JsonCalls:
         # A model that drafts a step of its own does not follow the call that it was given.
         draft = {} if _SPELLED_OUT in messages[-1].text else _DRAFT
         calls = [
-            _closed(draft | {"name": {"const": name}, "arguments": _arguments(name, schema, lease)})
+            _closed(
+                draft
+                | {
+                    "name": {"const": name},
+                    "arguments": _arguments(name, schema, lease, messages[-1].text),
+                }
+            )
             for name, schema in offered.items()
             if name != without
         ]
@@ -105,7 +110,10 @@ def _unwrapped(call: ModelToolCall) -> Json:
     if call.name == Operation.INVOKE and "name" in sent:
         return sent
     # Arguments that are not an object go as they came, for the broker to explain.
-    return {"name": call.name, "arguments": sent if sent or call.arguments == "{}" else call.arguments}
+    return {
+        "name": call.name,
+        "arguments": sent if sent or call.arguments == "{}" else call.arguments,
+    }
 
 
 def _decoded_object(text: str) -> Json:
@@ -140,11 +148,11 @@ def _closed(properties: Json, required: list[str] | None = None) -> Json:
     return shape | {"additionalProperties": False}
 
 
-def _arguments(name: str, schema: Json, lease: Lease) -> Json:
+def _arguments(name: str, schema: Json, lease: Lease, asked: str) -> Json:
     properties = properties_of(schema)
     if '"$ref"' in to_json(schema) or (not properties and "properties" not in schema):
         return _ANY_OBJECT
-    left_out = _NEEDLESS.get(name, ())
+    left_out = [word for word in [_NEEDLESS.get(name)] if word and word not in asked]
     kept = {
         key: _simplified(part, lease) for key, part in properties.items() if key not in left_out
     }
