@@ -6,6 +6,7 @@ Every reply has a `next` that tells the agent what to do. Its wording is short a
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
+from fractal_librarian.base.text import gist
 from fractal_librarian.journal import Json, to_json
 from fractal_librarian.lease.decision import Decision, Rule, missing_proofs
 from fractal_librarian.lease.facts import Proof, Status
@@ -218,13 +219,15 @@ def towards_goal(lease: Lease, *, changed: bool) -> str:
 
     It repeats the goal, because a small model attends to the last message above all.
     """
-    goal = f"The goal: {lease.goal}" if len(lease.goal) <= _MAX_GOAL_REPEATED else ""
-    if not changed and (lease.destinations or lease.workspaces):
-        return f"{goal} You have changed nothing yet. If you know enough, write or change it now. {_OR_GIVE_UP}".strip()
-    if not changed:
-        return f"{goal} Take the next step. {_OR_GIVE_UP}".strip()
-    finish = " and ".join(lease.done_when) or "mission.complete"
-    return f"{goal} If any of it is left to do, do that now. If not, invoke {finish}.".strip()
+    if changed:
+        finish = " and ".join(lease.done_when) or "mission.complete"
+        advice = f"If any of it is left to do, do that now. If not, invoke {finish}."
+    elif lease.destinations or lease.workspaces:
+        now = "If you know enough, write or change it now."
+        advice = f"You have changed nothing yet. {now} {_OR_GIVE_UP}"
+    else:
+        advice = f"Take the next step. {_OR_GIVE_UP}"
+    return f"The goal: {gist(lease.goal, _MAX_GOAL_REPEATED)} {advice}"
 
 
 def bulk_fits(lease: Lease, name: str, bulk: str) -> bool:

@@ -214,7 +214,7 @@ def search(
 ) -> Done[TextMatches]:
     """Find some text in the lines and the names of all files under a folder, or in one file.
 
-    Letter case is ignored, and * is a wildcard only in names. Binary files and links are not read.
+    Letter case is ignored. * is a wildcard only in names. Binary files and links are not read.
     """
     wanted = re.compile(re.escape(normalize("NFC", text)), re.IGNORECASE)
     walk = FileWalk(path, call.fenced())
