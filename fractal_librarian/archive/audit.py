@@ -32,7 +32,7 @@ from fractal_librarian.archive.records import (
     encode,
 )
 from fractal_librarian.archive.supervisor import Supervisor
-from fractal_librarian.base import jsonl
+from fractal_librarian.base import files, jsonl
 from fractal_librarian.base.locks import try_lock
 
 ORIGIN = "run.json"
@@ -100,9 +100,9 @@ class AuditFiles:
             is_new = not os.fstat(log).st_size
             jsonl.append(log, lines)
             if sync:
-                disk.sync(log)
+                files.sync(log)
         if is_new:
-            disk.sync(self.destination.inner(self._folder))
+            files.sync(self.destination.inner(self._folder))
 
     def create(self, file: str) -> BinaryIO:
         """Open a new, empty file in place of any old one."""
@@ -119,13 +119,13 @@ class AuditFiles:
         with self.create(file + DRAFT) as stream:
             yield stream
             stream.flush()
-            disk.sync(stream.fileno())
+            files.sync(stream.fileno())
 
-    def publish(self, *files: str) -> None:
-        for file in files:
+    def publish(self, *names: str) -> None:
+        for file in names:
             folder, name = self.destination.locate(self.path(file), write=True)
             disk.replace(folder, name + DRAFT, name)
-            disk.sync(folder)
+            files.sync(folder)
 
 
 class SourceRun(AuditFiles):
@@ -234,8 +234,8 @@ class Archive:
         with run.draft(ORIGIN) as stream:
             stream.write(encode(origin))
         run.publish(ORIGIN)
-        disk.sync(self.folder.inner(AUDIT))
-        disk.sync(self.folder.descriptor)
+        files.sync(self.folder.inner(AUDIT))
+        files.sync(self.folder.descriptor)
         self.runs.append(run)
         return run
 

@@ -1,4 +1,4 @@
-"""System calls for reliable copies: syncing, safe renames, uncached reads and the disk type."""
+"""System calls for reliable copies: safe renames, uncached reads and the disk type."""
 
 import ctypes
 import errno
@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from blake3 import blake3
+
+from fractal_librarian.base.files import UNSUPPORTED
 
 CHUNK = 1 << 20
 # A buffer of a whole chunk costs more to allocate than a small file costs to read.
@@ -31,12 +33,10 @@ libc_rename, _EXCLUSIVE = (
 )
 _DONT_NEED = getattr(os, "POSIX_FADV_DONTNEED", None)
 _WILL_NEED = getattr(os, "POSIX_FADV_WILLNEED", None)
-# macOS has no posix_fadvise, and its fsync does not flush the drive's own cache.
+# macOS has this instead of posix_fadvise.
 F_NOCACHE = getattr(fcntl, "F_NOCACHE", None)
-F_FULLFSYNC = getattr(fcntl, "F_FULLFSYNC", None)
 _MS_INVALIDATE = 2
 _libc.mmap.restype = ctypes.c_ssize_t
-_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM)
 # Virtual disks report that they rotate, whatever the hardware is.
 _VIRTUAL_BUSES = ("/virtio", "/vbd-", "/VMBUS")
 _VIRTUAL_VENDORS = ("QEMU", "VMware", "VBOX", "Msft", "Google")
@@ -124,29 +124,13 @@ def _close(opened: int | OSError) -> None:
         os.close(opened)
 
 
-def sync(descriptor: int, *, flush_drive: bool = True) -> None:
-    """Sync one file or folder. File systems that cannot sync a folder do not need to.
-
-    Flushing the drive is slow and covers all earlier syncs, so a batch does it only once, last.
-    """
-    if flush_drive and F_FULLFSYNC is not None:
-        with suppress(OSError):  # Network shares do not have it.
-            fcntl.fcntl(descriptor, F_FULLFSYNC)
-            return
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in _UNSUPPORTED:
-            raise
-
-
 def sync_volume(descriptor: int) -> bool:
     """Sync the whole file system in one call. Return False if that is not supported."""
     if libc_syncfs is None:
         return False
     if libc_syncfs(descriptor) == 0:
         return True
-    if (code := ctypes.get_errno()) in _UNSUPPORTED:
+    if (code := ctypes.get_errno()) in UNSUPPORTED:
         return False
     raise OSError(code, os.strerror(code))
 
@@ -166,7 +150,7 @@ def replace(folder: int, draft: str, name: str) -> None:
     try:
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     except OSError as error:
-        if error.errno not in (*_UNSUPPORTED, errno.EEXIST, errno.EACCES, errno.EBUSY):
+        if error.errno not in (*UNSUPPORTED, errno.EEXIST, errno.EACCES, errno.EBUSY):
             raise
         with suppress(FileNotFoundError):  # Some shares refuse to rename over a file.
             os.unlink(name, dir_fd=folder)
@@ -178,12 +162,12 @@ def publish(staging: int, staged: str, folder: int, name: str) -> None:
     if libc_rename is not None:
         if libc_rename(staging, os.fsencode(staged), folder, os.fsencode(name), _EXCLUSIVE) == 0:
             return
-        if (code := ctypes.get_errno()) not in _UNSUPPORTED:
+        if (code := ctypes.get_errno()) not in UNSUPPORTED:
             raise OSError(code, os.strerror(code), name)
     try:
         os.link(staged, name, src_dir_fd=staging, dst_dir_fd=folder, follow_symlinks=False)
     except OSError as error:
-        if error.errno not in _UNSUPPORTED:
+        if error.errno not in UNSUPPORTED:
             raise
         _rename_if_absent(staging, staged, folder, name)
     else:

@@ -1,10 +1,42 @@
-"""Atomic writes of the librarian's own small files. An agent's files use `lease.paths`."""
+"""Writes that survive a crash: syncing, and replacing a small file atomically."""
 
+import errno
+import fcntl
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 PRIVATE = 0o600
+UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM)
+"""The errors with which a file system says that it lacks a system call."""
+# On macOS, fsync does not flush the drive's own cache.
+F_FULLFSYNC = getattr(fcntl, "F_FULLFSYNC", None)
+
+
+def sync(descriptor: int, *, flush_drive: bool = True) -> None:
+    """Sync one file or folder. File systems that cannot sync a folder do not need to.
+
+    Flushing the drive is slow and covers all earlier syncs, so a batch does it only once, last.
+    """
+    if flush_drive and F_FULLFSYNC is not None:
+        with suppress(OSError):  # Network shares do not have it.
+            fcntl.fcntl(descriptor, F_FULLFSYNC)
+            return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in UNSUPPORTED:
+            raise
+
+
+def sync_path(path: Path) -> None:
+    """Like `sync`, for a file or folder that is not open."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        sync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def write_atomically(path: Path, data: bytes, mode: int | None = PRIVATE) -> None:

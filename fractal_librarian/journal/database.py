@@ -1,13 +1,12 @@
 """The journal's SQLite file: connections, schema, migrations and syncing."""
 
-import fcntl
-import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from fractal_librarian.base.files import sync_path
 from fractal_librarian.base.locks import try_lock, unlock
 
 if TYPE_CHECKING:
@@ -89,14 +88,7 @@ def sync(path: Path) -> None:
     So this syncs the write-ahead log itself. SQLite holds no lock on that file, so opening it is
     safe.
     """
-    log = os.open(f"{path}-wal", os.O_RDWR)
-    try:
-        if hasattr(fcntl, "F_FULLFSYNC"):
-            fcntl.fcntl(log, fcntl.F_FULLFSYNC)
-        else:
-            os.fsync(log)
-    finally:
-        os.close(log)
+    sync_path(Path(f"{path}-wal"))
 
 
 def _migrate(connection: sqlite3.Connection) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from fractal_librarian.base.files import sync_path
 from fractal_librarian.journal import database
 from fractal_librarian.journal.database import JournalError
 from fractal_librarian.journal.entries import GENESIS, Entry, digest, receipt_of, unseal
@@ -123,11 +124,11 @@ def back_up(journal: Journal, target: Path) -> JournalReport:
                 f"No backup was made, as the copy does not verify: {found.problems[0]}. "
                 "Keep your earlier backups, and run `librarian journal verify`."
             )
-        _sync(copy)
+        sync_path(copy)
         # Reserve the name with an empty file, because FAT has no hard links.
         target.touch(mode=0o600, exist_ok=False)
         copy.replace(target)
-    _sync(target.parent)
+    sync_path(target.parent)
     return found
 
 
@@ -140,11 +141,3 @@ def _snapshot(source: Path, copy: Path) -> None:
         connection.execute(
             "PRAGMA journal_mode = WAL"
         ).fetchone()  # so that it can be used directly
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

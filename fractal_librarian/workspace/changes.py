@@ -41,7 +41,7 @@ _MAX_MEASURED_FOLDERS = 20_000
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
-class Action(StrEnum):
+class ChangeKind(StrEnum):
     MADE = "made"
     CHANGED = "changed"
     MOVED = "moved"
@@ -49,7 +49,7 @@ class Action(StrEnum):
 
 
 class Change(Value):
-    action: Action
+    action: ChangeKind
     path: str
     kind: str
     """file, folder, link or special."""
@@ -132,10 +132,14 @@ def describe(edits: Collection[NetEdit]) -> Iterator[tuple[NetEdit, Change]]:
         before, after, origin = edit.before, edit.after, None
         if before is None and (origin := moves.pop(edit.path, None)):
             steps = sorted({*origin.steps, *edit.steps})
-            action, edit = Action.MOVED, NetEdit(edit.path, origin.before, after, steps)
+            action, edit = ChangeKind.MOVED, NetEdit(edit.path, origin.before, after, steps)
         else:
             action = (
-                Action.CHANGED if before and after else Action.MADE if after else Action.DELETED
+                ChangeKind.CHANGED
+                if before and after
+                else ChangeKind.MADE
+                if after
+                else ChangeKind.DELETED
             )
         yield (
             edit,
@@ -156,9 +160,9 @@ def summarise(history: Iterable[Edit], most: int) -> ChangeSummary | None:
     """
     changes = [change for _, change in describe(net_edits(history))]
     parents = {os.path.dirname(p) for c in changes for p in (c.path, c.moved_from) if p}
-    changes = [c for c in changes if c.path not in parents or c.action is Action.CHANGED]
+    changes = [c for c in changes if c.path not in parents or c.action is ChangeKind.CHANGED]
     changes, repositories = split_off_git(changes)
-    changes.sort(key=lambda change: change.action is Action.MADE)
+    changes.sort(key=lambda change: change.action is ChangeKind.MADE)
     lines = [
         *map(line_of, changes[:most]),
         *(f"{counted(count, 'change')} in {git}" for git, count in repositories.items()),
@@ -233,7 +237,7 @@ def list_changes(
             if shown and _has_diff(store, edit):
                 diff = _diff(store, edit) if (wanted := wanted + 1) <= MAX_DIFFS else None
             cited = tuple(receipts.get(step) or receipt_of(step) for step in edit.steps)
-            restorable = change.action is Action.MOVED or can_restore(store, edit)
+            restorable = change.action is ChangeKind.MOVED or can_restore(store, edit)
             detail = "hidden, so undo leaves it" if hidden else change.detail
             changes.append(
                 change.but(detail=detail, receipts=cited, restorable=restorable, diff=diff)

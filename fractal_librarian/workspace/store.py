@@ -30,6 +30,7 @@ from typing import BinaryIO, NamedTuple, Self
 from blake3 import blake3
 
 from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.files import sync_path
 from fractal_librarian.base.locks import try_lock
 from fractal_librarian.base.paths import folders_above
 from fractal_librarian.lease.terms import Duration, Size, Terms
@@ -116,7 +117,7 @@ class Known(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class TrackedStep:
     """A call or an undo. While it is open, changes at or below its `paths` count as its own."""
 
     seq: int
@@ -222,10 +223,7 @@ class MissionStore:
     def commit(self) -> None:
         """Sync to disk. The names of large contents go first, since the database refers to them."""
         if self._new_files:
-            descriptor = os.open(self.folder, os.O_RDONLY)
-            with suppress(OSError):  # Some file systems cannot sync a folder.
-                os.fsync(descriptor)
-            os.close(descriptor)
+            sync_path(self.folder)
             self._new_files = False
         self._db.commit()
 
@@ -326,7 +324,7 @@ class MissionStore:
 
     # Steps and history
 
-    def open_step(self, step: Step) -> None:
+    def open_step(self, step: TrackedStep) -> None:
         stored = {each.name: getattr(step, each.name) for each in fields(step)}
         self._db.execute("REPLACE INTO steps VALUES (?, 1, ?)", (step.seq, json.dumps(stored)))
         (self.folder / "compacted").unlink(missing_ok=True)
@@ -340,14 +338,14 @@ class MissionStore:
         (text,) = self._db.execute("SELECT step FROM steps WHERE seq = ?", (seq,)).fetchone()
         return int(json.loads(text)["began_ns"])
 
-    def open_steps(self) -> list[Step]:
+    def open_steps(self) -> list[TrackedStep]:
         """Return the open steps, newest first."""
         steps = []
         for (text,) in self._db.execute("SELECT step FROM steps WHERE open ORDER BY seq DESC"):
             stored = json.loads(text)
             if targets := stored["targets"]:
                 stored["targets"] = {path: v and Version(*v) for path, v in targets.items()}
-            steps.append(Step(**stored))
+            steps.append(TrackedStep(**stored))
         return steps
 
     def record(self, edit: Edit) -> None:

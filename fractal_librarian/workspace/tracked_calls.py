@@ -27,7 +27,7 @@ from fractal_librarian.workspace.store import (
     Edit,
     SnapshotError,
     Snapshots,
-    Step,
+    TrackedStep,
 )
 from fractal_librarian.workspace.tracker import Tracker, missing_workspaces, unlocked_scan
 
@@ -57,7 +57,7 @@ class TrackedCall:
         self._journal = journal
         self._mission = mission
         self._seq = seq
-        self._step: Step | None = None
+        self._step: TrackedStep | None = None
         self._scan: WorkspaceScan | None = None
         self._lock = ExitStack()
 

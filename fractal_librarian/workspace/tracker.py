@@ -38,7 +38,7 @@ from fractal_librarian.workspace.store import (
     Known,
     MissionStore,
     SnapshotError,
-    Step,
+    TrackedStep,
     Version,
     is_file,
     is_folder,
@@ -67,7 +67,7 @@ def _in_snapshot(mission: Mission, path: str, *, folder: bool) -> bool:
     )
 
 
-def unlocked_scan(mission: Mission, step: Step, scan: WorkspaceScan) -> WorkspaceScan:
+def unlocked_scan(mission: Mission, step: TrackedStep, scan: WorkspaceScan) -> WorkspaceScan:
     """Let the owner read what a step made unreadable, and return a scan that includes it.
 
     Otherwise `chmod 0` on a folder would hide everything else that the step did inside it.
@@ -105,7 +105,7 @@ class Tracker:
     store: MissionStore
     mission: Mission
     checkpoint: Callable[[], None] = lambda: None
-    _steps: list[Step] = field(default_factory=list)
+    _steps: list[TrackedStep] = field(default_factory=list)
     _unread_before: list[str] = field(default_factory=list)
     _next_commit: float = 0
 
@@ -124,10 +124,10 @@ class Tracker:
 
     def new_step(
         self, seq: int, paths: list[str], locked: Iterable[int] = (), tool_use: str | None = None
-    ) -> Step:
+    ) -> TrackedStep:
         now, seconds = time.time_ns(), parse_duration(self.mission.lease.shell.time_limit)
         deadline = now + int(seconds * 1e9)
-        return Step(seq, paths, self.terms, now, deadline, tool_use, locked=sorted(locked))
+        return TrackedStep(seq, paths, self.terms, now, deadline, tool_use, locked=sorted(locked))
 
     def scan(self, paths: Collection[str]) -> WorkspaceScan:
         return WorkspaceScan.take(paths, excluded_from(self.mission), self.checkpoint)
@@ -148,7 +148,7 @@ class Tracker:
         for folder, listing in listings.items():
             self.store.set_listing(folder, listing)
 
-    def finish(self, step: Step, scan: WorkspaceScan | None = None) -> None:
+    def finish(self, step: TrackedStep, scan: WorkspaceScan | None = None) -> None:
         """Take a step's second look, and close it."""
         if step.targets is None:
             self.look(step.paths, scan or unlocked_scan(self.mission, step, self.scan(step.paths)))
@@ -159,7 +159,9 @@ class Tracker:
             self.look(step.targets)
         self.store.close_step(step.seq)
 
-    def record_new_hidden(self, step: Step, before: WorkspaceScan, after: WorkspaceScan) -> None:
+    def record_new_hidden(
+        self, step: TrackedStep, before: WorkspaceScan, after: WorkspaceScan
+    ) -> None:
         """Record each hidden name that appeared during a step, without reading what it holds."""
         for folder, listing in after.listings.items():
             earlier = before.listings.get(folder, {})
@@ -170,7 +172,7 @@ class Tracker:
                 if self.sees(folder, folder=True) and not self.sees(path, folder=is_folder(made)):
                     self.store.record(Edit(step.seq, path, None, made))
 
-    def settle(self, *, hooked: bool = False) -> list[Step]:
+    def settle(self, *, hooked: bool = False) -> list[TrackedStep]:
         """Finish the steps that have ended unseen, and return those that may still be running.
 
         With `hooked`, also record what the hooked tools that are still open have done so far.
@@ -320,7 +322,9 @@ class Tracker:
         ):
             self.store.record(Edit(step.seq, path, before, after))
 
-    def _made_by(self, step: Step, path: str, after: Version | None, stamp: Stamp | None) -> bool:
+    def _made_by(
+        self, step: TrackedStep, path: str, after: Version | None, stamp: Stamp | None
+    ) -> bool:
         if step.targets is not None:
             # After a killed undo, anything but its own result is somebody's later work.
             if path not in step.targets:

@@ -21,8 +21,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from fractal_librarian.archive.disk import publish, sync
+from fractal_librarian.archive.disk import publish
 from fractal_librarian.base.errors import InputError
+from fractal_librarian.base.files import sync
 from fractal_librarian.base.paths import folders_above, within
 from fractal_librarian.journal import Journal, Role, Value, receipt_of
 from fractal_librarian.lease.facts import Undone

@@ -187,7 +187,7 @@ def kill_at(moment):
 
         return call
 
-    base_files.write_all, disk.sync = fatal(base_files.write_all), fatal(disk.sync)
+    base_files.write_all, base_files.sync = fatal(base_files.write_all), fatal(base_files.sync)
     os.replace, os.unlink = fatal(os.replace), fatal(os.unlink)
     disk.publish = fatal(disk.publish)
 

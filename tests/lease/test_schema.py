@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from fractal_librarian.lease.drafting import draft_text
 from fractal_librarian.lease.terms import Lease
+from fractal_librarian.service.authoring.drafting import draft_text
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = ROOT / "examples/leases/lease.schema.json"

@@ -19,6 +19,7 @@ from fractal_librarian.archive.problems import ArchiveProblems, ProblemFix, Prob
 from fractal_librarian.archive.records import PlannedMove, encode
 from fractal_librarian.archive.store.staging import ABOUT_ONE_NAME, BATCH_FILES, close_to_others
 from fractal_librarian.archive.supervisor import PhaseCounter
+from fractal_librarian.base import files
 
 
 def plan_move(archive: OpenFolder, path: str, destination: str, content: bytes) -> PlannedMove:
@@ -40,11 +41,11 @@ def move_files(
 
 def finish_moves(index: ArchiveIndex, problems: ArchiveProblems) -> list[PlannedMove]:
     """Make the listed moves, if there are any. Each step can be repeated safely."""
-    files, archive = index.archive.audit, index.archive.folder
-    if files.size(audit.MOVING) is None:
+    audit_files, archive = index.archive.audit, index.archive.folder
+    if audit_files.size(audit.MOVING) is None:
         return []
     phase = PhaseCounter(index.archive.supervisor, "moving")
-    listed, moved = files.read(audit.MOVING, PlannedMove), []
+    listed, moved = audit_files.read(audit.MOVING, PlannedMove), []
     while batch := list(islice(listed, BATCH_FILES)):
         renamed = []
         for move in batch:
@@ -59,14 +60,14 @@ def finish_moves(index: ArchiveIndex, problems: ArchiveProblems) -> list[Planned
             phase.step()
         for folder in _folders_above([path for m in renamed for path in (m.path, m.destination)]):
             with suppress(FileNotFoundError):
-                disk.sync(archive.inner(folder), flush_drive=not folder)
+                files.sync(archive.inner(folder), flush_drive=not folder)
         index.log_moves(renamed)
         moved += renamed
     for folder in filter(None, _folders_above([move.path for move in moved])):
         with suppress(OSError):  # Only an empty folder can be removed.
             parent, name = archive.locate(folder)
             os.rmdir(name, dir_fd=parent)
-    files.remove(audit.MOVING)
+    audit_files.remove(audit.MOVING)
     return moved
 
 

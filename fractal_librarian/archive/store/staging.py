@@ -148,7 +148,7 @@ class CopyBatch:
         if not (len(staged) > _MAX_SINGLE_SYNCS and disk.sync_volume(self._folder)):
             for number in range(len(staged)):
                 with ClosingDescriptor(self._open(number)) as file:
-                    disk.sync(file, flush_drive=number == len(staged) - 1)
+                    files.sync(file, flush_drive=number == len(staged) - 1)
         with closing(disk.opened_uncached(range(len(staged)), self._open)) as opened_files:
             for number, opened in opened_files:
                 if isinstance(opened, OSError):
@@ -190,7 +190,7 @@ class CopyBatch:
             parts = task.destination.split("/")
             folders.update("/".join(parts[:depth]) for depth in range(len(parts)))
         for folder in sorted(folders, reverse=True):
-            disk.sync(self._archive.inner(folder), flush_drive=not folder)
+            files.sync(self._archive.inner(folder), flush_drive=not folder)
 
 
 @contextmanager

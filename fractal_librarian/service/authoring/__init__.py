@@ -1,1 +1,1 @@
-"""Writing leases from evidence: the calls of past missions, and the schemas of tools."""
+"""Writes leases: from a template, the calls of past missions, or the schemas of tools."""

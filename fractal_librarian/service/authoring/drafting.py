@@ -1,66 +1,112 @@
-"""`lease draft --allow`: the bindings that some upstream tools need, fitted to a lease's roots."""
+"""Drafts a short, commented lease for a person to edit."""
 
-import fnmatch
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from fractal_librarian.base.errors import InputError
-from fractal_librarian.base.text import nearest
-from fractal_librarian.base.toml import format_toml
-from fractal_librarian.broker.catalogue import Catalogue
-from fractal_librarian.journal import Journal
-from fractal_librarian.lease.argument_rules import Bindings
-from fractal_librarian.lease.terms import RUNTIME, Access, Binding, Lease
-from fractal_librarian.service import upstreams
-from fractal_librarian.service.missions import leases
-from fractal_librarian.upstreams.health import proposed_rules
+from fractal_librarian.base.toml import parse_toml, toml_value, validate
+from fractal_librarian.lease.file import as_typed
+from fractal_librarian.lease.terms import Lease
 
-_REASONS: dict[Binding, str] = {
-    Access.READ: "a path in any of the folders",
-    Access.CREATE: "a new file in a destination",
-    Access.WRITE: "a path in a workspace",
-}
-_HEADING = (
-    "Guessed from the schemas. Check each: a path bound as text is never checked.",
-    "After one good run, `librarian lease learn MISSION` narrows these to the values used.",
+_TEMPLATE = """\
+# To see this lease in plain sentences: librarian lease check FILE
+name = {name}
+goal = {goal}
+expires_in = "7d"
+
+# Read-only.
+sources = {sources}
+# These take new files. Nothing in them is overwritten or deleted.
+destinations = {destinations}
+# Free to change.
+workspaces = {workspaces}
+# Never listed, read or searched.
+hidden = [
+  ".env", ".env.*", "!.env.example", ".netrc", ".npmrc", ".pypirc", ".git-credentials",
+  ".ssh/", ".aws/", ".gnupg/", "id_rsa", "id_ecdsa", "id_ed25519",
+  "*.pem", "!cacert.pem", "*.p12", "*.pfx", "*.kdbx",
+]
+# Read, but never changed.
+read_only = {read_only}
+
+allow = {allow}
+ask = []  # allowed after you approve each call
+deny = []  # deny beats ask, and ask beats allow
+done_when = {done_when}  # the proofs that complete the mission
+{programs}
+[budget]
+calls = 5000
+# bytes_written = "2 TB"
+"""
+
+
+@dataclass(frozen=True)
+class Preset:
+    """The terms that suit one kind of job."""
+
+    goal: str
+    allow: tuple[str, ...]
+    done_when: tuple[str, ...] = ()
+    read_only: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ()
+    """The command of `[proofs.tests]`."""
+    tools: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+PHOTOS = Preset(
+    goal="Sort copies of the photos by year and month, and prove that none is missing.",
+    allow=("files.*", "media.*", "archive.*"),
+    done_when=("archive.verify",),
 )
+_OWN_JOB = Preset(goal="Describe the job here.", allow=())
+_SURVEY = Preset(goal="Report what the folders hold.", allow=("files.*", "media.*"))
 
 
-def with_bindings(draft: str, catalogue: Catalogue, journal: Journal) -> str:
-    """Append `[bind]` tables for the tools that a draft allows, unless the settings have them."""
-    lease = leases.read(journal, draft)
-    names = sorted(found.name for found in catalogue)
-    for pattern in lease.allow:
-        if not (fnmatch.filter(names, pattern) or pattern.startswith(RUNTIME)):
-            raise InputError(
-                f"No capability matches {pattern}. {nearest(pattern, names)} "
-                "To list a new server's tools, run `librarian upstreams`."
-            )
-    file = upstreams.file_in_use(journal.path.parent)
-    servers = upstreams.cached(journal, file) if file else []
-    proposed = (rules for server in servers for rules in proposed_rules(server).items())
-    return draft + _tables(lease, {tool: rules for tool, rules in proposed if lease.offers(tool)})
+def draft_text(
+    sources: Sequence[str] = (),
+    destinations: Sequence[str] = (),
+    workspaces: Sequence[str] = (),
+    *,
+    name: str = "",
+    goal: str = "",
+    allow: Sequence[str] = (),
+    preset: Preset | None = None,
+) -> str:
+    """Return a short, commented, valid lease for a person to edit.
+
+    `allow` adds to the preset. With neither, a source and a destination mean archiving photos.
+    """
+    if not (roots := [*sources, *destinations, *workspaces]) and not allow:
+        raise InputError("Name at least one folder: a source, a destination or a workspace.")
+    preset = preset or (_OWN_JOB if allow else PHOTOS if sources and destinations else _SURVEY)
+    stem = re.sub(r"\W+", "-", PurePosixPath(*roots[:1]).name.lower())[:40].strip("-")
+    text = _TEMPLATE.format(
+        name=toml_value(name or stem or "mission"),
+        goal=toml_value(goal or preset.goal),
+        sources=_folders(sources),
+        destinations=_folders(destinations),
+        workspaces=_folders(workspaces),
+        allow=toml_value(list(dict.fromkeys((*preset.allow, *allow)))),
+        done_when=toml_value(preset.done_when),
+        read_only=toml_value(preset.read_only),
+        programs="".join(_programs(preset)),
+    )
+    validate(Lease, parse_toml(text, "The draft"), "The draft")
+    return text
 
 
-def _tables(lease: Lease, proposed: Mapping[str, Mapping[str, Binding]]) -> str:
-    bind: dict[str, dict[str, Binding]] = {}
-    comments: dict[tuple[str, ...], str] = {}
-    for tool, rules in proposed.items():
-        bound = Bindings(lease, tool)
-        for place, guess in rules.items():
-            was = bound.of(place)
-            if was and (was.exact or was.restrictive or guess == "text"):
-                continue
-            rule, why = _fit(guess, lease) if isinstance(guess, Access) else (guess, "")
-            bind.setdefault(tool, {})[place], comments["bind", tool, place] = rule, why
-    return "\n" + format_toml({"bind": bind}, comments, _HEADING) if bind else ""
+def _programs(preset: Preset) -> Iterator[str]:
+    if preset.tests:
+        yield f"\n[proofs.tests]  # passes if it exits with 0\nargv = {toml_value(preset.tests)}\n"
+    if preset.tools or preset.env:
+        yield f"\n[shell]\n# Programs may read and run these.\ntools = {_folders(preset.tools)}\n"
+    if preset.env:
+        variables = (f"{name} = {toml_value(value)}" for name, value in preset.env.items())
+        yield f"env = {{ {', '.join(variables)} }}\n"
 
 
-def _fit(access: Access, lease: Lease) -> tuple[Binding, str]:
-    """A tool that may write is never bound as reading, since nothing would stop it from writing."""
-    if access is Access.WRITE and lease.destinations and not lease.workspaces:
-        access = Access.CREATE
-    if not lease.roots:
-        return access, "DENIED until you add a folder"
-    if access is Access.WRITE and not lease.workspaces:
-        return access, 'DENIED without a workspace. If this tool only reads, write "read"'
-    return access, _REASONS[access]
+def _folders(paths: Sequence[str]) -> str:
+    return toml_value(list(map(as_typed, paths)))

@@ -12,8 +12,8 @@ from fractal_librarian.lease import operator_actions
 from fractal_librarian.lease.decision import Decision, Request, check_name, decide
 from fractal_librarian.lease.facts import Called, Operation, Replied, Status
 from fractal_librarian.lease.mission_state import Mission, MissionState, MissionStatus
-from fractal_librarian.lease.runtime_rules import check_runtime_call
 from fractal_librarian.lease.terms import Access, Lease
+from fractal_librarian.service.hook.rules import check_runtime_call
 from fractal_librarian.service.hook.tools import HookCall, MalformedPayloadError, interpret
 
 
@@ -38,7 +38,7 @@ class ReplayedCall(Value):
     reason: str
 
 
-class Replay(Value):
+class ReplayedMission(Value):
     mission: str
     calls: int
     refused: list[ReplayedCall]
@@ -65,7 +65,7 @@ def read_past(reader: Reader, name: str) -> PastMission:
     return PastMission(mission, calls)
 
 
-def replay(lease: Lease, catalogue: Catalogue, past: PastMission) -> Replay:
+def replay(lease: Lease, catalogue: Catalogue, past: PastMission) -> ReplayedMission:
     """Decide each call again, in order, spending the lease's budget of calls."""
     private = past.mission.state.private
     state = MissionState(expires_at=datetime.max.replace(tzinfo=UTC), private=private)
@@ -84,7 +84,7 @@ def replay(lease: Lease, catalogue: Catalogue, past: PastMission) -> Replay:
         if obstacle:
             unchecked.append(ReplayedCall(receipt=call.receipt, name=name, reason=obstacle))
         state = state.after_charge(name) if call.fact.charged else state
-    return Replay(
+    return ReplayedMission(
         mission=past.mission.id, calls=len(past.calls), refused=refused, unchecked=unchecked
     )
 

@@ -12,8 +12,8 @@ from typing import Literal
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.paths import within
 from fractal_librarian.broker.program_validation import TEST_FILES
-from fractal_librarian.lease.drafting import PHOTOS, Preset
 from fractal_librarian.sandbox import toolchains
+from fractal_librarian.service.authoring.drafting import PHOTOS, Preset
 
 Job = Literal["code", "tidy", "photos"]
 

@@ -4,9 +4,9 @@ from fastapi import APIRouter, Depends
 from starlette.responses import Response
 
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.drafting import draft_text
 from fractal_librarian.lease.operator_actions import NewMission
 from fractal_librarian.lease.terms import ROOT_KEYS
+from fractal_librarian.service.authoring.drafting import draft_text
 from fractal_librarian.service.console.rendering import mission_url
 from fractal_librarian.service.console.sessions import OperatorOnly, PageRequest, require_operator
 from fractal_librarian.service.missions import leases, reports

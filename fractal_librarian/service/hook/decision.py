@@ -1,6 +1,6 @@
 """Decides and records a tool call that the runtime will run itself.
 
-The call goes through the same admission as an invoke, plus `lease/runtime_rules.py`. The broker
+The call goes through the same admission as an invoke, plus `rules.py`. The broker
 never sees the result, so the call is recorded as cleared, not witnessed.
 """
 
@@ -19,11 +19,11 @@ from fractal_librarian.lease import admission
 from fractal_librarian.lease.decision import Decision, Request, Rule
 from fractal_librarian.lease.facts import Effect, Spent, Status
 from fractal_librarian.lease.mission_state import Mission, MissionStatus, load
-from fractal_librarian.lease.runtime_rules import RuntimeCall, check_runtime_call
 from fractal_librarian.lease.tokens import mission_of
 from fractal_librarian.lease.veto import VetoCheck
 from fractal_librarian.service.hook import answers, tools
 from fractal_librarian.service.hook.answers import HookAnswer
+from fractal_librarian.service.hook.rules import RuntimeCall, check_runtime_call
 from fractal_librarian.service.hook.tools import HookCall, MalformedPayloadError
 from fractal_librarian.service.wiring import bearing_of, open_snapshots
 from fractal_librarian.workspace.tracked_calls import begin_hooked, finish_hooked, paths_to_track

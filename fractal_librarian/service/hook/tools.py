@@ -17,9 +17,9 @@ from fractal_librarian.lease.argument_rules import RUNTIME_EQUIVALENTS, Bindings
 from fractal_librarian.lease.decision import PathAccess
 from fractal_librarian.lease.facts import Effect, Operation
 from fractal_librarian.lease.protected_files import ProtectedFiles
-from fractal_librarian.lease.runtime_rules import RuntimeCall
 from fractal_librarian.lease.terms import GENERAL_FORMS, RUNTIME, Access, Lease, Permission
 from fractal_librarian.service.hook.own_files import OwnFiles, OwnUse
+from fractal_librarian.service.hook.rules import RuntimeCall
 
 SERVER = "librarian"
 """The name of our MCP server in a client's configuration."""

@@ -62,7 +62,7 @@ def test_on_macos_the_drive_is_flushed_before_a_copy_is_named_and_reads_skip_the
     job = Job.of(tmp_path, {"a.jpg": jpeg()})
     job.classify()
     events, publish = [], disk.publish
-    monkeypatch.setattr(disk, "F_FULLFSYNC", "flush")
+    monkeypatch.setattr("fractal_librarian.base.files.F_FULLFSYNC", "flush")
     monkeypatch.setattr(disk, "F_NOCACHE", "uncached")
     monkeypatch.setattr(disk, "libc_syncfs", None)
     monkeypatch.setattr(disk, "publish", lambda *given: events.append("name") or publish(*given))

@@ -12,16 +12,16 @@ from fractal_librarian.lease.mission_state import Mission
 from fractal_librarian.service.cli.lease.listing import look_up
 from fractal_librarian.service.cli.output import AsJson, Exit, print_json, say
 from fractal_librarian.service.wiring import open_journal, open_snapshots
-from fractal_librarian.workspace.changes import Action, Change, list_changes, split_off_git
+from fractal_librarian.workspace.changes import Change, ChangeKind, list_changes, split_off_git
 from fractal_librarian.workspace.undo import UndoReport, undo
 
 _MAX_DIFF_LINES = 40
 _MAX_RECEIPTS = 5
 _UNDO_VERBS = {
-    Action.MADE: "restore",
-    Action.CHANGED: "revert",
-    Action.MOVED: "move",
-    Action.DELETED: "remove",
+    ChangeKind.MADE: "restore",
+    ChangeKind.CHANGED: "revert",
+    ChangeKind.MOVED: "move",
+    ChangeKind.DELETED: "remove",
 }
 
 
@@ -45,7 +45,7 @@ def show_changes(
         return say(f"{found.id} has no changes {'there' if paths else 'in its workspaces'}.")
     outside, _ = split_off_git(report.changes)
     counts = Counter(change.action for change in (report.changes if paths else outside))
-    totals = ", ".join(f"{action} {counts[action]:,}" for action in Action if counts[action])
+    totals = ", ".join(f"{action} {counts[action]:,}" for action in ChangeKind if counts[action])
     say(f"{found.id} {totals or 'changed only what git stores'}{_place(found)}")
     for change in report.changes if paths else _outside_git(found, report.changes):
         receipts = ("…",) * (len(change.receipts) > _MAX_RECEIPTS) + change.receipts[

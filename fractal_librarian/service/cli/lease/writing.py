@@ -13,12 +13,12 @@ from fractal_librarian.broker.lease_validation import lease_warnings, problems, 
 from fractal_librarian.broker.prepared_call import dry_run_lease
 from fractal_librarian.journal import Json
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.drafting import draft_text
 from fractal_librarian.lease.explanation import explain
 from fractal_librarian.lease.file import override, read_lease, schema_text
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.lease.volumes import grant_problems
-from fractal_librarian.service.authoring.past_calls import Replay, read_past, replay
+from fractal_librarian.service.authoring.drafting import draft_text
+from fractal_librarian.service.authoring.past_calls import ReplayedMission, read_past, replay
 from fractal_librarian.service.authoring.presets import Job, preset_for
 from fractal_librarian.service.cli.output import (
     AsJson,
@@ -70,7 +70,7 @@ def draft(
         sources, destinations, workspaces, name=name, goal=goal, allow=tools, preset=preset
     )
     if tools:
-        from fractal_librarian.service.authoring.drafting import with_bindings
+        from fractal_librarian.service.authoring.binding_guesses import with_bindings
 
         text = with_bindings(text, load_catalogue(), open_journal())
     if as_json:
@@ -183,12 +183,12 @@ def _lease_from(file: Path | None, again: str | None) -> Lease:
     raise CommandError("Give either a lease's FILE, or --again MISSION.")
 
 
-def _replay(lease: Lease, catalogue: Catalogue, missions: tuple[str, ...]) -> list[Replay]:
+def _replay(lease: Lease, catalogue: Catalogue, missions: tuple[str, ...]) -> list[ReplayedMission]:
     with open_journal().reading() as reader:
         return [replay(lease, catalogue, read_past(reader, name)) for name in missions]
 
 
-def _print_replay(found: Replay) -> None:
+def _print_replay(found: ReplayedMission) -> None:
     calls = counted(found.calls, "call")
     say(f"Of {calls} that ran in {found.mission}, it refuses {len(found.refused) or 'none'}.")
     for label, listed in (("Refused", found.refused), ("Not checked", found.unchecked)):

@@ -11,10 +11,10 @@ from starlette.responses import Response
 
 from fractal_librarian.journal import Value
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.drafting import draft_text
 from fractal_librarian.lease.mission_state import PendingCall
 from fractal_librarian.lease.stops import Stop
 from fractal_librarian.lease.terms import Folders, Terms
+from fractal_librarian.service.authoring.drafting import draft_text
 from fractal_librarian.service.http.admin.auth import Authenticated, OperatorOnly
 from fractal_librarian.service.missions import leases, reports, timeline_index
 from fractal_librarian.service.missions.attention import Attention, attention

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.lease import operator_actions
-from fractal_librarian.lease.drafting import draft_text
 from fractal_librarian.lease.file import read_lease
+from fractal_librarian.service.authoring.drafting import draft_text
 from tests.rig import Agent
 
 

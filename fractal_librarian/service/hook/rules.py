@@ -1,7 +1,7 @@
 """Extra rules for tools that a runtime such as Claude Code runs itself.
 
 The broker's capabilities enforce these limits while they run. A runtime's tools do not, so the
-limits are checked before the call is cleared. Like `decision.py`, this module does no I/O.
+limits are checked before the call is cleared. Like `lease.decision`, this module does no I/O.
 """
 
 from dataclasses import dataclass
