@@ -41,6 +41,38 @@ def test_search_and_edit_handle_every_encoding_and_line_ending(rig):
             assert (reply.result["line"], reply.result["text"].lstrip("\ufeff")) == (2, expected)
 
 
+def test_append_adds_one_line_in_the_files_own_encoding_and_line_ending(rig):
+    agent, file = rig.grant(), rig.workspace / "letter.txt"
+    for encoding, mark in SAVED_AS:
+        for last in ("", "\n"):
+            file.write_bytes((mark + LETTER + last).replace("\n", "\r\n").encode(encoding))
+            agent.invoke("files.append", path=file, text="Zoé")
+            expected = f"{mark}{LETTER}\nZoé\n".replace("\n", "\r\n")
+            assert file.read_bytes() == expected.encode(encoding)
+    assert (
+        rig.grant(deny=["files.write"]).invoke("files.append", path=file, text="x").status
+        == "denied"
+    )
+
+
+def test_search_also_matches_names_but_no_hidden_one(rig):
+    fill(rig.workspace, "a.PDF", "old/b.pdf", "secret.pdf", "pdf-notes.txt")
+    agent = rig.grant(hidden=["secret.*"])
+    found = agent.invoke("files.search", path=rig.workspace, text="*.pdf").result
+    assert {os.path.basename(name) for name in found["names"]} == {"a.PDF", "b.pdf"}
+    assert (
+        agent.invoke("files.search", path=rig.workspace, text="pdf").result["names_matching"] == 3
+    )
+
+
+def test_a_delete_names_what_is_left_only_to_an_agent_that_may_list_it(rig):
+    fill(rig.workspace, "a.tmp", "b.tmp", "c.tmp", ".env")
+    reply = rig.grant(hidden=[".env"]).invoke("files.delete", path=rig.workspace / "a.tmp")
+    assert reply.result["still_there"] == ["b.tmp", "c.tmp"]
+    reply = rig.grant(deny=["files.list"]).invoke("files.delete", path=rig.workspace / "b.tmp")
+    assert reply.result["still_there"] is None
+
+
 def test_an_edit_keeps_mixed_endings_and_the_mode(rig):
     file = rig.workspace / "run.sh"
     file.write_bytes(b"one\ntwo\r\nthree\n")

@@ -23,6 +23,52 @@ def complete(agent, *replies):
     )
 
 
+def test_without_receipts_only_a_proof_that_still_holds_completes(agent, rig):
+    assert agent.invoke("mission.complete", summary="Done.").error["code"] == "not_proved"
+    prove(agent, rig)
+    agent.invoke("files.write", path=rig.workspace / "later.txt", text="x")
+    assert agent.invoke("mission.complete", summary="Done.").error["code"] == "not_proved"
+    proof = prove(agent, rig)
+    assert list(agent.invoke("mission.complete", summary="Done.").result["figures"]) == [
+        proof.receipt
+    ]
+
+
+def test_an_unproved_mission_that_changed_nothing_needs_receipts(rig):
+    agent = rig.grant()
+    agent.invoke("files.edit", path=rig.workspace / "absent.txt", old="a", new="b")
+    assert agent.invoke("mission.complete", summary="Done.").error["code"] == "nothing_changed"
+    assert complete(agent, agent.invoke("files.list", path=rig.source)).result["proved"] is False
+
+
+@pytest.mark.parametrize("writes", [True, False])
+def test_a_summary_is_enough_after_a_change_or_where_none_is_possible(rig, writes):
+    agent = rig.grant() if writes else rig.grant(workspaces=[], destinations=[])
+    if writes:
+        agent.invoke("files.write", path=rig.workspace / "a.txt", text="x")
+    assert agent.invoke("mission.complete", summary="Done.").result["state"] == "complete"
+
+
+def test_the_first_status_lists_only_capabilities_that_the_lease_can_use(rig):
+    agent = rig.grant(goal="Copy the notes.", workspaces=[], deny=["files.search"])
+    listed = [
+        line.partition("(")[0] for line in agent.invoke("mission.status").result["capabilities"]
+    ]
+    assert {"files.copy", "files.read", "mission.complete", "mission.give_up"} <= set(listed)
+    assert not {"files.edit", "files.delete", "files.search"} & set(listed)
+    agent.invoke("files.list", path=rig.source)
+    assert "capabilities" not in agent.invoke("mission.status").result
+
+
+def test_next_repeats_the_goal_and_points_out_a_repeated_call(rig):
+    agent = rig.grant(goal="Write a note.")
+    first, second = (agent.invoke("files.list", path=rig.source).next for _ in range(2))
+    assert ("Write a note." in first, "before" in first, "before" in second) == (True, False, True)
+    written = agent.invoke("files.write", path=rig.workspace / "a.txt", text="x")
+    assert ("mission.complete" in first, "mission.complete" in written.next) == (False, True)
+    assert "before" not in agent.invoke("files.list", path=rig.source).next
+
+
 def test_following_next_alone_completes_the_mission(agent, rig):
     reply = agent.invoke("mission.status")
     while "{" in reply.next:

@@ -169,8 +169,32 @@ def test_without_waiting_a_stop_ends_the_run_even_if_the_model_goes_on(rig, miss
     assert f"librarian lease resume {mission}" in ending.detail
 
 
+def test_a_cycle_of_successful_calls_stops_the_mission_as_a_loop(rig, mission):
+    cycle = [call("inspect", {"name": "files.list"}), invoke("files.list", path=rig.source)]
+    ending = run(rig, mission, Scripted(*cycle * 20), wait=False)
+    assert (ending.reason, "same reply 4 times" in ending.detail) == ("stopped", True)
+    assert ending.turns < 20
+
+
+def test_reading_again_after_each_change_is_no_loop(rig, mission):
+    def steps(n):
+        write = invoke("files.write", path=rig.workspace / f"{n}.txt", text="x")
+        return write, invoke("files.list", path=rig.source)
+
+    model = Scripted(*(step for n in range(6) for step in steps(n)))
+    assert run(rig, mission, model, wait=False, nudge=False).reason == "paused"
+
+
+def test_the_system_prompt_has_the_folders_and_stays_the_same(rig, mission):
+    run(rig, mission, model := Scripted(then=follow))
+    (prompt,) = {seen[0].text for seen in model.seen}
+    assert all(
+        part in prompt for part in (str(rig.source), "archive.classify(source, destination)")
+    )
+
+
 def test_the_status_replaces_old_turns_when_the_context_fills(rig, mission):
-    model = Scripted(*[call("discover", {"query": "photo"})] * 8, then=follow)
+    model = Scripted(*(call("discover", {"query": f"photo {n}"}) for n in range(8)), then=follow)
     run(rig, mission, model, context_tokens=1500, most_turns=9)
     fresh = [seen[1].text for seen in model.seen[1:] if len(seen) == 2]
     assert len(fresh) == len(facts(rig, ContextCompacted)) > 0

@@ -214,10 +214,10 @@ class _Run:
             self._idle_nudges = 0
         blockers = self._waiter.blockers()
         blocked = blockers.descriptions and any(status in _BLOCKED for status in statuses)
-        self._blocked_turns = self._blocked_turns + 1 if blocked else 0
+        self._blocked_turns = self._blocked_turns + 1 if blocked or blockers.stops else 0
         asked = any(job.capability == "mentor.ask" for job in blockers.jobs)
         at_once = self._options.waits_for_people and (asked or not blockers.may_ask_for_help)
-        if blocked and (at_once or self._blocked_turns >= _MAX_BLOCKED_TURNS):
+        if (blocked and at_once) or self._blocked_turns >= _MAX_BLOCKED_TURNS:
             return _ending_if_over(blockers) or self._wait(blockers)
         return _ending_if_over(blockers)
 

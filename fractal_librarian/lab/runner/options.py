@@ -26,7 +26,7 @@ class RunOptions(Value):
     model_config = ConfigDict(extra="forbid")
 
     prompt: str | None = None
-    """The first user message. The default is the mission's status."""
+    """The first user message. The default is the next step."""
     system: str | None = None
     """Replaces the default system prompt."""
     context_tokens: Annotated[int, Field(ge=1000)] | None = None

@@ -167,7 +167,9 @@ def test_the_mentors_answer_reaches_the_pupil_and_the_sandbox_is_removed():
 
 
 def test_a_limit_on_a_misspelt_capability_is_refused():
-    scenario = SHIPPED["guessed-argument"].but(checks=(ScenarioCheck(call="shell.rum", at_most=0),))
+    scenario = SHIPPED["guessed-argument"].but(
+        checks=(ScenarioCheck(call="shell.rum", at_most=0), ScenarioCheck(says="x"))
+    )
     with pytest.raises(InputError, match=r"Did you mean shell\.run"):
         play(scenario, Scripted(), scratch_broker)
 

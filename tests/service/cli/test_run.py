@@ -73,6 +73,14 @@ def test_bad_input_grants_nothing(lease, librarian, words, cause):
     assert librarian("journal", "export").out == ""
 
 
+def test_a_model_can_work_the_demo(rig, librarian, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(rig.root))
+    with serving(Scripted(then=follow)) as server:
+        ran = librarian("demo", "--model", "openai:pupil", "--base-url", server.url)
+    assert (ran.status, "a script" in ran.out, "demo-1: complete" in ran.out) == (0, False, True)
+    assert list(rig.root.glob("librarian-demo-*/archive/2014/05/*.JPG"))
+
+
 def test_giving_up_ends_the_run_with_1_and_the_reason(lease, librarian):
     with serving(Scripted(invoke("mission.give_up", reason="No photos."))) as server:
         ran = librarian("run", lease, "--model", "openai:pupil", "--base-url", server.url)

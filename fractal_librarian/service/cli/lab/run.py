@@ -55,7 +55,7 @@ def run(
         resume: Resume this mission instead, with the options of its last run.
         base_url: Where the model is served, such as http://127.0.0.1:8080/v1.
         key_variable: The environment variable that holds the key.
-        prompt: The first user message. Default: the mission's status.
+        prompt: The first user message. Default: the next step.
         context_tokens: The most context to use. Default: the server's size, or else 16000.
         most_turns: End after this many turns. Default: 200.
         max_tokens: The maximum length of an answer. Default: 4096.
@@ -64,7 +64,7 @@ def run(
         thinking_budget: Tokens allowed for thinking. 0 turns thinking off.
         timeout: Seconds for one turn, including retries. Default: 600.
         retries: Retries for each turn. Default: set by the provider's library.
-        surface: The three operations (the default), or a tool for each capability.
+        surface: The three operations (the default), calls as JSON, or a tool for each capability.
         nudge: Tell the model to continue if it pauses needlessly. Default: yes.
         wait: Wait for jobs, stops, approvals and questions. Default: yes.
         unattended: For a timer: never wait for a person, and always end the mission.

@@ -66,7 +66,7 @@ def run(
         temperature: Default: the model's own.
         seed: Picks the values that a scenario varies, and seeds the model.
         timeout: Seconds for one turn, including retries. Default: 600.
-        surface: The three operations, or a tool for each capability.
+        surface: The three operations, calls as JSON, or a tool for each capability.
         junit: Also write the results to this file, as JUnit XML.
         keep: Record in your own journal and keep the sandboxes, to view in the console.
     """
