@@ -47,7 +47,7 @@ from fractal_librarian.lease.paths import LeasedPath, resolve_access
 from fractal_librarian.lease.protected_files import ProtectedFiles
 from fractal_librarian.lease.stops import Stop, StopKind
 from fractal_librarian.lease.terms import Access, Lease
-from fractal_librarian.workspace.store import SnapshotError, Snapshots
+from fractal_librarian.workspace.store import NO_SNAPSHOT, SnapshotError, Snapshots
 from fractal_librarian.workspace.tracked_calls import TrackedCall, paths_to_track
 
 log = logging.getLogger(__name__)
@@ -264,7 +264,7 @@ class Call:
             self.tracked.cover(paths, lambda: self.checkpoint("taking a snapshot"))
         except (OSError, SnapshotError) as error:
             message = f"Nothing was changed, because no snapshot could be taken for undo: {error}"
-            raise Failed("no_snapshot", message, "Tell the operator, and end your turn.") from error
+            raise Failed(NO_SNAPSHOT, message, "Tell the operator, and end your turn.") from error
 
     def _attempt(self, work: Callable[["Call"], Outcome]) -> Outcome:
         outcome = None

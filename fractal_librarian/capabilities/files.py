@@ -33,6 +33,7 @@ from fractal_librarian.lease.paths import CreatePath, ReadPath, WritePath
 from fractal_librarian.lease.terms import Access, proves_an_archive
 from fractal_librarian.workspace.changes import is_hidden, lost_files
 from fractal_librarian.workspace.listing import FileWalk, list_entries, mtime_of
+from fractal_librarian.workspace.store import NO_SNAPSHOT, SnapshotError
 
 Offset = Annotated[int, Field(ge=0, lt=2**62)]
 
@@ -376,7 +377,13 @@ def check_kept(call: Call) -> Done[KeptCheck]:
 
     Content counts as kept under any name. Editing loses the old content.
     """
-    lost = lost_files(call.services.snapshots, call.mission, lambda: call.checkpoint("checking"))
+    snapshots = call.services.snapshots
+    try:
+        lost = lost_files(
+            snapshots, call.journal, call.mission, lambda: call.checkpoint("checking")
+        )
+    except SnapshotError as error:
+        raise Failed(NO_SNAPSHOT, str(error), "Invoke mission.give_up, and say why.") from error
     proof = Proof(passed=not lost, covers=call.lease.roots)
     advice = "Put them back if you can. If not, invoke mission.give_up: the operator can undo it."
     named = [path for path in lost if not is_hidden(call.lease, path)][:_LOST_NAMED]

@@ -39,6 +39,9 @@ FORMAT_VERSION = 1
 SAVED_COUNT = "count"
 """A file that caches the number of changes until the next step opens."""
 
+NO_SNAPSHOT = "no_snapshot"
+"""The error code of a call that did nothing, because it could not use the store."""
+
 SMALL_FILE = 256 * 1024
 """Contents up to this size go in the database, which is much faster than a file for each."""
 
@@ -333,6 +336,10 @@ class MissionStore:
 
     def close_step(self, seq: int) -> None:
         self._db.execute("UPDATE steps SET open = 0 WHERE seq = ?", (seq,))
+
+    def first_step(self) -> int | None:
+        first: int | None = self._db.execute("SELECT min(seq) FROM steps").fetchone()[0]
+        return first
 
     def began_ns(self, seq: int) -> int:
         (text,) = self._db.execute("SELECT step FROM steps WHERE seq = ?", (seq,)).fetchone()

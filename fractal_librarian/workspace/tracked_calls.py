@@ -126,13 +126,19 @@ def begin_hooked(
             tracker.store.open_step(tracker.new_step(seq, paths, scan.locked().values(), tool_use))
 
 
-def finish_hooked(snapshots: Snapshots, mission: Mission, tool_use: str) -> None:
-    """Record what a runtime's own tool changed, now that the runtime says that it has run."""
+def finish_hooked(snapshots: Snapshots, mission: Mission, tool_use: str) -> list[int]:
+    """Record what a runtime's own tool changed, now that the runtime says that it has run.
+
+    Return the calls whose steps this closed.
+    """
+    closed = []
     if snapshots.has(mission.id) and not missing_workspaces(mission):
         with snapshots.open(mission.id) as store:
             for step in store.open_steps():
                 if step.tool_use == tool_use:
                     Tracker(store, mission).finish(step)
+                    closed.append(step.seq)
+    return closed
 
 
 @contextmanager

@@ -307,6 +307,43 @@ def test_check_kept_allows_moves_and_duplicates_but_no_loss(rig, librarian):
     assert not agent.state.proofs
 
 
+@pytest.mark.parametrize("changes_again", [False, True])
+def test_check_kept_proves_nothing_once_the_snapshot_was_deleted(rig, changes_again):
+    top = rig.workspace
+    fill(top, {"a": "1", "b": "2"})
+    agent = rig.grant(done_when=["files.check_kept"])
+    agent.invoke("files.delete", path=top / "a")
+    shutil.rmtree(rig.home / "snapshots")
+    if changes_again:
+        agent.invoke("files.move", path=top / "b", to=top / "c")
+    assert agent.invoke("files.check_kept").error["code"] == "no_snapshot"
+    assert not agent.state.proofs
+
+
+def test_check_kept_accepts_earlier_calls_that_needed_no_snapshot(rig):
+    top = rig.workspace
+    fill(top, {"a": "1", "folder/a": "2"})
+    agent = rig.grant(done_when=["files.check_kept"])
+    assert agent.invoke("files.copy", path=top / "a", to=top / "folder").status != "ok"
+    assert agent.invoke("files.copy", path=top / "a", to=rig.destination).status == "ok"
+    agent.invoke("files.move", path=top / "a", to=top / "b")
+    assert agent.invoke("files.check_kept").result["passed"]
+
+
+def test_a_check_that_overlaps_a_hooked_tool_proves_nothing(rig, librarian):
+    fill(rig.workspace, {"a": "1"})
+    agent, file = rig.grant(done_when=["files.check_kept"]), rig.workspace / "a"
+    given = {"file_path": str(file), "content": "x"}
+    sent = {"tool_name": "Write", "tool_input": given, "tool_use_id": "1", "cwd": "/"}
+    clear(rig.journal, agent.token, json.dumps(sent).encode())
+    assert agent.invoke("files.check_kept").result["passed"]
+    file.write_text("x")
+    clear(rig.journal, agent.token, json.dumps(sent | {"hook_event_name": "PostToolUse"}).encode())
+    assert agent.invoke("mission.complete", summary="Done.").error["code"] == "not_proved"
+    assert librarian("forge", "card", agent.mission).status == 0
+    assert librarian("journal", "verify").status == 0
+
+
 def test_the_operator_reviews_and_undoes_over_http(rig, url):
     agent = rig.grant()
     agent.invoke("files.write", path=rig.workspace / "a", text="1\n")

@@ -17,7 +17,7 @@ from fractal_librarian.broker.schemas import ARGUMENT, PROGRAM
 from fractal_librarian.journal import Journal, Role, to_json
 from fractal_librarian.lease import admission
 from fractal_librarian.lease.decision import Decision, Request, Rule
-from fractal_librarian.lease.facts import Effect, Spent, Status
+from fractal_librarian.lease.facts import Called, Effect, Replied, Spent, Status
 from fractal_librarian.lease.mission_state import Mission, MissionStatus, load
 from fractal_librarian.lease.tokens import mission_of
 from fractal_librarian.lease.veto import VetoCheck
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 BAD_TOKEN = answers.undecided("LIBRARIAN_TOKEN is not a mission's token")
 
+_CLEARED = {"cleared": True, "witnessed": False}
 _GIT_STATUS = VetoCheck(tools.SHELL, {"argv": ["git", "status"]})
 _RUN_CONFINED = Step(
     f"Run it with the tool mcp__{tools.SERVER}__invoke instead",
@@ -79,7 +80,8 @@ def clear(journal: Journal, token: str, payload: bytes) -> HookAnswer:
                 return BAD_TOKEN
             found = load(reader, mission)
         if answers.is_after_tool(payload):
-            finish_hooked(open_snapshots(journal), found, answers.tool_use_of(payload))
+            for seq in finish_hooked(open_snapshots(journal), found, answers.tool_use_of(payload)):
+                _drop_overlapping_proofs(journal, mission, seq)
             return {}
         if found.state.ended is MissionStatus.REVOKED:
             said = f"stopped: {replies.REVOKED}"
@@ -143,7 +145,7 @@ def _clear(journal: Journal, mission: Mission, call: HookCall, tool_use: str) ->
             return _refusal_answer(mission.id, decision, reply)
         if runtime_call.size:
             writer.append(mission.id, Role.LIBRARIAN, Spent(size=runtime_call.size))
-        recorder.record(writer, ticket, Done({"cleared": True, "witnessed": False}))
+        recorder.record(writer, ticket, Done(_CLEARED))
     if request.changes:
         paths = paths_to_track(mission, request.effect, request.accesses)
         try:
@@ -154,6 +156,21 @@ def _clear(journal: Journal, mission: Mission, call: HookCall, tool_use: str) ->
         except (OSError, InputError) as error:
             return answers.deny(f"No snapshot could be taken for undo: {error} Tell the operator.")
     return answers.allow(decision.reason)
+
+
+def _drop_overlapping_proofs(journal: Journal, mission: str, call: int) -> None:
+    """Record a tool's end as a second reply, if a check began while it ran.
+
+    That check may have passed before the tool wrote. The first reply came too early to
+    drop its proof.
+    """
+    with journal.writing() as writer:
+        since = [entry.fact for entry in writer.entries(mission, [Called, Replied], after=call)]
+        checked = any(isinstance(f, Called) and f.effect is Effect.CHECK for f in since)
+        if checked and not load(writer, mission).state.ended:
+            reply = next(f for f in since if isinstance(f, Replied) and f.call == call)
+            writer.append(mission, Role.LIBRARIAN, reply, {"result": _CLEARED})
+            writer.durable = True
 
 
 def _hook_error(decision: Decision, call: RuntimeCall) -> CallError:
