@@ -136,6 +136,24 @@ def start(tmp_path):
     return run
 
 
+def test_the_readmes_mission_prints_what_it_shows(tmp_path):
+    shown = blocks((ROOT / "README.md").read_text(), "console")[0]
+    path, token = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", ""
+    for step in shown.replace("/tmp/", f"{tmp_path}/").split("$ ")[1:]:
+        command, *lines = step.splitlines()
+        ran = subprocess.run(
+            ["sh", "-c", command],
+            cwd=tmp_path,
+            env=os.environ | {"PATH": path, "LIBRARIAN_TOKEN": token},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert not ran.stderr
+        assert set(lines) <= set(ran.stdout.splitlines())
+        token = ran.stdout.split()[-1] if "lease grant" in command else token
+
+
 def test_an_operator_gets_a_mission(start, librarian):
     assert "family-photos-1" in start("operating.md")
     assert librarian("lease", "revoke", "family-photos-1").status == 0
