@@ -75,10 +75,12 @@ class OpenFolder:
         self.hidden: FolderEntries = {}
         """The entries that `scan` has left out. They may be counted, but never named."""
         self._prefix, self._protects = os.path.join(self.path, ""), supervisor.protects
-        self._unreadable = _fences(self.path, supervisor.fenced(write=False))
-        self._unwritable = _fences(self.path, supervisor.fenced(write=True)) if write else ("",)
-        if self.fenced("", write=write):
-            raise PermissionError(errno.EACCES, "It is fenced off")
+        self._unreadable = _prefixes(self.path, supervisor.off_limits(write=False))
+        self._unwritable = (
+            _prefixes(self.path, supervisor.off_limits(write=True)) if write else ("",)
+        )
+        if self.off_limits("", write=write):
+            raise PermissionError(errno.EACCES, "It is off limits")
         self.descriptor = supervisor.open_folder(path, write=write)
         self._latest = ("", os.dup(self.descriptor))
 
@@ -89,7 +91,7 @@ class OpenFolder:
         os.close(self._latest[1])
         os.close(self.descriptor)
 
-    def fenced(self, path: str, *, write: bool = False) -> bool:
+    def off_limits(self, path: str, *, write: bool = False) -> bool:
         below = path + "/"
         if below.startswith(self._unreadable) or (write and below.startswith(self._unwritable)):
             return True
@@ -180,8 +182,8 @@ class OpenFolder:
     def _check_access(self, path: str, *, write: bool) -> None:
         if path:
             check_relative(path)
-        if self.fenced(path, write=write):
-            raise PermissionError(errno.EACCES, "It is fenced off", path)
+        if self.off_limits(path, write=write):
+            raise PermissionError(errno.EACCES, "It is off limits", path)
 
 
 def walk(
@@ -280,11 +282,11 @@ def _as_listed(path: Path) -> Path:
     return listed
 
 
-def _fences(root: Path, fences: Sequence[Path]) -> tuple[str, ...]:
-    """Return the prefixes of the fenced paths under `root`. An empty prefix matches everything."""
-    if any(root.is_relative_to(fence) for fence in fences):
+def _prefixes(root: Path, paths: Sequence[Path]) -> tuple[str, ...]:
+    """Return the prefixes of these paths under `root`. An empty prefix matches everything."""
+    if any(root.is_relative_to(path) for path in paths):
         return ("",)
-    return tuple(f"{fence.relative_to(root)}/" for fence in fences if fence.is_relative_to(root))
+    return tuple(f"{path.relative_to(root)}/" for path in paths if path.is_relative_to(root))
 
 
 def _enter(parent: int, name: str, create: bool, mode: int) -> int:

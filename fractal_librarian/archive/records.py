@@ -77,7 +77,7 @@ class SkipReason(StrEnum):
     LINK = "link"
     SPECIAL = "special file"
     EXCLUDED = "excluded"
-    FENCED = "fenced"
+    OFF_LIMITS = "fenced"
     WAIVED = "waived"
 
 

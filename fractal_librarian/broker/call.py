@@ -95,17 +95,17 @@ class Call:
         self,
         broker: CallServices,
         mission: Mission,
-        ticket: RecordedCall,
+        recorded: RecordedCall,
         hold: JobLock | None = None,
     ) -> None:
-        """`ticket` is the call's journal entry. `hold` is the lock of a running job."""
+        """`recorded` is the call's journal entry. `hold` is the lock of a running job."""
         self.services = broker
         self.journal = broker.journal
         self.mission = mission
         self.resumed = False
         """Whether this job was interrupted earlier and is now being resumed."""
-        self.tracked = TrackedCall(broker.snapshots, broker.journal, mission, ticket.seq)
-        self._recorded = ticket
+        self.tracked = TrackedCall(broker.snapshots, broker.journal, mission, recorded.seq)
+        self._recorded = recorded
         self._lock = hold
         self._protected = ProtectedFiles(mission.lease)
         self._reserve = 0
@@ -148,7 +148,7 @@ class Call:
             return False
         return not check_paths(self.lease, self.mission.state, [judged])
 
-    def fenced(self, *, write: bool = False) -> list[Path]:
+    def off_limits(self, *, write: bool = False) -> list[Path]:
         """Return the folders that a walk must skip, even inside its root."""
         sources = self.lease.sources if write else ()
         return [Path(folder) for folder in (*self.mission.state.private, *sources)]

@@ -124,14 +124,14 @@ class Broker:
         catalogue: Catalogue,
         advisors: Sequence[Advisor] = (),
         wait_seconds: float = 3.0,
-        bearing: Callable[[str, Json, Effect], VetoMarks] | None = None,
+        veto_marks: Callable[[str, Json, Effect], VetoMarks] | None = None,
         snapshots: Snapshots | None = None,
     ) -> None:
         """A call waits `wait_seconds` for a job before it replies `running`.
 
-        `bearing` classifies a call for the veto. Without it, the veto denies nothing.
+        `veto_marks` classifies a call for the veto. Without it, the veto denies nothing.
         """
-        self._bearing = bearing
+        self._veto_marks = veto_marks
         self.journal = journal
         self.catalogue = catalogue
         self._recorder = ReplyRecorder(catalogue, journal.secrets, advisors)
@@ -211,10 +211,10 @@ class Broker:
     def _request(self, mission: Mission, prepared: PreparedCall) -> Request:
         """Return the request that the lease decides on."""
         request = prepared.request(mission.root_problems())
-        if not (mission.state.watch and self._bearing and request.well_formed):
+        if not (mission.state.watch and self._veto_marks and request.well_formed):
             return request
-        bearing = self._bearing(request.name, prepared.body["arguments"], request.effect)
-        return replace(request, bearing=bearing)
+        veto_marks = self._veto_marks(request.name, prepared.body["arguments"], request.effect)
+        return replace(request, veto_marks=veto_marks)
 
     def _join_job(
         self, writer: Writer, mission: str, body: Json, request: Request

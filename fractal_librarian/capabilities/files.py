@@ -31,8 +31,9 @@ from fractal_librarian.lease.decision import Rule
 from fractal_librarian.lease.facts import Effect, Proof
 from fractal_librarian.lease.paths import CreatePath, ReadPath, WritePath
 from fractal_librarian.lease.terms import Access, proves_an_archive
-from fractal_librarian.workspace.changes import is_hidden, lost_files
+from fractal_librarian.workspace.changes import is_hidden
 from fractal_librarian.workspace.listing import FileWalk, list_entries, mtime_of
+from fractal_librarian.workspace.losses import lost_files
 from fractal_librarian.workspace.store import NO_SNAPSHOT, SnapshotError
 
 Offset = Annotated[int, Field(ge=0, lt=2**62)]
@@ -135,7 +136,7 @@ class FileInventory:
 )
 def list_folder(call: Call, path: ReadPath, offset: Offset = 0) -> Done[FolderListing]:
     """List the names and sizes in one folder."""
-    found = list_entries(path, call.fenced())
+    found = list_entries(path, call.off_limits())
     rest = found[offset : offset + _MAX_ENTRIES]
     items = [FolderEntry(name, _kind(status), status.st_size) for name, status in rest]
     shown = most_that_fit(len(items), lambda n: asdict(FolderListing(len(found), items[:n])))
@@ -205,7 +206,8 @@ def _one_line(text: str) -> str:
     effect=Effect.READ,
     pace=Pace.RESUMABLE,
     everyday=True,
-    keywords="grep find look where mention word phrase string occurrence used defined function code",
+    keywords="grep find look where mention word phrase string occurrence used defined function "
+    "code",
 )
 def search(
     call: Call,
@@ -218,7 +220,7 @@ def search(
     Letter case is ignored. * is a wildcard only in names. Binary files and links are not read.
     """
     wanted = re.compile(re.escape(normalize("NFC", text)), re.IGNORECASE)
-    walk = FileWalk(path, call.fenced())
+    walk = FileWalk(path, call.off_limits())
 
     def in_folder() -> Iterator[TextMatch]:
         for name, _ in walk:
@@ -245,7 +247,7 @@ def _matching_names(call: Call, path: ReadPath, text: str) -> tuple[int, tuple[s
     """Return the number of files whose name matches, and the first few."""
     wanted = normalize("NFC", text).casefold().replace("[", "[[]")
     pattern, count, first = wanted if "*" in wanted else f"*{wanted}*", 0, []
-    for name, _ in FileWalk(path, call.fenced()):
+    for name, _ in FileWalk(path, call.off_limits()):
         call.checkpoint("searching")
         if fnmatchcase(normalize("NFC", os.path.basename(name)).casefold(), pattern):
             count += 1
@@ -311,7 +313,7 @@ def take_inventory(call: Call, path: ReadPath) -> Done[FileInventory]:
 
     An extension is only part of a name. It does not prove a format or a date.
     """
-    walk = FileWalk(path, call.fenced())
+    walk = FileWalk(path, call.off_limits())
     extensions: Counter[str] = Counter()
     examples: dict[str, str] = {}
     files = size = 0

@@ -134,7 +134,7 @@ def admit(
         workspaces=_workspaces_written(found, request) if decision.allowed else None,
         job=decision.allowed and job,
         runtime=runtime,
-        bearing=request.bearing,
+        bearing=request.veto_marks,
     )
     writer.durable |= call.changes
     return record_call(writer, mission, call, body), decision

@@ -100,7 +100,7 @@ class Request:
     """Arguments that break a rule of `[bind]`, or that need one and have none."""
     well_formed: bool = True
     roots: RootProblems = NO_ROOT_PROBLEMS
-    bearing: VetoMarks | None = None
+    veto_marks: VetoMarks | None = None
     """Set only while a veto is armed."""
     check_first: VetoCheck | None = None
     """The check that the capability declares for its changes."""
@@ -285,11 +285,11 @@ def _check_veto(lease: Lease, state: MissionState, request: Request) -> Decision
 
     Otherwise the mission could never continue.
     """
-    watch, bearing = state.watch, request.bearing
-    if not (watch and bearing and bearing.needs) or watch.verifies(bearing):
+    watch, veto_marks = state.watch, request.veto_marks
+    if not (watch and veto_marks and veto_marks.needs) or watch.verifies(veto_marks):
         return None
     paths = [path.typed for path in request.accesses]
-    checks = candidate_checks(lease, request.check_first, paths, bearing)
+    checks = candidate_checks(lease, request.check_first, paths, veto_marks)
     if check := next((check for check in checks if lease.offers(check[0])), None):
         reason = "Nothing was checked before this first change."
         return Decision(Status.DENIED, Rule.VETO, reason, check=check)

@@ -292,8 +292,8 @@ def _fold(state: MissionState | None, entry: Entry) -> MissionState | None:
 
 def _veto_after(watch: VetoState, entry: Entry) -> VetoState | None:
     match entry.fact:
-        case facts.Called(admitted=True, bearing=bearing) if bearing:
-            return None if bearing.needs else watch.after_read(entry.seq, bearing.gives)
+        case facts.Called(admitted=True, bearing=marks) if marks:
+            return None if marks.needs else watch.after_read(entry.seq, marks.gives)
         case facts.Called(rule=rule) if rule == VETO:
             return watch.but(vetoed=True)
         case Replied(status=status, call=call, code=code):

@@ -48,9 +48,9 @@ class VetoState(Value):
     """The latest calls, each with its marks in one string, which is cheap to store."""
     vetoed: bool = False
 
-    def verifies(self, bearing: VetoMarks) -> bool:
+    def verifies(self, marks: VetoMarks) -> bool:
         seen = (mark for _, marks in self.seen for mark in marks.split())
-        return not {*bearing.gives, *seen}.isdisjoint(bearing.needs)
+        return not {*marks.gives, *seen}.isdisjoint(marks.needs)
 
     def after_read(self, call: int, marks: Iterable[str]) -> "VetoState":
         seen = (*self.seen, (call, " ".join(marks)))

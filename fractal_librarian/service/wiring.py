@@ -45,13 +45,13 @@ def load_table(extra: Path | None = None) -> "ToolTable":
     return table
 
 
-def bearing_of(name: str, arguments: Json, effect: Effect | None) -> VetoMarks:
+def veto_marks_of(name: str, arguments: Json, effect: Effect | None) -> VetoMarks:
     """Classify a call for the veto. `effect` is None for a runtime's own tool."""
-    from fractal_librarian.evals.trace.classify import bearing
+    from fractal_librarian.evals.trace.classify import veto_marks
 
     own = home() / "tools.toml"
     table = _cached_table(own, own.stat().st_ctime_ns if own.exists() else None)
-    return bearing(Action(name, arguments, witnessed=True, effect=effect), table)
+    return veto_marks(Action(name, arguments, witnessed=True, effect=effect), table)
 
 
 def open_journal(folder: Path | None = None) -> Journal:
@@ -76,7 +76,7 @@ def make_broker(journal: Journal) -> Broker:
         journal,
         _local_catalogue(),
         [mentor_note, LessonNotes()],
-        bearing=bearing_of,
+        veto_marks=veto_marks_of,
         snapshots=open_snapshots(journal),
     )
 

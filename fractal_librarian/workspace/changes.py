@@ -8,21 +8,18 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
-from pathlib import Path
 
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.base.paths import real_path, within
 from fractal_librarian.base.quantities import format_size
 from fractal_librarian.base.text import counted, encoding_of
 from fractal_librarian.journal import Journal, Value, receipt_of
-from fractal_librarian.lease.facts import Called, Replied, Status
+from fractal_librarian.lease.facts import Replied
 from fractal_librarian.lease.mission_state import Mission
-from fractal_librarian.lease.paths import ReadPath
 from fractal_librarian.lease.protection import Protection, protection_of
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.workspace.scan import Stamp, WorkspaceScan
 from fractal_librarian.workspace.store import (
-    NO_SNAPSHOT,
     SAVED_COUNT,
     SMALL_FILE,
     Edit,
@@ -31,7 +28,6 @@ from fractal_librarian.workspace.store import (
     Snapshots,
     Version,
     alike,
-    hash_file,
     is_file,
     is_folder,
 )
@@ -300,54 +296,6 @@ def can_restore(store: MissionStore, edit: NetEdit) -> bool:
         return True
     in_place = after is not None and is_file(after) and after.content == before.content
     return is_file(before) and (in_place or store.holds(before.content))
-
-
-def lost_files(
-    snapshots: Snapshots, journal: Journal, mission: Mission, checkpoint: Callable[[], None]
-) -> list[str]:
-    """Return the files that the mission removed or rewrote, and whose content is in no root now.
-
-    Hiding a file afterwards does not excuse its loss, so the result may include hidden paths.
-    Raises SnapshotError unless the store has recorded the mission from its first change.
-    """
-    with recorded(snapshots, mission, checkpoint) as tracker:
-        edits = net_edits(tracker.store.history()) if tracker else []
-        first_step = tracker.store.first_step() if tracker else None
-    if tracker and (receipt := _change_before(journal, mission.id, first_step)):
-        raise SnapshotError(f"{mission.id} has no snapshot from before its change at {receipt}.")
-    written = {edit.path for edit in edits if edit.after and edit.after.content}
-    wanted = {(e.path, e.before) for e in edits if e.matters and e.before and is_file(e.before)}
-    missing: dict[int, set[str | None]] = defaultdict(set)
-    for _, version in wanted:
-        missing[version.size].add(version.content)
-    lease = mission.lease
-    # Workspaces come first, because a source may be large and is seldom needed.
-    for roots in (lease.workspaces, (*lease.destinations, *lease.sources)):
-        if not any(missing.values()):
-            break
-        for path, stamp in WorkspaceScan.take(roots, mission.state.private, checkpoint).files():
-            if missing.get(stamp.size) and (path in written or not is_hidden(lease, path)):
-                with suppress(OSError), ReadPath(Path(path), Path(path)).open() as file:
-                    missing[stamp.size].discard(hash_file(file, checkpoint))
-    return sorted({path for path, version in wanted if version.content in missing[version.size]})
-
-
-def _change_before(journal: Journal, mission: str, seq: int | None) -> str | None:
-    """Return the receipt of a call that ran before this entry, and may have changed a workspace.
-
-    A failed call counts only if it named no path. Otherwise it may have needed no step.
-    """
-    calls: dict[int, Called] = {}
-    with journal.reading() as reader:
-        for entry in reader.entries(mission, [Called, Replied], before=seq or reader.head()[0]):
-            fact = entry.fact
-            if isinstance(fact, Called) and fact.changes and fact.workspaces != ():
-                calls[entry.seq] = fact
-            elif isinstance(fact, Replied) and fact.call in calls and not fact.changed_nothing:
-                failed = fact.status is Status.FAILED and fact.code != NO_SNAPSHOT
-                if fact.status is Status.OK or (failed and calls[fact.call].workspaces is None):
-                    return entry.receipt
-    return None
 
 
 def size_warnings(snapshots: Snapshots, lease: Lease) -> list[str]:

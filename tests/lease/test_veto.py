@@ -5,7 +5,7 @@ import pytest
 from fractal_librarian.base.errors import InputError
 from fractal_librarian.lease import operator_actions
 from fractal_librarian.service.hook.decision import clear
-from fractal_librarian.service.wiring import bearing_of
+from fractal_librarian.service.wiring import veto_marks_of
 
 
 @pytest.fixture
@@ -98,6 +98,6 @@ def test_a_runtimes_own_tools_count_at_the_hook(rig, note, verified):
 
 
 def test_a_change_to_the_tool_table_applies_without_a_restart(rig):
-    assert not bearing_of("frobnicate", {"id": "7"}, None).needs
+    assert not veto_marks_of("frobnicate", {"id": "7"}, None).needs
     (rig.home / "tools.toml").write_text('[tools]\nmutate = ["frobnicate"]\n')
-    assert bearing_of("frobnicate", {"id": "7"}, None).needs
+    assert veto_marks_of("frobnicate", {"id": "7"}, None).needs

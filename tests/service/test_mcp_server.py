@@ -14,13 +14,13 @@ from fractal_librarian.broker.replies import Attachment
 from fractal_librarian.lease import operator_actions
 
 
-def bearing(token):
+def bearer(token):
     return {"Authorization": f"Bearer {token}"}
 
 
 def over_http(url, token, work, mode="auto"):
     async def main():
-        async with httpx2.AsyncClient(headers=bearing(token)) as http:
+        async with httpx2.AsyncClient(headers=bearer(token)) as http:
             transport = streamable_http_client(f"{url}/mcp", http_client=http)
             async with Client(transport, mode=mode) as client:
                 return await work(client)
@@ -44,7 +44,7 @@ def test_the_sdks_client_sees_three_tools_and_the_replies_of_http(rig, url, mode
     for arguments in ({"path": str(rig.source)}, {"folder": "x"}):
         got = over_http(url, agent.token, invoking("files.list", **arguments), mode)
         call = {"name": "files.list", "arguments": arguments}
-        plain = httpx2.post(f"{url}/invoke", json=call, headers=bearing(agent.token)).json()
+        plain = httpx2.post(f"{url}/invoke", json=call, headers=bearer(agent.token)).json()
         assert json.loads(got.content[0].text) == got.structured_content
         assert got.structured_content | {"receipt": plain["receipt"]} == plain
         assert got.is_error == ("error" in plain)
@@ -55,15 +55,15 @@ def test_each_older_revision_completes_the_handshake(rig, url, revision):
     about = {"name": "old", "version": "1"}
     params = {"protocolVersion": revision, "capabilities": {}, "clientInfo": about}
     hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params}
-    headers = bearing(rig.grant().token) | {"Accept": "application/json, text/event-stream"}
+    headers = bearer(rig.grant().token) | {"Accept": "application/json, text/event-stream"}
     answer = httpx2.post(f"{url}/mcp", json=hello, headers=headers).json()
     assert answer["result"]["protocolVersion"] == revision
     assert answer["result"]["instructions"] == PROMPT
 
 
 def test_a_wrong_token_and_a_foreign_origin_are_rejected(rig, url):
-    assert httpx2.post(f"{url}/mcp", json={}, headers=bearing("wrong")).status_code == 401
-    headers = bearing(rig.grant().token) | {"Origin": "http://site.test"}
+    assert httpx2.post(f"{url}/mcp", json={}, headers=bearer("wrong")).status_code == 401
+    headers = bearer(rig.grant().token) | {"Origin": "http://site.test"}
     assert httpx2.post(f"{url}/mcp", json={}, headers=headers).status_code == 403
 
 
@@ -91,7 +91,7 @@ def test_an_image_arrives_as_an_image_and_not_as_text(rig, url):
     rig.offer(draw)
     text, image = over_http(url, rig.grant().token, invoking("test.draw")).content
     assert (image.mime_type, len(image.data), len(text.text) < 200) == ("image/png", 800_000, True)
-    headers = bearing(rig.grant().token)
+    headers = bearer(rig.grant().token)
     (sent,) = httpx2.post(f"{url}/invoke", json={"name": "test.draw"}, headers=headers).json()[
         "attachments"
     ]

@@ -102,7 +102,7 @@ class ChangeScanner:
             path, type_ = join(folder, name), entries[name]
             if skip := self._skip(path, type_):
                 known.pop(path, None)
-                if skip is SkipReason.FENCED:
+                if skip is SkipReason.OFF_LIMITS:
                     self._unlisted.append(f"{path}/")
                 self._record_unread(Observation(path=path, class_=DateClass.SKIPPED, reason=skip))
             elif type_ is EntryType.FILE:
@@ -129,8 +129,8 @@ class ChangeScanner:
         return self._skip(path, EntryType.FOLDER) is None
 
     def _skip(self, path: str, type_: EntryType) -> SkipReason | None:
-        if self._source.fenced(path):
-            return SkipReason.FENCED
+        if self._source.off_limits(path):
+            return SkipReason.OFF_LIMITS
         if self._run.patterns and self._run.excludes(path):
             return SkipReason.EXCLUDED
         if type_ is EntryType.FILE:

@@ -25,7 +25,7 @@ from fractal_librarian.service.hook import answers, tools
 from fractal_librarian.service.hook.answers import HookAnswer
 from fractal_librarian.service.hook.rules import RuntimeCall, check_runtime_call
 from fractal_librarian.service.hook.tools import HookCall, MalformedPayloadError
-from fractal_librarian.service.wiring import bearing_of, open_snapshots
+from fractal_librarian.service.wiring import open_snapshots, veto_marks_of
 from fractal_librarian.workspace.tracked_calls import begin_hooked, finish_hooked, paths_to_track
 
 _GATE = "Before you report a result, invoke reason.verdict_gate with your receipts."
@@ -93,7 +93,7 @@ def clear(journal: Journal, token: str, payload: bytes) -> HookAnswer:
         call = tools.read_payload(payload)
         found = admission.load_current(journal, mission)
         if tools.is_exempt(call, found.lease):
-            return answers.allow("This tool needs no clearance.")
+            return answers.allow("The lease does not restrict this tool.")
         return _clear(journal, found, call, answers.tool_use_of(payload))
     except MalformedPayloadError as error:
         return answers.undecided(str(error))
@@ -125,7 +125,7 @@ def _clear(journal: Journal, mission: Mission, call: HookCall, tool_use: str) ->
         unbound=runtime_call.unbound,
         roots=mission.root_problems(),
         check_first=_GIT_STATUS if runtime_call.name == tools.SHELL else None,
-        bearing=bearing_of(call.tool, {"cwd": call.cwd, **call.input}, None)
+        veto_marks=veto_marks_of(call.tool, {"cwd": call.cwd, **call.input}, None)
         if mission.state.watch
         else None,
     )
@@ -137,21 +137,21 @@ def _clear(journal: Journal, mission: Mission, call: HookCall, tool_use: str) ->
         objection = malformed or check_runtime_call(
             mission.lease, mission.state, call.tool, runtime_call
         )
-        ticket, decision = admission.admit(
+        recorded, decision = admission.admit(
             writer, mission.id, request, body, runtime=call.tool, objection=objection
         )
         if not decision.allowed:
-            reply = recorder.record(writer, ticket, _hook_error(decision, runtime_call))
+            reply = recorder.record(writer, recorded, _hook_error(decision, runtime_call))
             return _refusal_answer(mission.id, decision, reply)
         if runtime_call.size:
             writer.append(mission.id, Role.LIBRARIAN, Spent(size=runtime_call.size))
-        recorder.record(writer, ticket, Done(_CLEARED))
+        recorder.record(writer, recorded, Done(_CLEARED))
     if request.changes:
         paths = paths_to_track(mission, request.effect, request.accesses)
         try:
             snapshots = open_snapshots(journal)
             begin_hooked(
-                snapshots, journal, mission, seq=ticket.seq, paths=paths, tool_use=tool_use
+                snapshots, journal, mission, seq=recorded.seq, paths=paths, tool_use=tool_use
             )
         except (OSError, InputError) as error:
             return answers.deny(f"No snapshot could be taken for undo: {error} Tell the operator.")

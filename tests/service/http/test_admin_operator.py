@@ -9,14 +9,14 @@ from fractal_librarian.lease import operator_actions
 from tests.rig import Agent
 
 
-def bearing(token):
+def bearer(token):
     return {"Authorization": f"Bearer {token}"}
 
 
 @pytest.fixture
 def admin(rig, url):
     token = operator_actions.issue_token(rig.journal, Role.OPERATOR, None, "test")
-    with httpx2.Client(base_url=f"{url}/admin", headers=bearing(token), trust_env=False) as client:
+    with httpx2.Client(base_url=f"{url}/admin", headers=bearer(token), trust_env=False) as client:
         yield client
 
 
@@ -52,10 +52,10 @@ def test_agents_reach_no_route_and_mentors_change_no_mission(rig, admin):
     agent = rig.grant()
     mentor = operator_actions.issue_token(rig.journal, Role.MENTOR, None, "test")
     for method, path in [("get", "/openapi.json"), *routes(admin, agent.mission)]:
-        assert admin.request(method, path, headers=bearing("wrong")).status_code == 401, path
-        assert admin.request(method, path, headers=bearing(agent.token)).status_code == 403, path
+        assert admin.request(method, path, headers=bearer("wrong")).status_code == 401, path
+        assert admin.request(method, path, headers=bearer(agent.token)).status_code == 403, path
     for method, path in routes(admin, agent.mission, "operator"):
-        code = admin.request(method, path, headers=bearing(mentor)).status_code
+        code = admin.request(method, path, headers=bearer(mentor)).status_code
         assert code == (403 if method == "post" or path.endswith("/changes") else 200), path
 
 

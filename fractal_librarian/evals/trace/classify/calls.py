@@ -117,7 +117,7 @@ def classify(actions: Sequence[Action], table: ToolTable = DEFAULT_TABLE) -> lis
     ]
 
 
-def bearing(action: Action, table: ToolTable = DEFAULT_TABLE) -> VetoMarks:
+def veto_marks(action: Action, table: ToolTable = DEFAULT_TABLE) -> VetoMarks:
     """Tell the veto what a pending call checks and changes, by the same rules as the verdict."""
     call = next(_split_calls([action], table))
     reads = [
