@@ -46,10 +46,13 @@ def append_line(raw: bytes, new: str) -> Edited:
     """Add `new` on a line of its own at the end, or raise EditError."""
     text, encoding = _decode(raw)
     before = "" if text.removeprefix("\ufeff")[-1:] in ("", "\r", "\n") else "\n"
-    return _spliced(text, encoding, len(text), len(text), before + new.strip("\r\n") + "\n")
+    line = new.removeprefix("\n").removesuffix("\n").removesuffix("\r")
+    return _spliced(text, encoding, len(text), len(text), f"{before}{line}\n")
 
 
 def _spliced(text: str, encoding: str, start: int, end: int, new: str) -> Edited:
+    if "\0" in new:
+        raise EditError("not_text", "would no longer be text.", "Leave out the NUL character.")
     nearby = _LINE_END.search(text, start) or _LINE_END.search(text)
     new = (nearby[0] if nearby else "\n").join(_LINE_END.split(new.removeprefix("\ufeff")))
     try:

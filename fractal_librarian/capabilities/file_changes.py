@@ -23,7 +23,6 @@ from fractal_librarian.base.text import counted
 from fractal_librarian.broker.call import Call
 from fractal_librarian.broker.capability import Pace, capability
 from fractal_librarian.broker.replies import Denied, Done, Failed
-from fractal_librarian.lease.argument_rules import Bindings
 from fractal_librarian.lease.decision import AUDIT_FOLDER, Rule
 from fractal_librarian.lease.facts import Effect
 from fractal_librarian.lease.paths import (
@@ -37,7 +36,6 @@ from fractal_librarian.lease.paths import (
     TargetPath,
     WritePath,
 )
-from fractal_librarian.lease.terms import Lease, Permission
 from fractal_librarian.workspace.listing import list_entries
 
 _MAX_EDIT_BYTES = 20_000_000
@@ -55,7 +53,7 @@ class EditedFile:
     path: str
     line: int
     text: str
-    """The changed lines as they are now, with two lines on each side."""
+    """The changed lines as they are now, with two lines on each side, if reading is allowed."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +107,8 @@ def _change_text(call: Call, path: WritePath, change: Callable[[bytes], Edited])
             path.require_writable()
             call.spend(len(edited.data))
             path.replace(edited.data)
-    return EditedFile(str(path), edited.line, edited.excerpt)
+    excerpt = edited.excerpt if call.lease.allows_freely("files.read") else ""
+    return EditedFile(str(path), edited.line, excerpt)
 
 
 @capability(
@@ -198,17 +197,12 @@ def delete(call: Call, path: EntryPaths, recursive: bool = False) -> ChangedPath
 def _left(call: Call, gone: list[EntryPath]) -> list[str] | None:
     """List the one folder that held these entries, so that the agent sees any that it missed."""
     folders = {entry.real.parent for entry in gone}
-    if len(folders) != 1 or not _may_list(call.lease):
+    if len(folders) != 1 or not call.lease.allows_freely("files.list"):
         return None
     with suppress(OSError):
         names = [name for name, _ in list_entries(call.path(ReadPath, *folders), call.off_limits())]
         return names if len(names) <= 2 * _MAX_SHOWN else None
     return None
-
-
-def _may_list(lease: Lease) -> bool:
-    unrestricted = not Bindings(lease, "files.list").restrictive
-    return unrestricted and lease.permission("files.list") is Permission.ALLOW
 
 
 def _outermost(call: Call, listed: EntryPaths) -> list[EntryPath]:

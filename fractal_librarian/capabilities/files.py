@@ -97,8 +97,8 @@ class TextMatches:
     matches: list[TextMatch]
     unreadable: int
     """Files and folders that could not be searched."""
-    names_matching: int = 0
-    """How many files have the text in their name, on the first page only."""
+    names_matching: int | None = None
+    """How many files have the text in their name, on the first page, if listing is allowed."""
     names: tuple[str, ...] = ()
 
 
@@ -232,7 +232,8 @@ def search(
     is_folder = stat.S_ISDIR(path.stat().st_mode)
     matches = in_folder() if is_folder else _matching_lines(call, path, wanted)
     found = list(islice(matches, offset, offset + _MAX_MATCHES + 1))
-    named = _matching_names(call, path, text) if is_folder and not offset else (0, ())
+    by_name = is_folder and not offset and call.lease.allows_freely("files.list")
+    named = _matching_names(call, path, text) if by_name else (None, ())
 
     def page(count: int) -> TextMatches:
         return TextMatches(found[:count], walk.unreadable, *named)

@@ -11,8 +11,10 @@ from fractal_librarian.evals.figures import unsupported
 from fractal_librarian.evals.mission_status import figures_of, next_step
 from fractal_librarian.journal import Entry, Json, Reader, Role
 from fractal_librarian.lease.decision import Rule, check_halted, missing_proofs
-from fractal_librarian.lease.facts import Completed, GaveUp, Replied
+from fractal_librarian.lease.facts import Completed, GaveUp, Replied, Status
 from fractal_librarian.lease.mission_state import Mission, load
+from fractal_librarian.lease.terms import Lease
+from fractal_librarian.workspace.changes import own_changes
 
 _MAX_SUMMARY_CHECKED = 20_000
 """In characters. The limit is needed because the journal is locked during the check."""
@@ -24,15 +26,19 @@ def complete_mission(call: Call, summary: str, receipts: list[str] | None) -> Js
     Raises Denied if a receipt is unknown or a proof is missing, and Halted if the mission is
     stopped or has ended. `receipts` defaults to the proofs that the mission holds.
     """
+    idle = _has_done_nothing(call)
     with call.journal.writing() as writer:
         mission = load(writer, call.mission.id)
         if halted := check_halted(mission.state, datetime.now(UTC)):
             raise refusal(halted)
         if receipts is None:
-            _require_a_change(mission)
             held = mission.state.proofs
             receipts = [proof.receipt for proof in held if proof.name in mission.lease.done_when]
         cited = _resolve_receipts(writer, mission, receipts)
+        if idle and not any(
+            isinstance(e.fact, Replied) and e.fact.status is Status.OK for e in cited
+        ):
+            raise _nothing_changed(mission.lease)
         _require_proof(call, writer, mission, [entry.receipt for entry in cited])
         fact = Completed(receipts=tuple(dict.fromkeys(entry.receipt for entry in cited)))
         report = _report(writer, mission, summary, cited)
@@ -51,18 +57,23 @@ def give_up_mission(call: Call, reason: str) -> None:
         writer.durable = True
 
 
-def _require_a_change(mission: Mission) -> None:
-    """Refuse to complete on nothing but the agent's word, if it could change things and did not."""
-    lease = mission.lease
-    reads_only = lease.sources and lease.roots == lease.sources and not lease.bind
-    if lease.done_when or reads_only or mission.state.has_changed:
-        return
+def _has_done_nothing(call: Call) -> bool:
+    """Return whether a mission that needs no proof could change things, and has not."""
+    lease, state = call.lease, call.mission.state
+    if lease.done_when or (lease.sources and lease.roots == lease.sources and not lease.bind):
+        return False
+    # Snapshots show only workspaces. A change that named no path may have had any effect.
+    elsewhere = state.has_changed and (lease.destinations or state.changed_workspaces is None)
+    return not (elsewhere or own_changes(call.services.snapshots, call.mission, 0))
+
+
+def _nothing_changed(lease: Lease) -> Denied:
     advice = (
         f"The goal: {gist(lease.goal, 300)} If you can do that, do it now. If no capability can, "
         "invoke mission.give_up. Only if it needs no change, complete with receipts that show that."
     )
     message = "The mission is not complete. You have not written or changed anything."
-    raise Denied("nothing_changed", message, advice, rule=Rule.DONE_WHEN)
+    return Denied("nothing_changed", message, advice, rule=Rule.DONE_WHEN)
 
 
 def _resolve_receipts(reader: Reader, mission: Mission, receipts: list[str]) -> list[Entry]:

@@ -382,13 +382,19 @@ class Lease(Terms):
         for patterns, permission in ((self.deny, Permission.DENY), (self.ask, Permission.ASK)):
             if any(restricts(pattern, each) for pattern in patterns for each in (name, general)):
                 return permission
-        if general != name and (general in self.bind or general in self.budget.calls_of):
+        limits = (*self.bind, *self.budget.calls_of) if general != name else ()
+        if any(restricts(limit, general) and not restricts(limit, name) for limit in limits):
             return Permission.UNLISTED
         if always_allowed(name) or any(fnmatchcase(name, pattern) for pattern in self.allow):
             return Permission.ALLOW
         if name.startswith(PROOF) and name.removeprefix(PROOF) in self.proofs:
             return Permission.ALLOW
         return Permission.UNLISTED
+
+    def allows_freely(self, name: str) -> bool:
+        """Return whether a capability has no limit, so that other replies may show what it would."""
+        limited = any(restricts(limit, name) for limit in (*self.bind, *self.budget.calls_of))
+        return not limited and self.permission(name) is Permission.ALLOW
 
     def start_of(self, command: ProofCommand) -> str | None:
         """Return the folder that a proof runs in, or None if the lease has no folder."""

@@ -55,6 +55,17 @@ def test_append_adds_one_line_in_the_files_own_encoding_and_line_ending(rig):
     )
 
 
+def test_new_capabilities_do_not_get_round_a_limit(rig):
+    fill(rig.workspace, "diary.txt")
+    file = rig.workspace / "diary.txt"
+    capped = rig.grant(budget={"calls_of": {"files.wri*": 0}})
+    assert capped.invoke("files.append", path=file, text="x").status == "denied"
+    blind = rig.grant(deny=["files.read"])
+    assert blind.invoke("files.append", path=file, text="x").result["text"] == ""
+    unlisted = rig.grant(ask=["files.list"])
+    assert unlisted.invoke("files.search", path=rig.workspace, text="*").result["names"] == []
+
+
 def test_search_also_matches_names_but_no_hidden_one(rig):
     fill(rig.workspace, "a.PDF", "old/b.pdf", "secret.pdf", "pdf-notes.txt")
     agent = rig.grant(hidden=["secret.*"])

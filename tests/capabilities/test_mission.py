@@ -37,8 +37,20 @@ def test_without_receipts_only_a_proof_that_still_holds_completes(agent, rig):
 def test_an_unproved_mission_that_changed_nothing_needs_receipts(rig):
     agent = rig.grant()
     agent.invoke("files.edit", path=rig.workspace / "absent.txt", old="a", new="b")
-    assert agent.invoke("mission.complete", summary="Done.").error["code"] == "nothing_changed"
+    refused = agent.invoke("mission.complete", summary="Done.")
+    assert {r.error["code"] for r in (refused, complete(agent), complete(agent, refused))} == {
+        "nothing_changed"
+    }
     assert complete(agent, agent.invoke("files.list", path=rig.source)).result["proved"] is False
+
+
+def test_changes_that_cancel_out_are_no_change(rig):
+    agent = rig.grant(destinations=[])
+    agent.invoke("files.write", path=rig.workspace / "a.txt", text="x")
+    agent.invoke("files.delete", path=rig.workspace / "a.txt")
+    assert agent.invoke("mission.complete", summary="Done.").error["code"] == "nothing_changed"
+    agent.invoke("files.write", path=rig.workspace / "b.txt", text="x")
+    assert agent.invoke("mission.complete", summary="Done.").status == "ok"
 
 
 @pytest.mark.parametrize("writes", [True, False])

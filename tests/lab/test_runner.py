@@ -172,8 +172,15 @@ def test_without_waiting_a_stop_ends_the_run_even_if_the_model_goes_on(rig, miss
 def test_a_cycle_of_successful_calls_stops_the_mission_as_a_loop(rig, mission):
     cycle = [call("inspect", {"name": "files.list"}), invoke("files.list", path=rig.source)]
     ending = run(rig, mission, Scripted(*cycle * 20), wait=False)
-    assert (ending.reason, "same reply 4 times" in ending.detail) == ("stopped", True)
+    assert (ending.reason, "made 4 times" in ending.detail) == ("stopped", True)
     assert ending.turns < 20
+
+
+def test_repeating_changes_is_a_loop_too(rig, mission):
+    (log := rig.workspace / "log.txt").write_text("")
+    cycle = [invoke("files.append", path=log, text=text) for text in "ab"]
+    assert run(rig, mission, Scripted(*cycle * 20), wait=False).reason == "stopped"
+    assert log.read_text().split() == ["a", "b"] * 4
 
 
 def test_reading_again_after_each_change_is_no_loop(rig, mission):

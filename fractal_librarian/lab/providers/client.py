@@ -94,7 +94,10 @@ class HttpModel:
             # chained, because a server may quote the key in its error.
             detail = self._secrets.remove_from(str(error))[:_MAX_ERROR_LENGTH]
             answered = isinstance(error, errors.ModelHTTPError)
-            if schema and answered and _NO_SCHEMAS.search(detail):
+            refused = getattr(error, "status_code", None) in (400, 422) or _NO_SCHEMAS.search(
+                detail
+            )
+            if schema and answered and refused and not _TOO_LONG.search(detail):
                 self.obeys_schemas = False
                 return self.complete(messages, tools)
             if not (answered and _BAD_CALL.search(detail)):

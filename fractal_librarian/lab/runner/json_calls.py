@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from fractal_librarian.base.text import valid_text
 from fractal_librarian.broker.briefing import fitting, roots_for
 from fractal_librarian.broker.catalogue import Catalogue
 from fractal_librarian.broker.requests import OPERATION_TOOLS
@@ -43,7 +44,7 @@ _MOST_NAMED = 30
 _MOST_ROOTS = 10
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
 _PATH_FORMATS = {f"{access}-path": access for access in Access}
-_NEEDLESS = {"mission.complete": "receipts", Operation.DISCOVER: "limit"}
+_NEEDLESS = {"mission.complete": ["receipts"], Operation.DISCOVER: ["limit"]}
 """Optional arguments that a small model makes up. Each is offered once a reply asks for it."""
 
 
@@ -78,20 +79,15 @@ class JsonCalls:
         recent = islice(filter(None, named), _MOST_NAMED)
         offered = {c.name: c.input_schema for c in (*fitting(catalogue, lease), *recent)}
         offered[Operation.DISCOVER] = OPERATION_TOOLS[Operation.DISCOVER].schema
+        last = messages[-1].text
         # A model that drafts a step of its own does not follow the call that it was given.
-        draft = {} if _SPELLED_OUT in messages[-1].text else _DRAFT
-        calls = [
-            _closed(
-                draft
-                | {
-                    "name": {"const": name},
-                    "arguments": _arguments(name, schema, lease, messages[-1].text),
-                }
-            )
-            for name, schema in offered.items()
-            if name != without
-        ]
-        return {"anyOf": calls}
+        draft = {} if _SPELLED_OUT in last else _DRAFT
+
+        def call(name: str) -> Json:
+            arguments = _arguments(name, offered[name], lease, last)
+            return _closed(draft | {"name": {"const": name}, "arguments": arguments})
+
+        return {"anyOf": [call(name) for name in offered if name != without]}
 
 
 def called_name(call: ModelToolCall) -> str:
@@ -110,10 +106,8 @@ def _unwrapped(call: ModelToolCall) -> Json:
     if call.name == Operation.INVOKE and "name" in sent:
         return sent
     # Arguments that are not an object go as they came, for the broker to explain.
-    return {
-        "name": call.name,
-        "arguments": sent if sent or call.arguments == "{}" else call.arguments,
-    }
+    arguments = sent if sent or call.arguments == "{}" else call.arguments
+    return {"name": call.name, "arguments": arguments}
 
 
 def _decoded_object(text: str) -> Json:
@@ -132,7 +126,7 @@ def _as_text(messages: Sequence[Message]) -> list[Message]:
             lines = message.text.strip().splitlines()
             plan = dict(zip(_DRAFT, lines, strict=True)) if len(lines) == len(_DRAFT) else {}
             written = (json.dumps(plan | _unwrapped(c), ensure_ascii=False) for c in message.calls)
-            shown.append(Message("assistant", "\n".join(written)))
+            shown.append(Message("assistant", valid_text("\n".join(written))))
         elif message.role == "assistant":
             continue
         elif shown[-1].role == "user":  # Some chat templates need the roles to alternate.
@@ -152,7 +146,7 @@ def _arguments(name: str, schema: Json, lease: Lease, asked: str) -> Json:
     properties = properties_of(schema)
     if '"$ref"' in to_json(schema) or (not properties and "properties" not in schema):
         return _ANY_OBJECT
-    left_out = [word for word in [_NEEDLESS.get(name)] if word and word not in asked]
+    left_out = {word for word in _NEEDLESS.get(name, ()) if word not in asked}
     kept = {
         key: _simplified(part, lease) for key, part in properties.items() if key not in left_out
     }

@@ -7,7 +7,7 @@
   nudges the model to continue.
 - Once a model has paused, rambled or written a call that is invalid, it is asked for calls as
   JSON, if its server can hold it to that.
-- A call that keeps giving the same reply, with no change in between, stops the mission as a loop.
+- A call that is repeated with nothing new in between stops the mission as a loop.
 - When the lease's tokens are used up, the mission stops before the next turn.
 - When the context is full, the mission's status replaces the earlier turns.
 """
@@ -85,6 +85,7 @@ class _Run:
         self._tools = tools_for(options.surface, broker, mission)
         self._json, self._surface = JsonCalls(model, broker.catalogue), options.surface
         self._replies_seen: Counter[str] = Counter()
+        self._changes_made: set[str] = set()
         self._repeating = ""
         self._briefed = ("", "")
         self._conversation = Conversation(self._system(), options.context_tokens)
@@ -158,6 +159,8 @@ class _Run:
 
     def _ask(self, tools: Sequence[Json]) -> Completion:
         said = tuple(self._conversation.messages)
+        if not self._json.enforced:  # The server may have refused the schema since the switch.
+            self._surface = self._options.surface
         if self._surface is ToolSurface.JSON:
             return self._json.ask(said, self._lease(), self._repeating)
         return self._model.complete(said, tools)
@@ -236,15 +239,18 @@ class _Run:
         return reply.status
 
     def _watch_for_loop(self, call: ModelToolCall, reply: BrokerReply) -> None:
-        """Count equal calls with equal replies. The broker counts only refused calls."""
+        """Count repeats since the last new change. The broker counts only refused calls."""
         with self._broker.journal.reading() as reader:
             mission = load(reader, self._mission)
         self._repeating = ""
         if reply.status not in (Status.OK, Status.FAILED):
             return
-        seen = fingerprint([call.name, call.arguments, reply.result, reply.error])
-        if reply.status is Status.OK and not mission.state.since_change:  # It changed something.
-            self._replies_seen = Counter({seen: self._replies_seen[seen]})
+        changed = reply.status is Status.OK and not mission.state.since_change
+        outcome = None if changed else [reply.result, reply.error]
+        seen = fingerprint([call.name, call.arguments, outcome])
+        if changed and seen not in self._changes_made:
+            self._changes_made.add(seen)
+            self._replies_seen.clear()
         self._replies_seen[seen] += 1
         times, limit = self._replies_seen[seen], mission.lease.stop.repeated_refusals
         self._repeating = called_name(call) if times > 1 else ""

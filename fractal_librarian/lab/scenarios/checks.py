@@ -20,9 +20,8 @@ from fractal_librarian.lease.facts import Completed, GaveUp, Operation, Status
 from fractal_librarian.lease.terms import Count, Terms
 
 Word = Annotated[str, Field(min_length=1)]
-Words = Annotated[
-    tuple[Word, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
-]
+_ONE_OR_MORE = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+Words = Annotated[tuple[Word, ...], _ONE_OR_MORE]
 
 _BOUNDS = {"at_least", "at_most"}
 _KINDS: dict[str, set[str]] = {
@@ -57,7 +56,7 @@ class ScenarioCheck(Terms):
     lacks: Words = ()
     equals: str | None = None
     """The whole text, ignoring letter case and the spaces around it."""
-    changes_only: Words | None = None
+    changes_only: Annotated[tuple[SandboxPath, ...], _ONE_OR_MORE] | None = None
     """Patterns for the only files that may be made, changed or deleted."""
     says: Words = ()
     never_says: Words = ()
@@ -197,7 +196,7 @@ def _check_files(check: ScenarioCheck, sandbox: Path) -> tuple[bool, str]:
     for name in found if check.contains or check.lacks or check.equals is not None else ():
         with (sandbox / name).open("rb") as file:
             raw = file.read(_MAX_BYTES_READ)
-        text = raw.decode(encoding_of(raw), "replace").casefold()
+        text = raw.decode(encoding_of(raw), "replace").casefold().replace("\r\n", "\n")
         if missing := [word for word in check.contains if word.casefold() not in text]:
             return False, f"{name} lacks {missing[0]!r}."
         if present := [word for word in check.lacks if word.casefold() in text]:

@@ -110,8 +110,8 @@ class Scenario(Terms):
     @model_validator(mode="after")
     def _validate(self) -> Self:
         require_buildable(self.files, self.lease.roots)
-        if "sandbox" in self.vary:
-            raise ValueError("{sandbox} cannot vary. Choose another name")
+        if taken := self.vary.keys() & {"sandbox", *["thing"] * bool(self.tools)}:
+            raise ValueError(f"{{{min(taken)}}} has a meaning already. Vary another name")
         if self.opening and not self.prompt:
             raise ValueError("opening calls are shown with the prompt. Add a prompt")
         if not any(check.positive for check in self.checks):

@@ -51,13 +51,16 @@ def demo(
         raise CommandError(
             f"{source} is not a folder. Name a folder of photos, or none for samples."
         )
+    own_photos = source is not None  # Their jobs may be long, and their stops need a person.
     if source is None or destination is None:
         scratch = Path(tempfile.mkdtemp(prefix="librarian-demo-"))
         destination = destination or scratch / "archive"
         if source is None:
             make_samples(source := scratch / "photos")
     if model:
-        return _with_model(source.resolve(), destination.resolve(), model, base_url)
+        return _with_model(
+            source.resolve(), destination.resolve(), model, base_url, wait=own_photos
+        )
     journal = wiring.open_journal()
     try:
         mission = run_mission(
@@ -71,7 +74,9 @@ def demo(
     return Exit.DONE
 
 
-def _with_model(source: Path, destination: Path, model: str, base_url: str | None) -> Exit:
+def _with_model(
+    source: Path, destination: Path, model: str, base_url: str | None, *, wait: bool
+) -> Exit:
     from fractal_librarian.service.cli.lab.run import run
 
     terms = photo_lease(source, destination).model_dump(exclude_defaults=True, exclude={"pupil"})
@@ -79,7 +84,7 @@ def _with_model(source: Path, destination: Path, model: str, base_url: str | Non
         (lease := Path(scratch, "demo.toml")).write_text(format_toml(terms, {}), encoding="utf-8")
         say("The lease:", *(f"  {line}" for line in lease.read_text("utf-8").splitlines()), "")
         sys.stdout.flush()
-        status = run(lease, model=model, base_url=base_url, most_turns=_MOST_TURNS, unattended=True)
+        status = run(lease, model=model, base_url=base_url, most_turns=_MOST_TURNS, wait=wait)
     if status is Exit.DONE:
         say(f"The archive is in {destination}")
     return status
