@@ -2,9 +2,9 @@
 
     python benchmarks/missions.py SCRATCH --model openai:NAME --base-url URL/v1 --arm today
 
-An arm is `today`, `json` (today with `--surface json`), `bare`, or the path of release 0.1.0's
-`librarian` command. Results are added to SCRATCH/results.jsonl, so repeating a command plays only
-what is missing. Each play's journal stays in SCRATCH. Keep that path short: the model writes it.
+An arm is `today`, `bare`, or the path of release 0.1.0's `librarian` command. Results are added to
+SCRATCH/results.jsonl, so repeating a command plays only what is missing. Each play's journal stays
+in SCRATCH. Keep that path short, because the model has to write it.
 """
 
 import argparse
@@ -37,7 +37,6 @@ from fractal_librarian.lease.terms import ROOT_KEYS, always_allowed
 from fractal_librarian.service.wiring import make_broker, open_journal
 
 MAX_TOKENS = 200
-TODAY = ("today", "json")
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,6 @@ def with_command(arm: str, scenario: Scenario, spec: ModelSpec, sandbox: Path) -
     lease["name"] = "errand"  # A scenario's name would be a hint.
     options = spec.model_dump(include={"model", "base_url", "temperature", "seed", "max_tokens"})
     options |= {"most_turns": scenario.turns, "timeout": spec.timeout}
-    options["surface"] = "json" if arm == "json" else None
     if scenario.tools:
         lease["bind"] = {f"{SERVER}.*": {"*": "text"}}
         server = {
@@ -91,12 +89,12 @@ def with_command(arm: str, scenario: Scenario, spec: ModelSpec, sandbox: Path) -
         }
         options["mcp_config"] = folder / "mcp.json"
         options["mcp_config"].write_text(to_json({"mcpServers": {SERVER: server}}))
-    if arm not in TODAY:
+    if arm != "today":
         lease = for_first_release(lease)
     (folder / "lease.toml").write_text(
         "".join(f"{k} = {toml_value(v)}\n" for k, v in lease.items())
     )
-    command = str(Path(sys.executable).with_name("librarian")) if arm in TODAY else arm
+    command = str(Path(sys.executable).with_name("librarian")) if arm == "today" else arm
     flags = [f"--{key.replace('_', '-')}={v}" for key, v in options.items() if v is not None]
     with (folder / "run.log").open("w") as log:
         ended = subprocess.run(

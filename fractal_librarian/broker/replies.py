@@ -223,7 +223,7 @@ def towards_goal(lease: Lease, *, changed: bool) -> str:
         finish = " and ".join(lease.done_when) or "mission.complete"
         advice = f"If any of it is left to do, do that now. If not, invoke {finish}."
     elif lease.destinations or lease.workspaces:
-        now = "If you know enough, write or change it now."
+        now = "Read a file before you change it. If you know enough, do it now."
         advice = f"You have changed nothing yet. {now} {_OR_GIVE_UP}"
     else:
         advice = f"Take the next step. {_OR_GIVE_UP}"

@@ -69,6 +69,10 @@ class ConstrainableModel(Model, Protocol):
     @property
     def obeys_schemas(self) -> bool: ...
 
+    @property
+    def parameter_count(self) -> int | None:
+        """The model's size, if its server says."""
+
     def complete(
         self, messages: Sequence[Message], tools: Sequence[Json] = (), schema: Json | None = None
     ) -> Completion:

@@ -392,7 +392,7 @@ class Lease(Terms):
         return Permission.UNLISTED
 
     def allows_freely(self, name: str) -> bool:
-        """Return whether a capability has no limit, so that other replies may show what it would."""
+        """Return whether a capability has no limit, so other replies may show what it would."""
         limited = any(restricts(limit, name) for limit in (*self.bind, *self.budget.calls_of))
         return not limited and self.permission(name) is Permission.ALLOW
 

@@ -45,6 +45,21 @@ def test_a_model_that_only_talks_is_asked_for_json_and_can_finish(rig):
     assert "I would write it." not in json.dumps(shown)
 
 
+@pytest.mark.parametrize(
+    ("pages", "small"),
+    [
+        ({"/v1/models": {"data": [{"id": "a.gguf", "meta": {"n_params": 3 * 10**9}}]}}, True),
+        ({"/v1/models": {"data": [{"id": "a.gguf", "meta": {"n_params": 8 * 10**9}}]}}, False),
+        ({"/api/tags": {"models": [{"name": "small:latest", "details": {"parameter_size": "751.63M"}}]}}, True),
+        ({"/api/tags": {"models": [{"name": "small", "details": {"parameter_size": ""}}]}}, False),
+    ],
+)
+def test_a_model_that_its_server_says_is_small_starts_with_json(rig, pages, small):
+    with serving(Scripted(GIVE_UP), pages) as server:
+        run(rig, server.url)
+    assert ("response_format" in server.requests[0].body) is small
+
+
 def test_the_schema_admits_only_real_names_arguments_and_folders(rig):
     look = json.dumps(written("files.list", path=rig.source))
     with serving(Scripted(look, look, GIVE_UP)) as server:
@@ -58,6 +73,7 @@ def test_the_schema_admits_only_real_names_arguments_and_folders(rig):
         written("files.read", path="a.txt"),
         written("files.read", path=f"{rig.source}-other/a.txt"),
         written("files.write", path=rig.source / "a.txt", text="x"),
+        written("files.write", path=rig.workspace, text="x"),
         written("files.delete", path=rig.workspace / "a.txt"),
     ):
         assert not accepts(second, wrong)

@@ -31,7 +31,7 @@ from fractal_librarian.lab.model import (
     ModelUnavailable,
 )
 from fractal_librarian.lab.providers import backends
-from fractal_librarian.lab.providers.context_size import ask_context_size
+from fractal_librarian.lab.providers.sizes import ask_context_size, ask_parameter_count
 from fractal_librarian.lab.providers.spec import ModelSpec
 
 _MAX_PHRASE_LENGTH = 400
@@ -118,6 +118,10 @@ class HttpModel:
         return Completion(
             message, usage.input_tokens, usage.output_tokens, seconds, self._context_tokens
         )
+
+    @cached_property
+    def parameter_count(self) -> int | None:
+        return ask_parameter_count(self._spec, self._key)
 
     @cached_property
     def _context_tokens(self) -> int | None:

@@ -32,7 +32,8 @@ from fractal_librarian.lease.facts import Operation
 from fractal_librarian.lease.terms import Access, Lease
 
 _FORMAT = 'Answer with one call in each turn, as JSON: {"name": ..., "arguments": {...}}'
-_WORDS = r'[^"\\\x00-\x1f]{1,200}'
+_CHARACTER = r'[^"\\\x00-\x1f]'
+_WORDS = f"{_CHARACTER}{{1,200}}"
 _DRAFT = {
     "seen": {"type": "string", "pattern": f"^I now know that {_WORDS}$"},
     "plan": {"type": "string", "pattern": f"^Next I will {_WORDS}$"},
@@ -40,6 +41,7 @@ _DRAFT = {
 """Comes before the call. Given no opening words, a small model recounts its last call instead."""
 _DOTTED = re.compile(r"[\w-]+(?:\.[\w-]+)+")
 _SPELLED_OUT = "invoke {"
+_SMALL_MODEL = 3_500_000_000
 _MOST_NAMED = 30
 _MOST_ROOTS = 10
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
@@ -57,6 +59,12 @@ class JsonCalls:
     def enforced(self) -> bool:
         """Whether the model's server holds answers to a schema."""
         return isinstance(self.model, ConstrainableModel) and self.model.obeys_schemas
+
+    @property
+    def suits_the_model(self) -> bool:
+        """Whether the model is so small that it does better this way from its first turn."""
+        count = self.model.parameter_count if isinstance(self.model, ConstrainableModel) else None
+        return count is not None and count < _SMALL_MODEL
 
     def ask(self, messages: Sequence[Message], lease: Lease, without: str = "") -> Completion:
         """Run one turn. `without` names a capability that the model keeps repeating."""
@@ -148,26 +156,29 @@ def _arguments(name: str, schema: Json, lease: Lease, asked: str) -> Json:
         return _ANY_OBJECT
     left_out = {word for word in _NEEDLESS.get(name, ()) if word not in asked}
     kept = {
-        key: _simplified(part, lease) for key, part in properties.items() if key not in left_out
+        key: _simplified(part, lease, key) for key, part in properties.items() if key not in left_out
     }
     return _closed(kept, [key for key in schema.get("required", ()) if key in kept])
 
 
-def _simplified(schema: Json, lease: Lease) -> Json:
+def _simplified(schema: Json, lease: Lease, name: str) -> Json:
     """Keep types and choices. Servers refuse some other keywords, and the broker checks them."""
     if access := _PATH_FORMATS.get(str(schema.get("format"))):
-        return {"type": "string", **_inside(roots_for(lease, access))}
+        # A model that may stop at the root writes "answer.txt" to the folder itself.
+        needs_name = name == "path" and access is not Access.READ
+        return {"type": "string", **_inside(roots_for(lease, access), needs_name=needs_name)}
     if branches := schema.get("anyOf") or schema.get("oneOf"):
-        return {"anyOf": [_simplified(b, lease) for b in branches if isinstance(b, dict)]}
+        return {"anyOf": [_simplified(b, lease, name) for b in branches if isinstance(b, dict)]}
     kept: Json = {key: schema[key] for key in ("type", "enum", "const") if key in schema}
     if isinstance(items := schema.get("items"), dict):
-        kept["items"] = _simplified(items, lease)
+        kept["items"] = _simplified(items, lease, name)
     return kept | _ANY_OBJECT if kept.get("type") == "object" else kept
 
 
-def _inside(roots: tuple[str, ...]) -> Json:
+def _inside(roots: tuple[str, ...], *, needs_name: bool) -> Json:
     """Return a pattern for paths under these roots, if they are few and need no JSON escapes."""
     if not 0 < len(roots) <= _MOST_ROOTS or any(to_json(r) != f'"{r}"' for r in roots):
         return {}
     escaped = (re.sub(r"[][.^$*+?(){}|]", r"\\\g<0>", root.rstrip("/")) for root in roots)
-    return {"pattern": rf'^({"|".join(escaped)})(/[^"\\\x00-\x1f]*)?$'}
+    rest = f"/{_CHARACTER}+" if needs_name else f"(/{_CHARACTER}*)?"
+    return {"pattern": f"^({'|'.join(escaped)}){rest}$"}

@@ -5,8 +5,8 @@
   ask its mentor.
 - After a turn without calls, the loop waits if something blocks the mission, and otherwise
   nudges the model to continue.
-- Once a model has paused, rambled or written a call that is invalid, it is asked for calls as
-  JSON, if its server can hold it to that.
+- A model that is small, or that has paused, rambled or sent an invalid call, is asked for calls
+  as JSON, if its server can hold it to that.
 - A call that is repeated with nothing new in between stops the mission as a loop.
 - When the lease's tokens are used up, the mission stops before the next turn.
 - When the context is full, the mission's status replaces the earlier turns.
@@ -131,6 +131,8 @@ class _Run:
             self._waiter.wait(blockers)
         if ending := _ending_if_over(self._waiter.blockers()):
             return ending
+        if self._json.suits_the_model:
+            self._switch_to_json()
         self._recorder.say(Speaker.SYSTEM, self._system())
         if resumed:
             self._send(self._summary())

@@ -25,7 +25,7 @@ _DEFAULT_CONTEXT_TOKENS = 16_000
 
 BEGIN = "Begin the mission."
 RESUMED = "The mission is in progress. Your earlier turns are not shown."
-SWITCHED = "From now on, calls are asked for as JSON. `--surface json` does that from the start."
+SWITCHED = "Calls are now asked for as JSON, which small models write more reliably."
 LOOPING = "The same call was made {times} times, with nothing new in between."
 BAD_CALL = "Your call could not be parsed, so nothing ran. Send it again as short, valid JSON."
 WAIT_OVER = "The wait is over."
