@@ -75,10 +75,10 @@ def test_the_first_status_lists_only_capabilities_that_the_lease_can_use(rig):
 def test_next_repeats_the_goal_and_points_out_a_repeated_call(rig):
     agent = rig.grant(goal="Write a note.")
     first, second = (agent.invoke("files.list", path=rig.source).next for _ in range(2))
-    assert ("Write a note." in first, "before" in first, "before" in second) == (True, False, True)
+    assert ("Write a note." in first, "repeat" in first, "repeat" in second) == (True, False, True)
     written = agent.invoke("files.write", path=rig.workspace / "a.txt", text="x")
     assert ("mission.complete" in first, "mission.complete" in written.next) == (False, True)
-    assert "before" not in agent.invoke("files.list", path=rig.source).next
+    assert "repeat" not in agent.invoke("files.list", path=rig.source).next
 
 
 def test_following_next_alone_completes_the_mission(agent, rig):

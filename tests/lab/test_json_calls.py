@@ -50,7 +50,14 @@ def test_a_model_that_only_talks_is_asked_for_json_and_can_finish(rig):
     [
         ({"/v1/models": {"data": [{"id": "a.gguf", "meta": {"n_params": 3 * 10**9}}]}}, True),
         ({"/v1/models": {"data": [{"id": "a.gguf", "meta": {"n_params": 8 * 10**9}}]}}, False),
-        ({"/api/tags": {"models": [{"name": "small:latest", "details": {"parameter_size": "751.63M"}}]}}, True),
+        (
+            {
+                "/api/tags": {
+                    "models": [{"name": "small:latest", "details": {"parameter_size": "751.63M"}}]
+                }
+            },
+            True,
+        ),
         ({"/api/tags": {"models": [{"name": "small", "details": {"parameter_size": ""}}]}}, False),
     ],
 )

@@ -156,7 +156,9 @@ def _arguments(name: str, schema: Json, lease: Lease, asked: str) -> Json:
         return _ANY_OBJECT
     left_out = {word for word in _NEEDLESS.get(name, ()) if word not in asked}
     kept = {
-        key: _simplified(part, lease, key) for key, part in properties.items() if key not in left_out
+        key: _simplified(part, lease, key)
+        for key, part in properties.items()
+        if key not in left_out
     }
     return _closed(kept, [key for key in schema.get("required", ()) if key in kept])
 
