@@ -31,6 +31,11 @@ FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 COMMAND = re.compile(r"(?:^(?:\$ )?|\$\(|&& |\| |exec (?:-T )?librarian )librarian (?!=|librarian)")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+_SCENARIO = """version = 1
+name = "part"
+lease = { goal = "g", allow = [] }
+checks = [{ completed = true }]
+"""
 
 
 def blocks(text, *languages):
@@ -77,6 +82,8 @@ def test_every_toml_block_is_valid_as_what_it_is():
         data = tomllib.loads(code)
         if "checks" in data:
             scenario.parse(code, name)
+        elif "vary" in data:
+            scenario.parse(f"{_SCENARIO}{code}", name)
         elif "tools" in data:
             ToolTable().extended(code, name)
         elif "probes" in data:

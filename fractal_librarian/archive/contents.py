@@ -59,7 +59,7 @@ def list_destination(index: ArchiveIndex) -> DestinationListing:
 
     def is_entered(path: str) -> bool:
         name = path.rpartition("/")[2]
-        if path.casefold() == AUDIT or destination.off_limits(path):
+        if path.casefold() == AUDIT or destination.fenced(path):
             return False
         temporary = name in SYSTEM_FOLDERS or TEMPORARY_FOLDERS.fullmatch(name)
         # Under `_unsupported`, such a folder was copied from a source.

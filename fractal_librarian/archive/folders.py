@@ -75,11 +75,9 @@ class OpenFolder:
         self.hidden: FolderEntries = {}
         """The entries that `scan` has left out. They may be counted, but never named."""
         self._prefix, self._protects = os.path.join(self.path, ""), supervisor.protects
-        self._unreadable = _prefixes(self.path, supervisor.off_limits(write=False))
-        self._unwritable = (
-            _prefixes(self.path, supervisor.off_limits(write=True)) if write else ("",)
-        )
-        if self.off_limits("", write=write):
+        self._unreadable = _prefixes(self.path, supervisor.fenced(write=False))
+        self._unwritable = _prefixes(self.path, supervisor.fenced(write=True)) if write else ("",)
+        if self.fenced("", write=write):
             raise PermissionError(errno.EACCES, "It is off limits")
         self.descriptor = supervisor.open_folder(path, write=write)
         self._latest = ("", os.dup(self.descriptor))
@@ -91,7 +89,7 @@ class OpenFolder:
         os.close(self._latest[1])
         os.close(self.descriptor)
 
-    def off_limits(self, path: str, *, write: bool = False) -> bool:
+    def fenced(self, path: str, *, write: bool = False) -> bool:
         below = path + "/"
         if below.startswith(self._unreadable) or (write and below.startswith(self._unwritable)):
             return True
@@ -182,7 +180,7 @@ class OpenFolder:
     def _check_access(self, path: str, *, write: bool) -> None:
         if path:
             check_relative(path)
-        if self.off_limits(path, write=write):
+        if self.fenced(path, write=write):
             raise PermissionError(errno.EACCES, "It is off limits", path)
 
 

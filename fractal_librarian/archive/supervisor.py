@@ -25,7 +25,7 @@ class Supervisor(Protocol):
     def may_read(self, path: Path) -> bool:
         """Whether this real path may be read. Runs of other sources are skipped."""
 
-    def off_limits(self, *, write: bool) -> Sequence[Path]:
+    def fenced(self, *, write: bool) -> Sequence[Path]:
         """Return the real paths of the folders that must not be read (or written)."""
 
     def protects(self, path: str, *, write: bool) -> bool:
@@ -52,7 +52,7 @@ class Unrestricted:
     def may_read(self, path: Path) -> bool:
         return True
 
-    def off_limits(self, *, write: bool) -> Sequence[Path]:
+    def fenced(self, *, write: bool) -> Sequence[Path]:
         return ()
 
     def protects(self, path: str, *, write: bool) -> bool:

@@ -148,7 +148,7 @@ class Call:
             return False
         return not check_paths(self.lease, self.mission.state, [judged])
 
-    def off_limits(self, *, write: bool = False) -> list[Path]:
+    def fenced(self, *, write: bool = False) -> list[Path]:
         """Return the folders that a walk must skip, even inside its root."""
         sources = self.lease.sources if write else ()
         return [Path(folder) for folder in (*self.mission.state.private, *sources)]

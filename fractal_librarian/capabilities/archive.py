@@ -209,8 +209,8 @@ class _LeaseSupervisor:
     def may_read(self, path: Path) -> bool:
         return self._call.permits(path, Access.READ)
 
-    def off_limits(self, *, write: bool) -> Sequence[Path]:
-        return self._call.off_limits(write=write)
+    def fenced(self, *, write: bool) -> Sequence[Path]:
+        return self._call.fenced(write=write)
 
     def protects(self, path: str, *, write: bool) -> bool:
         protection = self._protected.of(path)

@@ -200,7 +200,7 @@ def _left(call: Call, gone: list[EntryPath]) -> list[str] | None:
     if len(folders) != 1 or not call.lease.allows_freely("files.list"):
         return None
     with suppress(OSError):
-        names = [name for name, _ in list_entries(call.path(ReadPath, *folders), call.off_limits())]
+        names = [name for name, _ in list_entries(call.path(ReadPath, *folders), call.fenced())]
         return names if len(names) <= 2 * _MAX_SHOWN else None
     return None
 
@@ -257,7 +257,7 @@ def _tree(call: Call, top: LeasedPath) -> tuple[Tree, int]:
     for path, status in tree:  # The loop also visits what it appends.
         call.checkpoint("listing", len(tree))
         if stat.S_ISDIR(status.st_mode):
-            entries = list_entries(path, call.off_limits())
+            entries = list_entries(path, call.fenced())
             skipped += len(list_entries(replace(path, protected=None), ())) - len(entries)
             tree += [(replace(path, real=path.real / name), inner) for name, inner in entries]
     return tree, skipped

@@ -136,7 +136,7 @@ class FileInventory:
 )
 def list_folder(call: Call, path: ReadPath, offset: Offset = 0) -> Done[FolderListing]:
     """List the names and sizes in one folder."""
-    found = list_entries(path, call.off_limits())
+    found = list_entries(path, call.fenced())
     rest = found[offset : offset + _MAX_ENTRIES]
     items = [FolderEntry(name, _kind(status), status.st_size) for name, status in rest]
     shown = most_that_fit(len(items), lambda n: asdict(FolderListing(len(found), items[:n])))
@@ -220,7 +220,7 @@ def search(
     Letter case is ignored. * is a wildcard only in names. Binary files and links are not read.
     """
     wanted = re.compile(re.escape(normalize("NFC", text)), re.IGNORECASE)
-    walk = FileWalk(path, call.off_limits())
+    walk = FileWalk(path, call.fenced())
 
     def in_folder() -> Iterator[TextMatch]:
         for name, _ in walk:
@@ -248,7 +248,7 @@ def _matching_names(call: Call, path: ReadPath, text: str) -> tuple[int, tuple[s
     """Return the number of files whose name matches, and the first few."""
     wanted = normalize("NFC", text).casefold().replace("[", "[[]")
     pattern, count, first = wanted if "*" in wanted else f"*{wanted}*", 0, []
-    for name, _ in FileWalk(path, call.off_limits()):
+    for name, _ in FileWalk(path, call.fenced()):
         call.checkpoint("searching")
         if fnmatchcase(normalize("NFC", os.path.basename(name)).casefold(), pattern):
             count += 1
@@ -314,7 +314,7 @@ def take_inventory(call: Call, path: ReadPath) -> Done[FileInventory]:
 
     An extension is only part of a name. It does not prove a format or a date.
     """
-    walk = FileWalk(path, call.off_limits())
+    walk = FileWalk(path, call.fenced())
     extensions: Counter[str] = Counter()
     examples: dict[str, str] = {}
     files = size = 0

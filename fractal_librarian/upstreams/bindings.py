@@ -87,7 +87,7 @@ def _refuse_indirect_access(call: Call, path: PathAccess) -> None:
 
     Built-in capabilities skip private folders and replace linked files, but a server does neither.
     """
-    if any(within(str(private), path.real) for private in call.off_limits()):
+    if any(within(str(private), path.real) for private in call.fenced()):
         message = f"{path.typed} contains a folder that upstream servers may not see."
         raise Denied("denied", message, "Name a folder inside it.", rule=Rule.ROOTS)
     if path.access is Access.WRITE:

@@ -80,7 +80,7 @@ class Steered:
     def may_read(self, path):
         return self.sources is None or any(map(path.is_relative_to, self.sources))
 
-    def off_limits(self, *, write):
+    def fenced(self, *, write):
         return self.unwritable if write else self.unreadable
 
     def protects(self, path, *, write):

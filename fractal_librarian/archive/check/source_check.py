@@ -197,7 +197,7 @@ class SourceCheck:
                 continue
             for name, type_ in entries.items():
                 path = join(folder, name)
-                if self.source.off_limits(path) or self._is_excluded(path, type_):
+                if self.source.fenced(path) or self._is_excluded(path, type_):
                     yield path, EntryOutcome.EXCLUDED, None, None
                 elif type_ is EntryType.FOLDER:
                     folders.append(path)
@@ -230,7 +230,7 @@ class SourceCheck:
             inner = join(path, member)
             if above := excluded_above(member.rpartition("/")[0]):
                 yield above, EntryOutcome.EXCLUDED, None, None
-            elif self.source.off_limits(inner):
+            elif self.source.fenced(inner):
                 self.source.hidden[inner] = EntryType.FILE
             elif self._is_excluded(inner, EntryType.FILE):
                 yield inner, EntryOutcome.EXCLUDED, None, None
@@ -250,7 +250,7 @@ class SourceCheck:
         """Return the first excluded folder on the way from `top` to a folder below it."""
         for name in folder.split("/") if folder else ():
             top = join(top, name)
-            if self.source.off_limits(top):
+            if self.source.fenced(top):
                 break
             if self._is_excluded(top, EntryType.FOLDER):
                 return top

@@ -129,7 +129,7 @@ class ChangeScanner:
         return self._skip(path, EntryType.FOLDER) is None
 
     def _skip(self, path: str, type_: EntryType) -> SkipReason | None:
-        if self._source.off_limits(path):
+        if self._source.fenced(path):
             return SkipReason.OFF_LIMITS
         if self._run.patterns and self._run.excludes(path):
             return SkipReason.EXCLUDED

@@ -270,13 +270,13 @@ class _Copier:
 
     def _stage(self, task: CopyTask, source: "_CopySource", batch: CopyBatch) -> None:
         run = source.run
-        if source.folder.off_limits(task.path):
+        if source.folder.fenced(task.path):
             message = "A file was not copied, because the lease hides it."
             self.problems.add(
                 ProblemKind.SOURCE_UNREADABLE, ".", message, ProblemFix.BY_HAND, run.source
             )
             return
-        if run.destination.off_limits(task.destination, write=True):
+        if run.destination.fenced(task.destination, write=True):
             raise PermissionError(errno.EACCES, "It is off limits", task.destination)
         try:
             with closing(source.open(task.path)) as original:

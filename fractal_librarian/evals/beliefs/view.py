@@ -163,7 +163,7 @@ def _fold(before: MissionBeliefs | None, entry: Entry) -> MissionBeliefs:
     return row if beliefs is row.beliefs else row.but(beliefs=beliefs)
 
 
-BELIEFS = View("beliefs", 8, MissionBeliefs, _key, _fold)
+BELIEFS = View("beliefs", 9, MissionBeliefs, _key, _fold)
 
 
 def _apply_rules(beliefs: Beliefs, observation: BeliefObservation, seq: int) -> Beliefs:

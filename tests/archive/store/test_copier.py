@@ -173,7 +173,7 @@ def test_nothing_is_published_after_a_halt(job):
     assert job.finish().complete
 
 
-def test_nothing_is_written_where_it_is_off_limits(job):
+def test_nothing_is_written_where_it_is_fenced(job):
     with pytest.raises(ArchiveError) as caught:
         job.copy(Steered(unwritable=[job.destination / "2020" / "11"]))
     assert caught.value.cause is ErrorCause.PERMISSION
