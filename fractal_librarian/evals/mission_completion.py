@@ -16,6 +16,8 @@ from fractal_librarian.lease.mission_state import Mission, load
 from fractal_librarian.lease.terms import Lease
 from fractal_librarian.workspace.changes import own_changes
 
+_NOTHING_CHANGED = "nothing_changed"
+_REPLIES_READ = 100
 _MAX_SUMMARY_CHECKED = 20_000
 """In characters. The limit is needed because the journal is locked during the check."""
 
@@ -31,15 +33,11 @@ def complete_mission(call: Call, summary: str, receipts: list[str] | None) -> Js
         mission = load(writer, call.mission.id)
         if halted := check_halted(mission.state, datetime.now(UTC)):
             raise refusal(halted)
-        if receipts is None:
-            held = mission.state.proofs
-            receipts = [proof.receipt for proof in held if proof.name in mission.lease.done_when]
-        cited = _resolve_receipts(writer, mission, receipts)
-        if idle and not any(
-            isinstance(e.fact, Replied) and e.fact.status is Status.OK for e in cited
-        ):
-            raise _nothing_changed(mission.lease)
+        held = [p.receipt for p in mission.state.proofs if p.name in mission.lease.done_when]
+        cited = _resolve_receipts(writer, mission, held if receipts is None else receipts)
         _require_proof(call, writer, mission, [entry.receipt for entry in cited])
+        if idle and (receipts is None or _evades_refusal(writer, mission, cited)):
+            raise _nothing_changed(mission.lease)
         fact = Completed(receipts=tuple(dict.fromkeys(entry.receipt for entry in cited)))
         report = _report(writer, mission, summary, cited)
         writer.append(mission.id, Role.AGENT, fact, {"summary": summary, **report})
@@ -67,13 +65,22 @@ def _has_done_nothing(call: Call) -> bool:
     return not (elsewhere or own_changes(call.services.snapshots, call.mission, 0))
 
 
+def _evades_refusal(reader: Reader, mission: Mission, cited: list[Entry]) -> bool:
+    """Return whether the agent was asked for receipts, and cites no call that succeeded."""
+    recent = reader.entries(mission.id, [Replied], newest_first=True, limit=_REPLIES_READ)
+    asked = any(isinstance(e.fact, Replied) and e.fact.code == _NOTHING_CHANGED for e in recent)
+    return asked and not any(
+        isinstance(e.fact, Replied) and e.fact.status is Status.OK for e in cited
+    )
+
+
 def _nothing_changed(lease: Lease) -> Denied:
     advice = (
         f"The goal: {gist(lease.goal, 300)} If you can do that, do it now. If no capability can, "
         "invoke mission.give_up. Only if it needs no change, complete with receipts that show that."
     )
     message = "The mission is not complete. You have not written or changed anything."
-    return Denied("nothing_changed", message, advice, rule=Rule.DONE_WHEN)
+    return Denied(_NOTHING_CHANGED, message, advice, rule=Rule.DONE_WHEN)
 
 
 def _resolve_receipts(reader: Reader, mission: Mission, receipts: list[str]) -> list[Entry]:

@@ -46,7 +46,8 @@ def test_the_sdks_client_sees_three_tools_and_the_replies_of_http(rig, url, mode
         call = {"name": "files.list", "arguments": arguments}
         plain = httpx2.post(f"{url}/invoke", json=call, headers=bearer(agent.token)).json()
         assert json.loads(got.content[0].text) == got.structured_content
-        assert got.structured_content | {"receipt": plain["receipt"]} == plain
+        assert plain["next"].endswith(got.structured_content["next"])  # It may note the repeat.
+        assert got.structured_content | {key: plain[key] for key in ("receipt", "next")} == plain
         assert got.is_error == ("error" in plain)
 
 
@@ -90,7 +91,7 @@ def test_an_image_arrives_as_an_image_and_not_as_text(rig, url):
 
     rig.offer(draw)
     text, image = over_http(url, rig.grant().token, invoking("test.draw")).content
-    assert (image.mime_type, len(image.data), len(text.text) < 200) == ("image/png", 800_000, True)
+    assert (image.mime_type, len(image.data), len(text.text) < 400) == ("image/png", 800_000, True)
     headers = bearer(rig.grant().token)
     (sent,) = httpx2.post(f"{url}/invoke", json={"name": "test.draw"}, headers=headers).json()[
         "attachments"

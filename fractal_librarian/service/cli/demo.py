@@ -40,7 +40,7 @@ def demo(
     """
     if console:
         if source or destination or model:
-            raise CommandError("--console plays scripts on samples. Leave out folders and --model.")
+            raise CommandError("--console works on samples only. Leave out folders and --model.")
         _show_console(port)
         return Exit.DONE
     if base_url and not model:

@@ -49,7 +49,7 @@ def test_a_killed_run_resumes_with_its_choices_and_never_beside_itself(rig, leas
 
 def test_a_key_that_the_server_quotes_is_written_nowhere(rig, lease, librarian, monkeypatch):
     monkeypatch.setenv("TEST_KEY", KEY)
-    with serving(Scripted(f"I saw {KEY}.", Http(400, {"error": {"message": KEY}}))) as server:
+    with serving(Scripted(f"I saw {KEY}.", then=Http(400, {"error": {"message": KEY}}))) as server:
         where = ("--base-url", server.url, "--key-variable", "TEST_KEY")
         ran = librarian("run", lease, "--model", "openai:pupil", *where)
     assert (ran.status, "infrastructure fault (provider)" in ran.out) == (1, True)
