@@ -223,8 +223,7 @@ def towards_goal(lease: Lease, *, changed: bool) -> str:
         finish = " and ".join(lease.done_when) or "mission.complete"
         advice = f"If any of it is left to do, do that now. If not, invoke {finish}."
     elif lease.destinations or lease.workspaces:
-        now = "Read a file before you change it. If you know enough, do it now."
-        advice = f"You have changed nothing yet. {now} {_OR_GIVE_UP}"
+        advice = f"You have changed nothing yet. If you know enough, do it now. {_OR_GIVE_UP}"
     else:
         advice = f"Take the next step. {_OR_GIVE_UP}"
     return f"The goal: {gist(lease.goal, _MAX_GOAL_REPEATED)} {advice}"
