@@ -95,17 +95,17 @@ class Call:
         self,
         broker: CallServices,
         mission: Mission,
-        recorded: RecordedCall,
+        ticket: RecordedCall,
         hold: JobLock | None = None,
     ) -> None:
-        """`recorded` is the call's journal entry. `hold` is the lock of a running job."""
+        """`ticket` is the call's journal entry. `hold` is the lock of a running job."""
         self.services = broker
         self.journal = broker.journal
         self.mission = mission
         self.resumed = False
         """Whether this job was interrupted earlier and is now being resumed."""
-        self.tracked = TrackedCall(broker.snapshots, broker.journal, mission, recorded.seq)
-        self._recorded = recorded
+        self.tracked = TrackedCall(broker.snapshots, broker.journal, mission, ticket.seq)
+        self._recorded = ticket
         self._lock = hold
         self._protected = ProtectedFiles(mission.lease)
         self._reserve = 0
